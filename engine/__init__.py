@@ -1,0 +1,1 @@
+"""Graphs and everything that computes with them. Private: use the names in `workbench`."""

@@ -1,0 +1,255 @@
+"""The frozen records that a graph is made of: Value, Node and Graph.
+
+Records compare by identity. An edit makes a new record with the old one's `id`, so that "the same
+node, rewired" can be told from "another node". Names are only labels.
+"""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, ValueInfoProto
+
+from .attributes import decode_attribute, read_annotations
+from .datatypes import Array, DType, Shape, Type
+from .dims import MaybeDim
+from .display import Drawn
+from .errors import plural, printable, quote
+from .header import FunctionKey, Header
+from .schemas import plain_domain
+from .tensor import Tensor
+
+if TYPE_CHECKING:
+    from .problems import Problem
+
+new_id = itertools.count(1).__next__
+
+NO_BODIES: Mapping[str, Graph] = MappingProxyType({})
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Value:
+    """A graph input, a weight, or an output of a node."""
+
+    name: str
+    type: Type
+    _tensor: Tensor | None = None  # the contents of a weight or of a Constant's output
+    _default: Tensor | None = None  # what an input holds when the caller gives nothing
+    _info: ValueInfoProto | None = None  # how the file declared it
+    id: int = field(default_factory=new_id)
+
+    @property
+    def shape(self) -> Shape | None:
+        """Each size as a number, a name or None; None itself when the rank is unknown."""
+        return self.type.shape
+
+    @property
+    def dims(self) -> tuple[MaybeDim, ...] | None:
+        """Like `shape`, with a symbol for each unknown size: equal dims are equal in every run."""
+        return self.type.dims
+
+    @property
+    def rank(self) -> int | None:
+        return None if self.type.dims is None else len(self.type.dims)
+
+    @property
+    def dtype(self) -> DType | None:
+        return self.type.dtype
+
+    @property
+    def is_constant(self) -> bool:
+        """True for a weight or a Constant's output; false for an input with a default."""
+        return self._tensor is not None
+
+    @property
+    def array(self) -> Array | None:
+        """The entries of a constant, read-only; None for any other value."""
+        return None if self._tensor is None else self._tensor.array()
+
+    def __bool__(self) -> bool:
+        return self is not ABSENT
+
+    def __repr__(self) -> str:
+        return f"{printable(self.name)}: {self.type}" if self else "(absent)"
+
+
+# Stands where an optional input or output is left out, as the empty name does in ONNX. It is falsy.
+ABSENT = Value("", Type())
+
+
+def constant(name: str, array: Array) -> Value:
+    """A new weight, holding a copy of `array`."""
+    tensor = Tensor.from_array(array)
+    return Value(name, tensor.type(), tensor)
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Node:
+    """One op in a graph."""
+
+    name: str
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+    # Holds the op, attributes and metadata, and whatever we don't model. It is never changed, and
+    # the names in it may be stale: the fields above are the truth.
+    _proto: NodeProto
+    bodies: Mapping[str, Graph] = field(default_factory=lambda: NO_BODIES)
+    source: str | None = None  # "file:line: code" of the builder call that made it
+    problem: str | None = None  # why its inputs or attributes don't fit, in a draft or a bad file
+    id: int = field(default_factory=new_id)
+    op: str = field(init=False)  # "Conv", or "domain.Name" for an op outside the standard domain
+    reads: tuple[Value, ...] = field(init=False)  # the inputs it has, then what its bodies capture
+
+    def __post_init__(self) -> None:
+        domain, op_type = self.domain, self._proto.op_type
+        object.__setattr__(self, "op", f"{domain}.{op_type}" if domain else op_type)
+        reads = self.inputs
+        if ABSENT in reads:
+            reads = tuple(filter(None, reads))
+        if self.bodies:
+            reads += tuple(dict.fromkeys(v for g in self.bodies.values() for v in g._captures))
+        object.__setattr__(self, "reads", reads)
+
+    @property
+    def op_type(self) -> str:
+        return self._proto.op_type
+
+    @property
+    def domain(self) -> str:
+        return plain_domain(self._proto.domain)
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        """The attributes that the node gives, as Python values. Subgraphs are in `bodies`."""
+        if self.op == "Constant" and self.outputs and self.outputs[0].is_constant:
+            if self._proto.attribute[0].name == "value":  # its bytes may be in a weights file
+                return {"value": self.outputs[0].array}
+        given = self._proto.attribute
+        return {a.name: decode_attribute(a) for a in given if a.type != AttributeProto.GRAPH}
+
+    @property
+    def annotations(self) -> dict[str, Any]:
+        return read_annotations(self._proto)
+
+    @property
+    def output(self) -> Value:
+        """The first output."""
+        return self.outputs[0]
+
+    def input(self, index: int) -> Value:
+        """An input that may have been left out; it is falsy then."""
+        return self.inputs[index] if index < len(self.inputs) else ABSENT
+
+    @property
+    def label(self) -> str:
+        """How messages refer to the node: its op, with its name or else its output's."""
+        name = self.name or next((value.name for value in self.outputs if value), "")
+        return f"{printable(self.op_type)} {quote(name)}" if name else printable(self.op_type)
+
+    @property
+    def _function_key(self) -> FunctionKey:
+        return self._proto.domain, self._proto.op_type, self._proto.overload
+
+    def __repr__(self) -> str:
+        inputs = ", ".join(printable(value.name) for value in self.inputs)
+        return f"<{self.label} ({inputs}) -> {', '.join(map(repr, self.outputs))}>"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Graph(Drawn):
+    """An immutable graph with ONNX's meaning. It draws itself in a notebook cell.
+
+    >>> b = wb.Builder()
+    >>> g = b.build(b.Relu(b.input("x", [2])))
+    >>> g.ops
+    ['Relu']
+    """
+
+    name: str
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+    nodes: tuple[Node, ...]  # each after the nodes that it reads; Constant nodes included
+    weights: tuple[Value, ...]
+    _header: Header
+    _proto: GraphProto | None = None  # the source graph, less its nodes and weights
+    # Set by the reader alone, and dropped by every edit: the file's declarations still hold.
+    _as_loaded: bool = field(default=False, init=False)
+
+    @property
+    def ops(self) -> list[str]:
+        """The op types of the top level, in order. Constants are not listed."""
+        return [node.op_type for node in self.nodes if node.op != "Constant"]
+
+    @property
+    def opset(self) -> int:
+        return self._header.opset
+
+    @property
+    def problems(self) -> list[Problem]:
+        """What keeps this graph from being valid ONNX. Empty for all but drafts and bad files."""
+        from .problems import find_problems
+
+        return find_problems(self)
+
+    def to_onnx(self) -> ModelProto:
+        """A new ModelProto that holds the whole graph, weights included."""
+        from .files.writer import to_model
+
+        return to_model(self)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the graph in the format that the extension names. A failure changes no file."""
+        from .files.saving import save
+
+        save(self, path)
+
+    def to_code(self, weights: str | os.PathLike[str] | None = None) -> str:
+        """Builder code that makes this graph. Large weights are read from the file `weights`."""
+        from .builder.code import to_code
+
+        return to_code(self, weights)
+
+    @cached_property
+    def _captures(self) -> tuple[Value, ...]:
+        """The values of enclosing graphs that this one reads."""
+        own = set(own_values(self))
+        read = itertools.chain(*(node.reads for node in self.nodes), self.outputs)
+        return tuple(dict.fromkeys(value for value in read if value not in own))
+
+    def __repr__(self) -> str:
+        inputs, outputs = _listed(self.inputs), _listed(self.outputs)
+        return f"<Graph {quote(self.name)}: {plural(len(self.ops), 'op')}, {inputs} -> {outputs}>"
+
+
+def _listed(values: Sequence[Value]) -> str:
+    return f"({', '.join(map(repr, values[:6]))}{', …' * (len(values) > 6)})"
+
+
+def own_values(graph: Graph) -> Iterator[Value]:
+    """The values that `graph` defines, those in its nodes' bodies apart."""
+    yield from graph.inputs
+    yield from graph.weights
+    for node in graph.nodes:
+        yield from filter(None, node.outputs)
+
+
+def all_graphs(graph: Graph) -> Iterator[Graph]:
+    """`graph` and the bodies in it, at any depth."""
+    yield graph
+    for node in graph.nodes:
+        for body in node.bodies.values():
+            yield from all_graphs(body)
+
+
+def all_nodes(graph: Graph) -> Iterator[Node]:
+    """Every node, each followed by those in its bodies."""
+    for node in graph.nodes:
+        yield node
+        for body in node.bodies.values():
+            yield from all_nodes(body)

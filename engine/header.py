@@ -1,0 +1,62 @@
+"""What a model holds beside its graph: opsets, local functions and metadata."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import onnx
+from onnx import FunctionProto, ModelProto
+from onnx.defs import OpSchema
+
+from .schemas import find_schema
+
+FunctionKey = tuple[str, str, str]  # domain, name, overload
+
+# The first IR version with node metadata (annotations) and function overloads (composites).
+_IR_WITH_METADATA = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Header:
+    opsets: Mapping[str, int]
+    ir_version: int
+    functions: Mapping[FunctionKey, FunctionProto] = field(default_factory=dict)
+    proto: ModelProto | None = None  # the source model, less its graph
+    draft: bool = False  # made by Builder(strict=False)
+    # Output types of function calls, so that calls nested in calls are worked out once.
+    call_types: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
+
+    @staticmethod
+    def new(opset: int, draft: bool = False) -> Header:
+        imports = [onnx.helper.make_opsetid("", opset)]
+        needed = onnx.helper.find_min_ir_version_for(imports, ignore_unknown=True)
+        return Header({"": opset}, max(needed, _IR_WITH_METADATA), draft=draft)
+
+    @property
+    def opset(self) -> int:
+        """The version of the standard domain."""
+        return self.opsets.get("", 0)
+
+    def schema(self, op_type: str, domain: str = "") -> OpSchema | None:
+        return find_schema(op_type, domain, self.opsets.get(domain))
+
+    def with_domain(self, domain: str, version: int) -> Header:
+        """This header, importing `domain` unless it already does."""
+        if domain in self.opsets:
+            return self
+        return replace(self, opsets={**self.opsets, domain: version})
+
+    def with_function(self, function: FunctionProto) -> Header:
+        key = (function.domain, function.name, function.overload)
+        if self.functions.get(key) == function:
+            return self
+        header = self.with_domain(function.domain, 1).with_metadata()
+        return replace(header, functions={**self.functions, key: function})
+
+    def with_metadata(self) -> Header:
+        """This header, at an IR version whose nodes can hold annotations."""
+        if self.ir_version >= _IR_WITH_METADATA:
+            return self
+        return replace(self, ir_version=_IR_WITH_METADATA)

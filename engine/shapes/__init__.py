@@ -1,0 +1,1 @@
+"""Types, shapes and small integer values, worked out as each node is made."""

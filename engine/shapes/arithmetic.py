@@ -1,0 +1,183 @@
+"""Shape rules for ops that compute: elementwise ops, matrix products, reductions, normalisations."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import zip_longest
+
+from .. import dims
+from ..datatypes import Type, shape_text
+from ..dims import MaybeDim
+from .call import Call, Dims, Misfit, axes_in, axis_in, differ, shape_rule
+
+BINARY_OPS = (
+    *("Add", "Sub", "Mul", "Div", "Pow", "Mod", "And", "Or", "Xor"),
+    *("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"),
+    *("BitShift", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "StringConcat"),
+)
+VARIADIC_OPS = ("Max", "Min", "Mean", "Sum")
+REDUCE_OPS = tuple(
+    f"Reduce{kind}"
+    for kind in (
+        "L1",
+        "L2",
+        "LogSum",
+        "LogSumExp",
+        "Max",
+        "Mean",
+        "Min",
+        "Prod",
+        "Sum",
+        "SumSquare",
+    )
+)
+
+
+def show(sizes: Dims) -> str:
+    return shape_text(Type(dims=tuple(sizes)).shape)
+
+
+def broadcast_shapes(*shapes: Dims) -> list[MaybeDim]:
+    result: list[MaybeDim] = []
+    for column in zip_longest(*map(reversed, shapes), fillvalue=1):
+        size: MaybeDim = 1
+        for other in column:
+            if differ(size, other) and 1 not in (size, other):
+                raise Misfit(
+                    f"shapes {' and '.join(map(show, shapes))} don't broadcast: on axis "
+                    f"{-len(result) - 1}, sizes {size} and {other} must be equal, or one must be 1"
+                )
+            size = dims.broadcast(size, other)
+        result.append(size)
+    return result[::-1]
+
+
+def check_broadcasts_to(what: str, shape: Dims, target: Dims) -> None:
+    pairs = zip(reversed(shape), reversed(target), strict=False)
+    if len(shape) > len(target) or any(a != 1 and differ(a, b) for a, b in pairs):
+        raise Misfit(f"{what} has shape {show(shape)}, which must broadcast to {show(target)}")
+
+
+@shape_rule(*BINARY_OPS, *VARIADIC_OPS, "Where")
+def _elementwise(call: Call) -> Sequence[Dims]:
+    if call.opset < 7 and call.op in BINARY_OPS:
+        return [_broadcast_before_opset_7(call)]
+    return [broadcast_shapes(*map(call.dims, range(len(call.types))))]
+
+
+def _broadcast_before_opset_7(call: Call) -> Dims:
+    a, b = call.dims(0), call.dims(1)
+    if not call.attributes.get("broadcast"):
+        if len(a) != len(b) or any(map(differ, a, b)):
+            raise Misfit(
+                f"shapes {show(a)} and {show(b)} differ; at opset {call.opset} that needs broadcast=1"
+            )
+    else:
+        axis = call.attributes.get("axis")
+        start = len(a) - len(b) if axis is None else axis_in(axis, len(a))
+        check_broadcasts_to("the second input", b, a[start : start + len(b)])
+    return a
+
+
+@shape_rule("PRelu")
+def _prelu(call: Call) -> Sequence[Dims]:
+    if call.opset >= 7:
+        check_broadcasts_to("the slope", call.dims(1), call.dims(0))
+    return []
+
+
+def _check_inner_sizes(a: Dims, b: Dims) -> None:
+    if differ(a[-1], b[-2]):
+        raise Misfit(
+            f"the first input has {a[-1]} columns but the second has {b[-2]} rows; "
+            "they must be equal"
+        )
+
+
+@shape_rule("MatMul", "MatMulInteger", "QLinearMatMul")
+def _matmul(call: Call) -> Sequence[Dims]:
+    a, b = call.dims(0), call.dims(3 if call.op == "QLinearMatMul" else 1)
+    if not a or not b:
+        raise Misfit("both inputs need at least one axis; use Mul for a scalar")
+    _check_inner_sizes(a, b if len(b) > 1 else [*b, 1])
+    columns = b[-1:] if len(b) > 1 else []
+    return [[*broadcast_shapes(a[:-2], b[:-2]), *a[-2:-1], *columns]]
+
+
+@shape_rule("Gemm")
+def _gemm(call: Call) -> Sequence[Dims]:
+    a, b = call.dims(0), call.dims(1)
+    if len(a) != 2 or len(b) != 2:
+        if call.opset > 28:  # later definitions are ONNX's to judge
+            return []
+        raise Misfit("A and B must both have two axes; MatMul takes other ranks")
+    a = a[::-1] if call.attributes["transA"] else a
+    b = b[::-1] if call.attributes["transB"] else b
+    _check_inner_sizes(a, b)
+    if call.type(2).dims is not None:
+        check_broadcasts_to("C", call.dims(2), [a[0], b[1]])
+    return [[a[0], b[1]]]
+
+
+@shape_rule(*REDUCE_OPS)
+def _reduce(call: Call) -> Sequence[Dims]:
+    shape = call.dims()
+    axes = [axis_in(axis, len(shape)) for axis in call.ints(1, "axes") or ()]
+    if not axes and not call.attributes.get("noop_with_empty_axes"):
+        axes = list(range(len(shape)))
+    if call.attributes["keepdims"]:
+        return [[1 if axis in axes else size for axis, size in enumerate(shape)]]
+    return [[size for axis, size in enumerate(shape) if axis not in axes]]
+
+
+@shape_rule("Softmax", "LogSoftmax", "Hardmax", "ArgMax", "ArgMin", "LpNormalization")
+def _along_an_axis(call: Call) -> Sequence[Dims]:
+    axis_in(call.attributes["axis"], len(call.dims()))
+    return []
+
+
+@shape_rule("CumSum", "CumProd")
+def _cumulative(call: Call) -> Sequence[Dims]:
+    axes_in(call.ints(1) or (), len(call.dims()))
+    return []
+
+
+@shape_rule("TopK")
+def _top_k(call: Call) -> Sequence[Dims]:
+    shape = call.dims()
+    axis = axis_in(call.attributes["axis"], len(shape))
+    k = call.attributes["k"] if "k" in call.attributes else call.entries(1)[0]
+    size = shape[axis]
+    if isinstance(k, int) and (k < 0 or (isinstance(size, int) and k > size)):
+        raise Misfit(f"k is {k}, but it must be from 0 to the size of axis {axis}, {size}")
+    shape[axis] = k
+    return [shape, shape]
+
+
+@shape_rule("BatchNormalization", "InstanceNormalization")
+def _per_channel(call: Call) -> Sequence[Dims]:
+    shape = call.dims()
+    channels = shape[1] if len(shape) > 1 else 1
+    for index in range(1, len(call.types)) if call.attributes.get("spatial", 1) else ():
+        given = call.dims(index)
+        if len(given) != 1 or differ(given[0], channels):
+            raise Misfit(
+                f"input {index} has shape {show(given)}, but needs one entry per channel: "
+                f"{show([channels])}"
+            )
+    return [shape]
+
+
+@shape_rule("LayerNormalization", "RMSNormalization")
+def _over_last_axes(call: Call) -> Sequence[Dims]:
+    shape = call.dims()
+    axis_in(call.attributes["axis"], len(shape))
+    for index, what in ((1, "the scale"), (2, "the bias")):
+        if call.type(index).dims is not None:
+            check_broadcasts_to(what, call.dims(index), shape)
+    return [shape]
+
+
+@shape_rule("GroupNormalization", "MeanVarianceNormalization")
+def _same_shape(call: Call) -> Sequence[Dims]:
+    return [call.dims()]

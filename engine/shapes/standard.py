@@ -1,0 +1,126 @@
+"""Asking ONNX's own shape inference about one node."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+
+import numpy as np
+import onnx
+from onnx import NodeProto, TensorProto, TypeProto, numpy_helper
+from onnx.defs import OpSchema
+
+from ..datatypes import DTYPES, Type, element_code, element_name, type_from_proto, type_to_proto
+from ..dims import MaybeDim, Symbolic
+from ..errors import printable
+from ..header import Header
+from .call import Call, Unknown
+
+_REFUSALS = (
+    onnx.shape_inference.InferenceError,
+    onnx.checker.ValidationError,
+    onnx.defs.SchemaError,
+    IndexError,
+    RuntimeError,
+    ValueError,
+)
+
+
+def standard_types(schema: OpSchema, call: Call, header: Header) -> tuple[list[Type], str | None]:
+    """The output types, and what is wrong, if anything is."""
+    elements, problem = _output_elements(schema, call)
+    fallback = [Type(element) for element in elements]
+    if problem or not all(type_.is_known for type_ in call.types if type_ is not None):
+        return fallback, problem
+    node = _with_plain_names(call)
+    # Sequence types outlive this call as protos, so they must not hold our private symbols.
+    private = not any("seq(" in t or "optional(" in t for t in schema.outputs[0].types) or (
+        call.op == "Identity"
+    )
+    given = {name: t for name, t in zip(node.input, call.types, strict=True) if t is not None}
+    try:
+        found = onnx.shape_inference.infer_node_outputs(
+            schema,
+            node,
+            {name: type_to_proto(type_, private) for name, type_ in given.items()},
+            _known_inputs(node, call),
+            opset_imports=[onnx.helper.make_opsetid(*item) for item in header.opsets.items()],
+        )
+    except _REFUSALS as error:
+        return fallback, plain_message(error)
+    symbols: dict[str, MaybeDim] = {
+        dim: dim
+        for type_ in given.values()
+        for dim in type_.dims or ()
+        if isinstance(dim, Symbolic)
+    }
+    types = [type_from_proto(found.get(name, TypeProto()), symbols.get) for name in node.output]
+    return [t if t.is_known else other for t, other in zip(types, fallback, strict=True)], None
+
+
+def plain_message(error: Exception) -> str:
+    """ONNX's message without its tags and its account of which node it means."""
+    text = re.sub(r"\[\w+Error\]|\(op_type:[^)]*\):|Node\(\)? ?", "", str(error))
+    return printable(" ".join(text.split()).rstrip("."), 400) + "."
+
+
+def _with_plain_names(call: Call) -> NodeProto:
+    """The node with names by position, since a draft may give two inputs one name."""
+    node = NodeProto(op_type=call.op, attribute=call.proto.attribute)
+    node.domain = "" if call.proto.domain == "ai.onnx" else call.proto.domain
+    node.input.extend(f"input{i}" if call.has(i) else "" for i in range(len(call.types)))
+    node.output.extend(f"output{i}" if name else "" for i, name in enumerate(call.proto.output))
+    return node
+
+
+def _known_inputs(node: NodeProto, call: Call) -> dict[str, TensorProto]:
+    known: dict[str, TensorProto] = {}
+    if call.op == "Pad":  # ONNX cannot read int32 axes, and our own rule covers the op
+        return known
+    for index, name in enumerate(node.input):
+        type_ = call.type(index)
+        if type_.static_shape is None or type_.element == TensorProto.STRING:
+            continue
+        with suppress(Unknown):
+            entries = call.floats(index) if type_.data is None else call.ints(index)
+            array = np.array(entries, type_.dtype).reshape(type_.static_shape)
+            known[name] = numpy_helper.from_array(array)
+    return known
+
+
+def _output_elements(schema: OpSchema, call: Call) -> tuple[list[int], str | None]:
+    """Check the dtypes against the op's constraints, and give those that follow for the outputs."""
+    bound: dict[str, int] = {}
+    problem = None
+    formals = schema.inputs
+    for index, type_ in enumerate(call.types):
+        if type_ is None or type_.element not in DTYPES or not formals:
+            continue
+        formal = formals[min(index, len(formals) - 1)]
+        first = bound.setdefault(formal.type_str, type_.element)
+        allowed = allowed_elements(formal)
+        if allowed and type_.element not in allowed:
+            problem = problem or (
+                f"input {formal.name} is {element_name(type_.element)}, which {call.op} does not "
+                f"take at opset {call.opset}; Cast it to one of "
+                f"{', '.join(map(element_name, allowed))}."
+            )
+        elif first != type_.element and formal.is_homogeneous:
+            problem = problem or (
+                f"it mixes {element_name(first)} and {element_name(type_.element)} where it needs "
+                "one dtype; Cast one of them to the other's."
+            )
+    elements = []
+    for index in range(len(call.proto.output)):
+        formal = schema.outputs[min(index, len(schema.outputs) - 1)]
+        allowed = allowed_elements(formal)
+        only = allowed[0] if len(formal.types) == len(allowed) == 1 else 0
+        elements.append(only or bound.get(formal.type_str, 0))
+    if call.op == "Cast" and elements and call.attributes.get("to") in list(DTYPES):
+        elements[0] = call.attributes["to"]
+    return elements, problem
+
+
+def allowed_elements(formal: OpSchema.FormalParameter) -> list[int]:
+    """The tensor element types that an input or output may have."""
+    return sorted(element_code(t[7:-1]) for t in formal.types if t.startswith("tensor("))

@@ -1,0 +1,199 @@
+"""Shape rules for ops that slide a window: convolutions, pooling and resizing."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .. import dims
+from ..dims import MaybeDim
+from ..errors import quote
+from .arithmetic import show
+from .call import Call, Dims, Misfit, Unknown, axes_in, differ, shape_rule
+
+_AUTO_PADS = ("NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID")
+
+
+class _Window(NamedTuple):
+    """The window along one spatial axis."""
+
+    size: MaybeDim
+    extent: MaybeDim  # the kernel, with its dilation
+    stride: int
+    before: int
+    after: int
+
+
+def _per_axis(call: Call, name: str, count: int, default: int, lowest: int) -> list[int]:
+    given = call.attributes.get(name, [default] * count)
+    if len(given) != count:
+        each = "a start and an end for" if name == "pads" else "one for"
+        raise Misfit(
+            f"{name} has {len(given)} entries, but needs {count}: {each} each spatial axis"
+        )
+    if any(entry < lowest for entry in given):
+        raise Misfit(f"{name} is {given}, but each entry must be at least {lowest}")
+    return list(given)
+
+
+def _windows(call: Call, kernel: Dims) -> list[_Window]:
+    sizes = call.dims()[2:]
+    count = len(sizes)
+    if (mode := call.attributes.get("auto_pad") or "NOTSET") not in _AUTO_PADS:
+        raise Misfit(f"auto_pad is {quote(mode)}, but must be one of {', '.join(_AUTO_PADS)}")
+    strides = _per_axis(call, "strides", count, 1, lowest=1)
+    dilations = _per_axis(call, "dilations", count, 1, lowest=1)
+    pads = _per_axis(call, "pads", 2 * count, 0, lowest=0)
+    if mode != "NOTSET" and any(pads):
+        raise Misfit("it has both auto_pad and pads; give one of them")
+    extents = [
+        dims.add(dims.mul(dims.sub(k, 1), d), 1) for k, d in zip(kernel, dilations, strict=True)
+    ]
+    return list(map(_Window, sizes, extents, strides, pads[:count], pads[count:]))
+
+
+def _is_same(call: Call) -> bool:
+    return str(call.attributes.get("auto_pad")).startswith("SAME")
+
+
+def _slid(call: Call, window: _Window) -> MaybeDim:
+    """How many places the window takes."""
+    if _is_same(call):
+        return dims.ceildiv(window.size, window.stride)
+    padded = dims.add(window.size, window.before + window.after)
+    room = dims.sub(padded, window.extent)
+    if call.attributes.get("ceil_mode") and call.attributes["auto_pad"] != "VALID":
+        # A last window that would start in the padding after the input is dropped.
+        starts_inside = dims.ceildiv(dims.add(window.size, window.before), window.stride)
+        places = dims.minimum(dims.add(dims.ceildiv(room, window.stride), 1), starts_inside)
+    else:
+        places = dims.add(dims.floordiv(room, window.stride), 1)
+    if isinstance(places, int) and places < 1 and window.size != 0:
+        raise Misfit(
+            f"a kernel of {window.extent} is larger than the padded input of {padded}, which gives "
+            f"an output size of {places}; use a smaller kernel or more padding"
+        )
+    return places
+
+
+def _spatial_input(call: Call) -> list[MaybeDim]:
+    shape = call.dims()
+    if len(shape) < 3:
+        raise Misfit(f"the input has shape {show(shape)}, but needs [N,C] and then spatial axes")
+    return shape
+
+
+def _weight(call: Call, index: int) -> list[MaybeDim]:
+    shape, weight = _spatial_input(call), call.dims(index)
+    if len(weight) != len(shape):
+        raise Misfit(f"the weight has rank {len(weight)}, but needs the input's rank, {len(shape)}")
+    kernel = call.attributes.get("kernel_shape", weight[2:])
+    if len(kernel) != len(weight) - 2 or any(map(differ, kernel, weight[2:])):
+        raise Misfit(
+            f"kernel_shape {show(kernel)} disagrees with the weight's {show(weight[2:])}; "
+            "leave it out, or make them equal"
+        )
+    group, first = call.attributes["group"], weight[0]
+    if group < 1 or (isinstance(first, int) and first % group):
+        raise Misfit(f"group is {group}, but must divide the weight's first size, {first}")
+    return [*weight[:2], *kernel]
+
+
+def _check_channels(call: Call, expected: MaybeDim, where: str) -> None:
+    if differ(call.dims()[1], expected):
+        raise Misfit(
+            f"the input has {call.dims()[1]} channels, but the weight expects {expected} ({where})"
+        )
+
+
+def _check_bias(call: Call, index: int, filters: MaybeDim) -> None:
+    bias = call.type(index).dims
+    if bias is not None and (len(bias) != 1 or differ(bias[0], filters)):
+        raise Misfit(
+            f"the bias has shape {show(bias)}, but needs {show([filters])}: one per filter"
+        )
+
+
+@shape_rule("Conv", "ConvInteger", "QLinearConv")
+def _conv(call: Call) -> Sequence[Dims]:
+    filters, channels, *kernel = _weight(call, 3 if call.op == "QLinearConv" else 1)
+    expected = dims.mul(channels, call.attributes["group"])
+    _check_channels(call, expected, "its shape is [filters, channels / group, kernel...]")
+    if call.op != "ConvInteger":
+        _check_bias(call, 2 if call.op == "Conv" else 8, filters)
+    return [[call.dims()[0], filters, *(_slid(call, w) for w in _windows(call, kernel))]]
+
+
+@shape_rule("ConvTranspose")
+def _conv_transpose(call: Call) -> Sequence[Dims]:
+    channels, filters, *kernel = _weight(call, 1)
+    _check_channels(call, channels, "its shape is [channels, filters / group, kernel...]")
+    filters = dims.mul(filters, call.attributes["group"])
+    _check_bias(call, 2, filters)
+    windows = _windows(call, kernel)
+    extra = _per_axis(call, "output_padding", len(kernel), 0, lowest=0)
+    sizes: Dims
+    if "output_shape" in call.attributes:
+        sizes = _per_axis(call, "output_shape", len(kernel), 0, lowest=1)
+    elif _is_same(call):
+        # Runtimes disagree when the padding that this needs would be negative.
+        full = [_spread(window, more) for window, more in zip(windows, extra, strict=True)]
+        wanted = [dims.mul(window.size, window.stride) for window in windows]
+        sizes = [
+            w if dims.is_nonnegative(dims.sub(f, w)) and not more else None
+            for f, w, more in zip(full, wanted, extra, strict=True)
+        ]
+    else:
+        sizes = list(map(_spread, windows, extra))
+    if any(isinstance(size, int) and size < 1 for size in sizes):
+        raise Misfit(f"the pads leave an output of {show(sizes)}; use smaller pads")
+    return [[call.dims()[0], filters, *sizes]]
+
+
+def _spread(window: _Window, output_padding: int) -> MaybeDim:
+    last_start = dims.mul(dims.sub(window.size, 1), window.stride)
+    return dims.total((last_start, window.extent, output_padding - window.before - window.after))
+
+
+@shape_rule("MaxPool", "AveragePool", "LpPool")
+def _pool(call: Call) -> Sequence[Dims]:
+    shape = _spatial_input(call)
+    if "kernel_shape" not in call.attributes:
+        raise Misfit("it needs kernel_shape, with one size for each spatial axis")
+    kernel = _per_axis(call, "kernel_shape", len(shape) - 2, 1, lowest=1)
+    pooled = [*shape[:2], *(_slid(call, window) for window in _windows(call, kernel))]
+    return [pooled, pooled]
+
+
+@shape_rule("Resize", "Upsample")
+def _resize(call: Call) -> Sequence[Dims]:
+    shape = call.dims()
+    axes = axes_in(call.attributes.get("axes", range(len(shape))), len(shape))
+    if call.has(3) and call.type(3).dims != (0,):
+        if call.attributes.get("keep_aspect_ratio_policy", "stretch") != "stretch":
+            raise Unknown
+        sizes = call.entries(3)
+    else:
+        if call.attributes.get("coordinate_transformation_mode") == "tf_crop_and_resize":
+            raise Unknown
+        index = 2 if call.op == "Resize" and call.opset >= 11 else 1
+        scales = call.attributes.get("scales") or call.floats(index)
+        if len(scales) != len(axes) or not all(scale > 0 for scale in scales):
+            raise Misfit(f"scales needs {len(axes)} positive entries, one per axis")
+        sizes = [_scaled(shape[axis], scale) for axis, scale in zip(axes, scales, strict=True)]
+    if len(sizes) != len(axes):
+        raise Misfit(f"sizes has {len(sizes)} entries, but needs one per axis: {len(axes)}")
+    for axis, size in zip(axes, sizes, strict=True):
+        shape[axis] = size
+    return [shape]
+
+
+def _scaled(size: MaybeDim, scale: float) -> MaybeDim:
+    numerator, denominator = scale.as_integer_ratio()
+    if denominator <= 64:
+        return dims.floordiv(dims.mul(size, numerator), denominator)
+    if not isinstance(size, int):
+        return None
+    # Just under a whole number, float32 and float64 round to different sizes.
+    exact = size * scale
+    return int(exact) if int(exact) == int(exact * (1 + 2e-7)) else None

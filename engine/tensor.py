@@ -1,0 +1,162 @@
+"""Weights: shared between graphs, read-only, and decoded only when asked for."""
+
+from __future__ import annotations
+
+import math
+import sys
+from typing import Protocol
+
+import numpy as np
+from onnx import SparseTensorProto, TensorProto, numpy_helper
+
+from .datatypes import DTYPES, Array, Type, element_code
+from .errors import WorkbenchError, quote
+from .limits import MAX_DENSE_BYTES
+
+# Integer tensors up to this size are tracked entry by entry, since they may be shapes or axes.
+TRACKED_ENTRIES = 128
+
+_PACKED_BITS = {
+    code: bits
+    for code in DTYPES
+    for word, bits in (("INT4", 4), ("FLOAT4", 4), ("INT2", 2), ("FLOAT6", 6))
+    if word in TensorProto.DataType.Name(code)
+}
+
+
+class Outside(Protocol):
+    """Bytes that stay in a weights file until they are needed."""
+
+    def read(self) -> bytes: ...
+
+
+class Tensor:
+    """A constant. `proto` describes it; its bytes may be held apart, so that nothing is copied."""
+
+    __slots__ = ("__weakref__", "_array", "proto", "stored")
+
+    def __init__(self, proto: TensorProto, stored: bytes | Outside | None = None) -> None:
+        self.proto = proto
+        self.stored = stored
+        self._array: Array | None = None
+
+    @staticmethod
+    def from_array(array: Array) -> Tensor:
+        """A tensor with its own copy of the entries."""
+        code = element_code(array.dtype)
+        if code == TensorProto.STRING:
+            return Tensor(numpy_helper.from_array(array.astype(object)))
+        array = array.astype(DTYPES[code], copy=False)
+        if _is_plain(code):
+            return Tensor(TensorProto(dims=array.shape, data_type=code), array.tobytes())
+        return Tensor(numpy_helper.from_array(array))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.proto.dims)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes that the entries take in a file."""
+        code = self.proto.data_type
+        if code == TensorProto.STRING:
+            return sum(map(len, self.proto.string_data))
+        bits = _PACKED_BITS.get(code) or 8 * DTYPES[code].itemsize
+        return (self.size * bits + 7) // 8
+
+    @property
+    def is_external(self) -> bool:
+        return self.stored is not None and not isinstance(self.stored, bytes)
+
+    def type(self) -> Type:
+        code, shape = self.proto.data_type, self.shape
+        if DTYPES[code].kind not in "iub" or math.prod(shape) > TRACKED_ENTRIES:
+            return Type(code, shape)
+        try:
+            return Type(code, shape, tuple(map(int, self.array().ravel().tolist())))
+        except WorkbenchError:
+            if self.is_external:  # a model whose weights file is missing still draws
+                return Type(code, shape)
+            raise
+
+    def raw(self) -> bytes | None:
+        """The bytes held apart from `proto`, if any are."""
+        if self.stored is None or isinstance(self.stored, bytes):
+            return self.stored
+        return self.stored.read()
+
+    def array(self, keep: bool = True) -> Array:
+        """The entries. With `keep=False` a decoded copy is not held on to."""
+        if self._array is not None:
+            return self._array
+        array = self._decode()
+        array.flags.writeable = False
+        if keep:
+            self._array = array
+        return array
+
+    def to_proto(self) -> TensorProto:
+        """A proto that holds the entries itself."""
+        proto = TensorProto()
+        proto.CopyFrom(self.proto)
+        if (raw := self.raw()) is not None:
+            proto.raw_data = raw
+        return proto
+
+    def _decode(self) -> Array:
+        code = self.proto.data_type
+        try:
+            if _is_plain(code) and (raw := self.raw()) is not None:
+                return np.frombuffer(raw, DTYPES[code]).reshape(self.shape)
+            return numpy_helper.to_array(self.proto if self.stored is None else self.to_proto())
+        except (ValueError, TypeError) as error:
+            raise WorkbenchError(
+                f"The data of tensor {quote(self.proto.name)} does not fit its shape "
+                f"{list(self.shape)} and type: {error}."
+            ) from None
+
+
+class SparseTensor(Tensor):
+    """A sparse constant. It is saved as it came, and made dense for whoever reads it."""
+
+    __slots__ = ("sparse",)
+
+    def __init__(self, sparse: SparseTensorProto) -> None:
+        values = sparse.values
+        super().__init__(
+            TensorProto(name=values.name, dims=sparse.dims, data_type=values.data_type)
+        )
+        self.sparse = sparse
+
+    @property
+    def nbytes(self) -> int:
+        return self.sparse.ByteSize()
+
+    def to_proto(self) -> TensorProto:
+        return numpy_helper.from_array(self.array(), self.proto.name)
+
+    def _decode(self) -> Array:
+        name, dtype = quote(self.proto.name), DTYPES[self.proto.data_type]
+        if self.size * dtype.itemsize > MAX_DENSE_BYTES:
+            raise WorkbenchError(
+                f"Sparse tensor {name} would take over {MAX_DENSE_BYTES >> 30} GiB when dense."
+            )
+        values, places = Tensor(self.sparse.values).array(), Tensor(self.sparse.indices).array()
+        dense = np.full(self.shape, "", dtype) if dtype.kind == "O" else np.zeros(self.shape, dtype)
+        try:
+            if places.ndim == 2:
+                dense[tuple(places.T)] = values
+            else:
+                dense.reshape(-1)[places] = values
+        except (IndexError, ValueError):
+            raise WorkbenchError(f"The indices of sparse tensor {name} do not fit it.") from None
+        return dense
+
+
+def _is_plain(code: int) -> bool:
+    """Whether numpy lays these entries out as ONNX's raw data does."""
+    return code != TensorProto.STRING and code not in _PACKED_BITS and sys.byteorder == "little"

@@ -1,0 +1,1 @@
+"""Pure functions from engine objects to DOT, SVG, HTML and text. Private."""
