@@ -109,11 +109,13 @@ def mul(a: MaybeDim, b: MaybeDim) -> MaybeDim:
 
 
 def total(dims: Iterable[MaybeDim]) -> MaybeDim:
-    return reduce(add, dims, 0)
+    start: MaybeDim = 0
+    return reduce(add, dims, start)
 
 
 def product(dims: Iterable[MaybeDim]) -> MaybeDim:
-    return reduce(mul, dims, 1)
+    start: MaybeDim = 1
+    return reduce(mul, dims, start)
 
 
 def floordiv(a: MaybeDim, b: MaybeDim) -> MaybeDim:

@@ -13,7 +13,7 @@ from functools import reduce
 import numpy as np
 
 from .. import dims
-from ..datatypes import Array, Type
+from ..datatypes import DTYPES, Array, Type
 from ..dims import MaybeDim
 from ..tensor import TRACKED_ENTRIES
 from .call import Call, Unknown, registrar
@@ -51,7 +51,7 @@ def _holding(type_: Type, entries: Array | Sequence[MaybeDim]) -> Type:
 
 def _if_it_fits(entry: MaybeDim, type_: Type) -> MaybeDim:
     """An entry that would wrap around in its dtype is dropped. Sizes are taken to fit in int32."""
-    dtype = np.dtype(type_.dtype)
+    dtype = DTYPES[type_.element]
     if not isinstance(entry, int):
         return entry if dtype.kind == "i" and dtype.itemsize >= 4 else None
     if dtype.kind == "b":
@@ -131,7 +131,7 @@ def _constant_of_shape(call: Call) -> list[Sequence[MaybeDim]]:
 
 @_tracks("Range")
 def _range(call: Call) -> list[Sequence[MaybeDim]]:
-    (start,), (limit,), (delta,) = (call.ints(index) or () for index in range(3))
+    (start,), (limit,), (delta,) = (call.ints(index) or [] for index in range(3))
     return [range(start, limit, delta)]
 
 
