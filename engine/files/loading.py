@@ -22,3 +22,10 @@ def load(source: Source) -> Graph:
     if isinstance(source, bytes):
         return read_model(onnx.load_from_string(source))
     return read_model(onnx.load(source))
+
+
+def load_named(data: bytes, filename: str) -> Graph:
+    """Open an uploaded file, in the format that its name gives."""
+    extension = os.path.splitext(filename)[1].lower()
+    format_ = onnx.serialization.registry.get_format_from_file_extension(extension)
+    return read_model(onnx.load_from_string(data, format_ or "protobuf"))
