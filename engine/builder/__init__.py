@@ -1,0 +1,1 @@
+"""Making graphs by calling ops."""

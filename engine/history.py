@@ -1,0 +1,84 @@
+"""The record of a graph's rewrites."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from .display import Drawn
+from .errors import plural, printable
+from .graph import Graph, Node
+from .moment import Moment
+from .patch import Patch
+
+if TYPE_CHECKING:
+    from .checks.verdict import Verdict
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Step(Drawn):
+    """One rewrite. In a cell it shows the graph before and after.
+
+    >>> b = wb.Builder()
+    >>> x = b.input("x", [4])
+    >>> step = wb.optimize(b.build(x * b.Sigmoid(x))).steps[0]
+    >>> step.name, step.before.ops, step.after.ops
+    ('fuse_activation_silu', ['Sigmoid', 'Mul'], ['Swish'])
+    """
+
+    name: str  # the pass that made it
+    reason: str
+    removed: tuple[Node, ...]
+    added: tuple[Node, ...]
+    _before: Moment
+    _after: Moment
+    _patch: Patch | None = None  # None when the whole graph was exchanged for another
+    _kind: str = "exact"  # its pass's promise: "exact", "lossy" or "interface"
+
+    @property
+    def before(self) -> Graph:
+        return self._before.graph()
+
+    @property
+    def after(self) -> Graph:
+        return self._after.graph()
+
+    def __repr__(self) -> str:
+        return f"<Step {printable(self.name)}: {printable(self.reason, 300)}>"
+
+
+def patch_step(
+    name: str, reason: str, patch: Patch, before: Moment, after: Moment, kind: str = "exact"
+) -> Step:
+    """The step for a patch. A node that was only rewired or moved is neither removed nor added."""
+    old = {node.id: node._proto for node, _ in patch.removed}
+    new = {node.id: node._proto for node, _ in patch.added}
+
+    def only_in(side: Sequence[tuple[Node, tuple[int, ...]]]) -> tuple[Node, ...]:
+        ordered = sorted(side, key=lambda placed: placed[1])
+        return tuple(node for node, _ in ordered if old.get(node.id) is not new.get(node.id))
+
+    return Step(
+        name, reason, only_in(patch.removed), only_in(patch.added), before, after, patch, kind
+    )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class History(Drawn):
+    """What `optimize` gives: the result, each rewrite on the way, and whether the numbers held.
+
+    >>> b = wb.Builder()
+    >>> history = wb.optimize(b.build(b.Relu(b.input("x", [4]) + 0.0)))
+    >>> history.graph.ops, len(history.steps), history.verdict.status
+    (['Relu'], 1, 'same')
+    """
+
+    original: Graph
+    graph: Graph
+    steps: Sequence[Step]
+    verdict: Verdict = field(kw_only=True)
+
+    def __repr__(self) -> str:
+        counts = f"{len(self.original.ops):,} -> {plural(len(self.graph.ops), 'op')}"
+        return f"<History: {counts} in {plural(len(self.steps), 'step')}. {self.verdict}>"
