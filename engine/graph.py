@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import MappingProxyType
@@ -26,6 +26,7 @@ from .schemas import plain_domain
 from .tensor import Tensor
 
 if TYPE_CHECKING:
+    from .executor.trace import Trace
     from .problems import Problem
 
 new_id = itertools.count(1).__next__
@@ -214,6 +215,60 @@ class Graph(Drawn):
         from .builder.code import to_code
 
         return to_code(self, weights)
+
+    def run(
+        self,
+        feeds: Mapping[str, Any] | None = None,
+        outputs: Iterable[str] | None = None,
+        backend: str = "numpy",
+        *,
+        seed: int | None = None,
+        max_iterations: int | None = None,
+        providers: Sequence[Any] | None = None,
+    ) -> dict[str, Any]:
+        """The graph's outputs by name or, if `outputs` names them, any values inside it.
+
+        Only what they need is computed. `seed` makes random ops repeat, and a Loop that passes
+        `max_iterations` is an error. `providers` go with `backend="onnxruntime"`.
+
+        >>> b = wb.Builder()
+        >>> g = b.build(b.Relu(b.input("x", [2])))
+        >>> list(g.run({"x": [-1, 2]}).values())
+        [array([0., 2.], dtype=float32)]
+        """
+        from .executor.running import run
+
+        limits: dict[str, Any] = {"seed": seed, "max_iterations": max_iterations}
+        return run(self, feeds, outputs, backend, providers=providers, **limits)
+
+    def trace(
+        self,
+        feeds: Mapping[str, Any] | None = None,
+        backend: str = "numpy",
+        *,
+        stop_at_nan: bool = False,
+        paused: bool = False,
+        memory: int = 256 << 20,
+        seed: int | None = None,
+        max_iterations: int | None = None,
+        providers: Sequence[Any] | None = None,
+    ) -> Trace:
+        """Run and keep every value by name, with its statistics and its node's time.
+
+        A node that fails ends the trace and is its `.error`. `stop_at_nan` pauses at the first NaN
+        or infinity, and `paused` before the first node: go on with `.step()` or `.resume()`.
+        Values beyond `memory` bytes are computed again when they are asked for.
+
+        >>> b = wb.Builder()
+        >>> g = b.build(b.Relu(b.Sqrt(b.input("x", [2]))))
+        >>> g.trace({"x": [-1, 4]}).first_nan.node.op_type
+        'Sqrt'
+        """
+        from .executor.trace import Trace
+
+        limits: dict[str, Any] = {"seed": seed, "max_iterations": max_iterations, "memory": memory}
+        trace = Trace(self, feeds, backend, providers=providers, **limits)
+        return trace if paused else trace.resume(stop_at_nan)
 
     @cached_property
     def _captures(self) -> tuple[Value, ...]:

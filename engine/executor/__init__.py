@@ -1,0 +1,1 @@
+"""Runs graphs: tuned numpy kernels where the time goes, `onnx.reference` for the rest."""

@@ -1,0 +1,72 @@
+"""Choosing the kernel for a node, with the node's attributes filled in."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+from ..errors import WorkbenchError
+from ..graph import Node
+from ..header import Header
+from ..problems import newer_opset_message
+from ..schemas import NEWEST_OPSET, default_attributes
+from .custom import run_custom
+from .kernels.table import CHECKED_OPSET, find_kernel
+from .reference import reference_kernel
+
+# These attributes have no bearing on what a kernel computes.
+_IGNORED = frozenset({"consumed_inputs", "seed"})
+_CACHE_ENTRIES = 4096
+_CACHED_ATTRIBUTE_BYTES = 1024
+
+
+class Bound(NamedTuple):
+    call: Callable[..., Any]  # takes the node's inputs
+    parameters: frozenset[str] = frozenset()
+    trusted: bool = False  # its results have the right dtypes as they come
+    enters_bodies: bool = False  # a generator: see kernels/control.py
+
+
+_cache: dict[object, Bound] = {}
+
+
+def bind(node: Node, header: Header) -> Bound:
+    """Networks repeat themselves, so most nodes cost one look-up."""
+    if header.opset > NEWEST_OPSET:
+        raise WorkbenchError(newer_opset_message(header.opset))
+    if header.schema(node.op_type, node.domain) is None:
+        return Bound(partial(run_custom, node))
+    if node.bodies:
+        return _bind(node, header)
+    attributes = b"".join([attribute.SerializeToString() for attribute in node._proto.attribute])
+    present = tuple(map(bool, node.inputs)), tuple(map(bool, node.outputs))
+    key = (node.op, header.opsets[node.domain], attributes, present)
+    bound = _cache.get(key)
+    if bound is None:
+        bound = _bind(node, header)
+        if len(_cache) >= _CACHE_ENTRIES:
+            _cache.clear()
+        if len(attributes) <= _CACHED_ATTRIBUTE_BYTES:
+            _cache[key] = bound
+    return bound
+
+
+def _bind(node: Node, header: Header) -> Bound:
+    opset = header.opsets[node.domain]
+    kernel, schema = find_kernel(node.op, opset), header.schema(node.op_type, node.domain)
+    if (
+        kernel is None
+        or schema is None
+        or (schema.since_version > CHECKED_OPSET and not node.bodies)
+    ):
+        return Bound(reference_kernel(node, header))
+    defaults, given = default_attributes(node.op_type, node.domain, opset), node.attributes
+    for name in given.keys() - kernel.parameters - _IGNORED:
+        if name not in defaults or given[name] != defaults[name]:  # the kernel would overlook it
+            return Bound(reference_kernel(node, header))
+    offered = {"opset": opset, "outputs": len(node.outputs), "bodies": node.bodies}
+    keywords = {k: v for k, v in (defaults | given | offered).items() if k in kernel.parameters}
+    call = partial(kernel.function, **keywords) if keywords else kernel.function
+    return Bound(call, kernel.parameters, True, inspect.isgeneratorfunction(kernel.function))

@@ -1,0 +1,89 @@
+"""Numpy kernels that users give to their own ops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ..datatypes import shape_text
+from ..errors import WorkbenchError, plural, printable, quote
+from ..graph import Node, Value
+from ..schemas import first_opsets, plain_domain
+from .feeds import read_only
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_KERNELS: dict[tuple[str | None, str], Callable[..., Any]] = {}
+
+
+def kernel(op_type: str, domain: str | None = None) -> Callable[[F], F]:
+    """A decorator that gives a custom op its numpy kernel, in `domain` or else in any domain.
+
+    The function takes the node's inputs as read-only arrays and its attributes by name, and returns
+    an array, or a tuple with one for each output. A later kernel for the same op replaces it.
+
+    >>> @wb.kernel("Scale", domain="example")
+    ... def scale(x, factor):
+    ...     return x * factor
+    >>> import onnx
+    >>> g = wb.load(onnx.parser.parse_model('''
+    ...     <ir_version: 10, opset_import: ["example": 1]>
+    ...     g (float[2] x) => (float[2] y) { y = example.Scale<factor = 3.0>(x) }'''))
+    >>> g.run({"x": [1, 2]})["y"]
+    array([3., 6.], dtype=float32)
+    """
+    if not isinstance(op_type, str) or not isinstance(domain, str | None):
+        raise WorkbenchError('Name the op and its domain: @wb.kernel("MyOp", domain="my.domain").')
+    if domain is not None and op_type in first_opsets(plain_domain(domain)):
+        raise WorkbenchError(f"ONNX defines {op_type} itself; kernels are for custom ops only.")
+
+    def register(function: F) -> F:
+        if not callable(function):
+            raise WorkbenchError(f"The kernel of {quote(op_type)} must be a function.")
+        _KERNELS[None if domain is None else plain_domain(domain), op_type] = function
+        return function
+
+    return register
+
+
+def find_custom(node: Node) -> Callable[..., Any] | None:
+    names = ((node.domain, node.op_type), (None, node.op), (None, node.op_type))
+    return next((_KERNELS[name] for name in names if name in _KERNELS), None)
+
+
+def run_custom(node: Node, *inputs: Any) -> tuple[Any, ...]:
+    """The kernel is looked up in each run, since a cell may give or change it at any time."""
+    function = find_custom(node)
+    if function is None:
+        raise WorkbenchError(
+            f"the custom op {printable(node.op)} has no kernel. Give it one with "
+            f"@wb.kernel({quote(node.op_type)}, domain={quote(node.domain)})"
+        )
+    try:
+        result = function(*map(read_only, inputs), **node.attributes)
+    except Exception as error:
+        raise WorkbenchError(f"its kernel raised {type(error).__name__}: {error}") from error
+    several = isinstance(result, tuple) or (isinstance(result, list) and len(node.outputs) > 1)
+    results = result if several else (result,)
+    if len(results) != len(node.outputs):
+        raise WorkbenchError(
+            f"its kernel gave {plural(len(results), 'result')} for "
+            f"{plural(len(node.outputs), 'output')}"
+        )
+    return tuple(map(_as_declared, results, node.outputs))
+
+
+def _as_declared(result: Any, value: Value) -> Any:
+    if not value or value.type.container:
+        return result
+    if result is None:
+        raise WorkbenchError(f"its kernel gave None for the output {value!r}")
+    array = np.array(result, value.dtype)  # a copy: the kernel may keep its array and change it
+    if value.dims is not None and not (
+        len(value.dims) == array.ndim
+        and all(d == n for d, n in zip(value.dims, array.shape, strict=True) if isinstance(d, int))
+    ):
+        raise WorkbenchError(f"its kernel gave the shape {shape_text(array.shape)} for {value!r}")
+    return array

@@ -1,0 +1,144 @@
+"""What goes into a run and what comes out: feeds checked and converted, results made the caller's."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from onnx import TypeProto
+
+from ..datatypes import Array, DType, Type, is_float, is_integer, shape_text, type_from_proto
+from ..errors import WorkbenchError, printable, quote, suggest
+from ..graph import Graph, Value
+
+Feeds = Mapping[Any, Any]  # by name, or by Value
+
+
+def check_feeds(graph: Graph, feeds: Feeds | None) -> dict[Value, Any]:
+    """The feeds by input, read-only and of the inputs' own types. Some may be missing."""
+    if not isinstance(feeds, Mapping | None):
+        raise WorkbenchError(
+            f"Feeds are a dict by input name, not a {type(feeds).__name__}. {_inputs_text(graph)}"
+        )
+    by_name: dict[str, list[Value]] = {}
+    for value in graph.inputs:
+        by_name.setdefault(value.name, []).append(value)
+    checked = {}
+    for key, feed in (feeds or {}).items():
+        name = getattr(key, "name", key)
+        if name not in by_name:
+            hint = suggest(str(name), by_name)
+            raise WorkbenchError(f"There is no input {quote(name)}.{hint} {_inputs_text(graph)}")
+        named = by_name[name]
+        for value in [key] if isinstance(key, Value) and key in named else named:
+            try:
+                checked[value] = read_only(_convert(feed, value.type))
+            except (TypeError, ValueError, OverflowError) as error:
+                raise WorkbenchError(
+                    f"The input {quote(name)} takes {value.type}, but its feed {error}."
+                ) from None
+    return checked
+
+
+def require(needed: Iterable[Value], feeds: dict[Value, Any]) -> None:
+    """Refuse a run that lacks a feed. An optional input that is left out is empty."""
+    missing = []
+    for value in needed:
+        if value not in feeds and value._default is None:
+            if container_of(value.type)[0] == "optional":
+                feeds[value] = None
+            else:
+                missing.append(value)
+    if missing:
+        listed = ", ".join(f"{quote(value.name)} ({value.type})" for value in missing[:8])
+        raise WorkbenchError(
+            f"A feed is missing for the input{'s' * (len(missing) > 1)} {listed}"
+            f"{', …' * (len(missing) > 8)}."
+        )
+
+
+def container_of(type_: Type) -> tuple[str | None, Type]:
+    """'sequence', 'optional' or 'map' with the type of what it holds; None for a tensor."""
+    if not type_.container:
+        return None, type_
+    proto = TypeProto.FromString(type_.container)
+    kind = str(proto.WhichOneof("value"))
+    if kind == "map_type":
+        return "map", type_from_proto(proto.map_type.value_type)
+    if kind in ("sequence_type", "optional_type"):
+        return kind.removesuffix("_type"), type_from_proto(getattr(proto, kind).elem_type)
+    return None, Type()
+
+
+def read_only(value: Any) -> Any:
+    if isinstance(value, list):
+        return [read_only(item) for item in value]
+    if isinstance(value, np.ndarray) and value.flags.writeable:
+        value = value.view()
+        value.flags.writeable = False
+    return value
+
+
+def detach(value: Any, seen: set[int]) -> Any:
+    """A result that shares no memory with a feed, a weight or the results `seen` so far."""
+    if isinstance(value, list):
+        return [detach(item, seen) for item in value]
+    if not isinstance(value, np.ndarray):
+        return value
+    memory = id(value if value.base is None else value.base)
+    if memory in seen or not (value.flags.writeable and value.flags.c_contiguous):
+        return value.copy()
+    seen.add(memory)
+    return value
+
+
+def _inputs_text(graph: Graph) -> str:
+    listed = ", ".join(map(repr, graph.inputs[:8])) + ", …" * (len(graph.inputs) > 8)
+    return f"The graph takes {listed or 'no inputs'}."
+
+
+def _convert(feed: Any, type_: Type) -> Any:
+    kind, inner = container_of(type_)
+    if kind == "optional":
+        return None if feed is None else _convert(feed, inner)
+    if kind == "sequence":
+        if not isinstance(feed, list | tuple):
+            raise TypeError("is not a list")
+        return [_convert(item, inner) for item in feed]
+    if kind == "map":
+        if not isinstance(feed, Mapping):
+            raise TypeError("is not a dict")
+        return dict(feed)
+    if feed is None:
+        raise TypeError("is None")
+    try:
+        array = np.asarray(feed)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise ValueError(f"does not make an array: {printable(str(error), 200)}") from None
+    dims = type_.dims
+    if dims is not None and not (
+        len(dims) == array.ndim
+        and all(d == n for d, n in zip(dims, array.shape, strict=True) if isinstance(d, int))
+    ):
+        raise ValueError(f"has the shape {shape_text(array.shape)}")
+    return array if type_.dtype is None else _as_dtype(array, type_.dtype)
+
+
+def _as_dtype(array: Array, dtype: DType) -> Array:
+    """Floats are rounded to the input's width. No other conversion may change a number."""
+    if dtype.kind == "O":
+        if not all(isinstance(item, str | bytes) for item in array.flat):
+            raise TypeError("holds something other than strings")
+        texts = [item.decode() if isinstance(item, bytes) else str(item) for item in array.flat]
+        return np.array(texts, object).reshape(array.shape)
+    if array.dtype == dtype:
+        return array
+    numeric = is_float(array.dtype) or is_integer(array.dtype) or array.dtype.kind == "b"
+    if not (numeric or array.dtype.kind == dtype.kind == "c"):
+        raise TypeError(f"holds {'text' if array.dtype.kind in 'US' else array.dtype.name}")
+    with np.errstate(all="ignore"):
+        converted = array.astype(dtype)
+        if not (is_float(dtype) or dtype.kind == "c") and (converted != array).any():
+            raise ValueError(f"holds {array[converted != array][0]}, which {dtype.name} cannot")
+    return converted

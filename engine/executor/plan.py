@@ -1,0 +1,319 @@
+"""The interpreter: a plan lists the nodes to run and when each value can be freed."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from ..datatypes import shape_text
+from ..errors import WorkbenchError, plural, printable
+from ..functions import function_body
+from ..graph import ABSENT, Graph, Node, Value
+from ..header import Header
+from ..progress import Cancelled, checkpoint
+from .binding import Bound
+from .randomness import first_streams, is_random, needed_nodes, stream, streams_by_body
+from .reference import reference_kernel
+
+# Below this, a new array costs less than finding out whether an old one can be overwritten.
+_REUSED_BYTES = 16 << 10
+
+Binder: TypeAlias = Callable[[Node, Header], Bound]
+
+
+class NodeError(WorkbenchError):
+    """A node failed in a run. `node` is the innermost one."""
+
+    node: Node
+
+
+class Context(NamedTuple):
+    """The settings of a run, and where in it we are."""
+
+    seed: int
+    max_iterations: int | None = None
+    first_stream: int = 0
+    iteration: tuple[int, ...] = ()
+
+
+class Ran(NamedTuple):
+    node: Node
+    iteration: tuple[int, ...]
+    results: Sequence[Any]
+    seconds: float
+
+
+Walk: TypeAlias = Generator[Ran, None, Sequence[Any]]
+
+
+class Values(dict[Value, Any]):
+    """The values of a run. A weight is read when a node needs it."""
+
+    def __missing__(self, value: Value) -> Any:
+        tensor = value._tensor or value._default
+        if tensor is not None:
+            return tensor.array(keep=not tensor.is_external)
+        if value is ABSENT:
+            return None
+        raise WorkbenchError(f"No input, weight or node makes the value {value!r}.")
+
+
+class Task:
+    """One node, ready to run. Its kernel is chosen when it is first reached."""
+
+    __slots__ = ("binder", "bound", "first_stream", "header", "node", "plans")
+
+    def __init__(self, node: Node, header: Header, binder: Binder, first_stream: int = 0) -> None:
+        self.node = node
+        self.header = header
+        self.binder = binder
+        self.first_stream = first_stream
+        self.bound: Bound | None = None
+        self.plans: dict[str, tuple[Plan, int]] = {}  # of its bodies, or under "" of its function
+
+    def run(self, values: Values, context: Context, dead: Iterable[Value] = ()) -> Sequence[Any]:
+        """One result for each output. The `dead` values are dropped from `values`."""
+        node = self.node
+        if node.bodies:
+            return _finish(self.walk(values, context, dead, watched=False))
+        inputs = [values[value] for value in node.inputs]
+        for value in dead:
+            del values[value]
+        try:
+            bound = self.bound or self._prepare()
+            if "out" in bound.parameters:
+                result = bound.call(*inputs, out=_spare(inputs))
+            elif "rng" in bound.parameters:
+                result = bound.call(*inputs, rng=self._rng(context))
+            elif self.plans:
+                result = self._call_function(inputs, context)
+            else:
+                result = bound.call(*inputs)
+            if type(result) is np.ndarray and bound.trusted:
+                return (result,)
+            return self._tidy(result, inputs, bound.trusted)
+        except Cancelled:
+            raise
+        except Exception as error:
+            raise _failure(node, inputs, error) from error
+
+    def walk(
+        self, values: Values, context: Context, dead: Iterable[Value] = (), watched: bool = True
+    ) -> Walk:
+        """Run a node that has bodies. If `watched`, yield each node in them as it runs."""
+        node, enter = self.node, None
+        inputs = [values[value] for value in node.inputs]
+        captured = {value: values[value] for value in node.reads if value in values}
+        for value in dead:
+            del values[value]
+        try:
+            bound = self.bound or self._prepare()
+            if not bound.enters_bodies:
+                return self._tidy(bound.call(*inputs), inputs, bound.trusted)
+            limit = {"max_iterations": context.max_iterations}
+            flow = bound.call(*inputs, **(limit if "max_iterations" in bound.parameters else {}))
+            results = None
+            while True:
+                try:
+                    enter = flow.send(results)
+                except StopIteration as end:
+                    return self._tidy(end.value, inputs, True)
+                checkpoint()
+                plan, offset = self.plans[enter.body]
+                inner = Values(captured)
+                inner.update(zip(plan.inputs, enter.inputs, strict=True))
+                within = self._within(context, offset, enter.iteration)
+                if watched:
+                    results = yield from plan.walk(inner, within)
+                else:
+                    results = plan.run(inner, within)
+        except Cancelled:
+            raise
+        except Exception as error:
+            raise _failure(node, inputs, error, enter and enter.iteration) from error
+
+    def _prepare(self) -> Bound:
+        node, header = self.node, self.header
+        if node.problem:
+            raise WorkbenchError(node.problem)
+        if header.functions and (body := function_body(node, header)):
+            wanted = body.outputs[: len(node.outputs)]
+            self.plans[""] = Plan(body, body._header, self.binder, wanted), 0
+            self.bound = Bound(tuple, trusted=True)
+            return self.bound
+        offset = 0
+        for name, count in streams_by_body(node, header).items() if node.bodies else ():
+            self.plans[name] = Plan(node.bodies[name], header, self.binder), offset
+            offset += count
+        self.bound = self.binder(node, header)
+        return self.bound
+
+    def _call_function(self, inputs: list[Any], context: Context) -> tuple[Any, ...]:
+        values = Values(zip(self.node.inputs, inputs, strict=True))
+        return tuple(self.plans[""][0].run(values, self._within(context, 0, None)))
+
+    def _within(self, context: Context, offset: int, iteration: int | None) -> Context:
+        return Context(
+            context.seed,
+            context.max_iterations,
+            context.first_stream + self.first_stream + offset,
+            context.iteration if iteration is None else (*context.iteration, iteration),
+        )
+
+    def _rng(self, context: Context) -> np.random.RandomState | None:
+        if not is_random(self.node):
+            return None
+        number = context.first_stream + self.first_stream
+        return stream(self.node, context.seed, number, context.iteration)
+
+    def _tidy(self, result: Any, inputs: list[Any], trusted: bool) -> Sequence[Any]:
+        """One result for each output, with scalars as arrays."""
+        outputs = self.node.outputs
+        if result is NotImplemented:
+            result, trusted = reference_kernel(self.node, self.header)(*inputs), False
+        results = result[: len(outputs)] if isinstance(result, tuple) else (result,)
+        if any(outputs[len(results) :]):
+            raise ValueError(f"it gives {plural(len(results), 'output')}, not {len(outputs)}")
+        tidied = [np.asarray(x) if isinstance(x, np.generic) else x for x in results]
+        for index, (x, value) in enumerate(() if trusted else zip(tidied, outputs, strict=False)):
+            if isinstance(x, np.ndarray) and value.dtype is not None:
+                tidied[index] = x.astype(value.dtype, copy=False)
+        return tidied
+
+
+class Plan:
+    """How to compute `wanted` in a graph. It does not refer to the graph, so it can be cached."""
+
+    def __init__(
+        self, graph: Graph, header: Header, binder: Binder, wanted: Sequence[Value] | None = None
+    ) -> None:
+        self.inputs = graph.inputs
+        self.wanted = graph.outputs if wanted is None else wanted
+        streams = first_streams(graph, header)
+        tasks = [
+            Task(node, header, binder, streams.get(node, 0))
+            for node in needed_nodes(graph.nodes, self.wanted)
+            if not (node.op == "Constant" and node.output.is_constant)
+        ]
+        self.steps = schedule(tasks, self.wanted)
+        read = {*self.wanted, *(value for task in tasks for value in task.node.reads)}
+        self.needed_inputs = [value for value in graph.inputs if value in read]
+
+    def run(self, values: Values, context: Context) -> list[Any]:
+        for task, dead in self.steps:
+            checkpoint()
+            values.update(zip(task.node.outputs, task.run(values, context, dead), strict=False))
+            values.pop(ABSENT, None)
+        return [values[value] for value in self.wanted]
+
+    def walk(self, values: Values, context: Context) -> Walk:
+        yield from walk_steps(self.steps, values, context)
+        return [values[value] for value in self.wanted]
+
+
+Steps: TypeAlias = Sequence[tuple[Task, tuple[Value, ...]]]
+
+
+def schedule(tasks: Sequence[Task], kept: Iterable[Value]) -> Steps:
+    """Each task with the values that are dead once it has read its inputs."""
+    made = {value for task in tasks for value in task.node.outputs if value}.difference(kept)
+    last_reader = {value: i for i, task in enumerate(tasks) for value in task.node.reads}
+    dead: list[list[Value]] = [[] for _ in range(len(tasks) + 1)]
+    for index, task in enumerate(tasks):
+        for value in task.node.outputs:
+            if value in made:
+                dead[last_reader.get(value, index + 1)].append(value)
+    return [(task, tuple(values)) for task, values in zip(tasks, dead, strict=False)]
+
+
+def walk_steps(steps: Steps, values: Values, context: Context) -> Generator[Ran, None, None]:
+    """Run the steps one at a time. A node with bodies comes after the nodes in them."""
+    for task, dead in steps:
+        node = task.node
+        if node.bodies:
+            results, seconds = yield from _timed(task.walk(values, context, dead))
+        else:
+            start = time.perf_counter()
+            results = task.run(values, context, dead)
+            seconds = time.perf_counter() - start
+        values.update(zip(node.outputs, results, strict=False))
+        values.pop(ABSENT, None)
+        yield Ran(node, context.iteration, results, seconds)
+
+
+def _timed(walk: Walk) -> Generator[Ran, None, tuple[Sequence[Any], float]]:
+    """The time spent inside `walk`, less its pauses."""
+    seconds = 0.0
+    while True:
+        start = time.perf_counter()
+        try:
+            ran = next(walk)
+        except StopIteration as end:
+            return end.value, seconds + time.perf_counter() - start
+        seconds += time.perf_counter() - start
+        yield ran
+
+
+def _finish(walk: Walk) -> Sequence[Any]:
+    try:
+        while True:
+            next(walk)
+    except StopIteration as end:
+        return end.value  # type: ignore[no-any-return]
+
+
+def _references(items: list[Any], index: int) -> tuple[int, int]:
+    return sys.getrefcount(items[index]), sys.getrefcount(items[index].base)
+
+
+_ALONE = _references([np.empty(2)[:1]], 0)
+
+
+def _spare(inputs: list[Any]) -> Any:
+    """A large input whose memory nothing else can reach, so that a kernel may overwrite it.
+
+    As in numpy's own reuse of temporaries, reference counts tell: any view, sequence, trace or later
+    reader that needs the memory holds a reference to the array or to its base.
+    """
+    for index in range(len(inputs)):
+        if type(inputs[index]) is not np.ndarray or inputs[index].nbytes < _REUSED_BYTES:
+            continue
+        (own, shared), x = _references(inputs, index), inputs[index]
+        if own == _ALONE[0] and x.flags.writeable and x.flags.c_contiguous:
+            base = x.base
+            if base is None or (
+                shared == _ALONE[1] and type(base) is np.ndarray and base.base is None
+            ):
+                return x
+    return None
+
+
+def describe(value: Any) -> str:
+    """A computed value's type, as in 'float32[2,3]'."""
+    if isinstance(value, np.ndarray):
+        return ("string" if value.dtype.kind in "OU" else value.dtype.name) + shape_text(
+            value.shape
+        )
+    if isinstance(value, list | Mapping):
+        return f"{'sequence' if isinstance(value, list) else 'map'} of {len(value)}"
+    return "none"
+
+
+def _failure(
+    node: Node, inputs: Sequence[Any], error: Exception, iteration: int | None = None
+) -> NodeError:
+    at = f" (made at {printable(node.source, 300)})" if node.source else ""
+    if isinstance(error, NodeError):
+        when = "" if iteration is None else f", iteration {iteration}"
+        failure = NodeError(f"In {node.label}{at}{when}: {error}")
+        failure.node = error.node
+        return failure
+    types = ", ".join(map(describe, inputs[:8])) + ", …" * (len(inputs) > 8)
+    reason = printable(" ".join(str(error).split()), 600).rstrip(".") or type(error).__name__
+    failure = NodeError(f"{node.label}{at} failed on {types or 'no inputs'}: {reason}.")
+    failure.node = node
+    return failure

@@ -1,0 +1,54 @@
+"""The long tail of ops, taken from `onnx.reference` one node at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from onnx import GraphProto, NodeProto
+
+from ..attributes import encode_attribute
+from ..graph import Node
+from ..header import Header
+from ..schemas import NEWEST_OPSET, default_attributes
+
+
+def reference_kernel(node: Node, header: Header) -> Callable[..., tuple[Any, ...]]:
+    from onnx.reference import ReferenceEvaluator  # slow to import, and most graphs never need it
+
+    proto = numbered(node)
+    if not node.domain:
+        _spell_out_old_defaults(proto, header.opset)
+    graph = GraphProto(node=[proto])
+    for name in filter(None, proto.output):
+        graph.output.add(name=name)
+    evaluator = ReferenceEvaluator(graph, opsets={"": NEWEST_OPSET, **header.opsets})
+
+    def kernel(*inputs: Any) -> tuple[Any, ...]:
+        # Copies, since some of the reference's ops write to their inputs.
+        copies = (x.copy() if isinstance(x, np.ndarray) else x for x in inputs)
+        results = iter(evaluator.run(None, dict(zip(proto.input, copies, strict=True))))
+        return tuple(next(results) if name else None for name in proto.output)
+
+    return kernel
+
+
+def numbered(node: Node) -> NodeProto:
+    """The node's op and attributes, with its inputs and outputs named by position."""
+    return NodeProto(
+        op_type=node.op_type,
+        domain=node.domain,
+        attribute=node._proto.attribute,
+        input=[f"input{i}" if value else "" for i, value in enumerate(node.inputs)],
+        output=[f"output{i}" if value else "" for i, value in enumerate(node.outputs)],
+    )
+
+
+def _spell_out_old_defaults(proto: NodeProto, opset: int) -> None:
+    """The reference takes defaults from an op's newest definition, whatever the model's opset."""
+    given = {attribute.name for attribute in proto.attribute}
+    newest = default_attributes(proto.op_type, "", NEWEST_OPSET)
+    for name, value in default_attributes(proto.op_type, "", opset).items():
+        if name not in given and newest.get(name, value) != value:
+            proto.attribute.append(encode_attribute(name, value))

@@ -1,0 +1,139 @@
+"""Running a whole graph, or one node of it."""
+
+from __future__ import annotations
+
+import itertools
+import numbers
+import random
+from collections.abc import Iterable, Sequence
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from ..errors import WorkbenchError, quote, suggest
+from ..graph import Graph, Node, Value, all_graphs, own_values
+from ..header import Header
+from . import runtime
+from .binding import bind
+from .feeds import Feeds, check_feeds, detach, read_only, require
+from .plan import Binder, Context, Plan, Task, Values
+
+_PLANS_PER_GRAPH = 8
+
+_plans: WeakKeyDictionary[Graph, dict[object, Plan]] = WeakKeyDictionary()
+_names: WeakKeyDictionary[Graph, dict[str, Value]] = WeakKeyDictionary()
+
+
+def run(
+    graph: Graph,
+    feeds: Feeds | None = None,
+    outputs: Iterable[str | Value] | None = None,
+    backend: str = "numpy",
+    *,
+    seed: int | None = None,
+    max_iterations: int | None = None,
+    providers: Sequence[Any] | None = None,
+) -> dict[str, Any]:
+    """See `Graph.run`. Feeds and `outputs` may go by Value too."""
+    wanted = graph.outputs if outputs is None else _find_all(graph, outputs)
+    results = compute(
+        graph, feeds, wanted, backend, seed=seed, max_iterations=max_iterations, providers=providers
+    )
+    return {value.name: result for value, result in zip(wanted, results, strict=True)}
+
+
+def compute(
+    graph: Graph,
+    feeds: Feeds | None,
+    wanted: Sequence[Value],
+    backend: str = "numpy",
+    *,
+    seed: int | None = None,
+    max_iterations: int | None = None,
+    providers: Sequence[Any] | None = None,
+) -> list[Any]:
+    """Like `run`, with one result for each value: a draft may have two of one name."""
+    binder, context = choose_binder(backend, providers), make_context(seed, max_iterations)
+    plan = _plan(graph, tuple(wanted), binder)
+    values = Values(check_feeds(graph, feeds))
+    require(plan.needed_inputs, values)
+    if isinstance(binder, runtime.Runtime) and runtime.runs_whole(graph, seed, max_iterations):
+        results = binder.run(graph, values, plan.wanted)
+    else:
+        with np.errstate(all="ignore"):
+            results = plan.run(values, context)
+    seen: set[int] = set()
+    return [detach(result, seen) for result in results]
+
+
+def evaluate(
+    node: Node,
+    values: Sequence[Any],
+    header: Header,
+    *,
+    seed: int = 0,
+    max_iterations: int | None = None,
+) -> list[Any]:
+    """Run one node on a value for each of `node.reads`. One result for each of its outputs.
+
+    A result may be a read-only view of one of the values.
+    """
+    if node.op == "Constant" and node.output.is_constant:
+        return [node.output.array]
+    given = Values(zip(node.reads, values, strict=True))
+    with np.errstate(all="ignore"):
+        results = Task(node, header, bind).run(given, Context(seed, max_iterations))
+    return [*map(read_only, results), *[None] * (len(node.outputs) - len(results))]
+
+
+def choose_binder(backend: str, providers: Sequence[Any] | None) -> Binder:
+    if backend == "onnxruntime":
+        return runtime.with_providers(providers)
+    if backend != "numpy":
+        raise WorkbenchError(f"The backend is 'numpy' or 'onnxruntime', not {quote(backend)}.")
+    if providers is not None:
+        raise WorkbenchError("Providers belong to onnxruntime: add backend='onnxruntime'.")
+    return bind
+
+
+def make_context(seed: int | None, max_iterations: int | None) -> Context:
+    for name, number in (("seed", seed), ("max_iterations", max_iterations)):
+        if number is not None and not (isinstance(number, numbers.Integral) and number >= 0):
+            raise WorkbenchError(f"{name} is a whole number from 0 up, not {quote(number)}.")
+    return Context(random.SystemRandom().getrandbits(64) if seed is None else seed, max_iterations)
+
+
+def values_by_name(graph: Graph) -> dict[str, Value]:
+    """The values of the top level. Of two with one name, an output or else the later one."""
+    if graph not in _names:
+        _names[graph] = {v.name: v for v in itertools.chain(own_values(graph), graph.outputs)}
+    return _names[graph]
+
+
+def _find_all(graph: Graph, outputs: Iterable[str | Value]) -> list[Value]:
+    by_name, found = values_by_name(graph), []
+    listed = (
+        outputs if isinstance(outputs, Iterable) and not isinstance(outputs, str) else [outputs]
+    )
+    own: set[Value] = set()
+    for output in listed:
+        if isinstance(output, Value) and output in (own := own or set(own_values(graph))):
+            found.append(output)
+        elif (name := str(getattr(output, "name", output))) in by_name:
+            found.append(by_name[name])
+        elif any(v.name == name for body in all_graphs(graph) for v in own_values(body)):
+            raise WorkbenchError(f"The value {quote(name)} is inside a subgraph: use `trace`.")
+        else:
+            raise WorkbenchError(f"The graph has no value {quote(name)}.{suggest(name, by_name)}")
+    return found
+
+
+def _plan(graph: Graph, wanted: tuple[Value, ...], binder: Binder) -> Plan:
+    plans = _plans.setdefault(graph, {})
+    plan = plans.get((wanted, binder))
+    if plan is None:
+        if len(plans) >= _PLANS_PER_GRAPH:
+            plans.clear()
+        plan = plans[wanted, binder] = Plan(graph, graph._header, binder, wanted)
+    return plan

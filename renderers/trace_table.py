@@ -1,0 +1,110 @@
+"""A trace as a table: one row for each value that a node gave."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Iterator
+
+from ..engine.errors import plural, printable
+from ..engine.executor.stats import Stats
+from ..engine.executor.trace import Event, Trace
+
+_COLUMNS = ("step", "op", "value", "type", "min", "max", "mean", "NaN", "inf", "time")
+_LEFT_ALIGNED = ("op", "value", "type")
+_ROWS = 60
+_GAP = "⋮"
+
+_Row = tuple[list[str], bool]  # the cells, and whether the value is finite
+
+
+def trace_text(trace: Trace) -> str:
+    rows = [list(_COLUMNS), *(cells for cells, _ in _rows(trace))]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = (
+        "  ".join(
+            cell.ljust(width) if name in _LEFT_ALIGNED else cell.rjust(width)
+            for name, cell, width in zip(_COLUMNS, row, widths, strict=True)
+        ).rstrip()
+        for row in rows
+    )
+    return "\n".join([_summary(trace), *_warnings(trace), *lines])
+
+
+def trace_html(trace: Trace) -> str:
+    red = "color:var(--jp-error-color1,#c62828)"
+    warnings = (f'<div style="{red}">{html.escape(text)}</div>' for text in _warnings(trace))
+    rows = (
+        f"<tr{'' if finite else f' style={red};font-weight:600'}>{_cells('td', cells)}</tr>"
+        for cells, finite in _rows(trace)
+    )
+    return (
+        f"<div><div>{html.escape(_summary(trace))}</div>{''.join(warnings)}"
+        '<table style="margin:6px 0;border-collapse:collapse;font-variant-numeric:tabular-nums">'
+        f"<thead><tr>{_cells('th', list(_COLUMNS))}</tr></thead>"
+        f"<tbody>{''.join(rows)}</tbody></table></div>"
+    )
+
+
+def _cells(tag: str, cells: list[str]) -> str:
+    return "".join(
+        f'<{tag} style="padding:2px 10px;white-space:nowrap;'
+        f'text-align:{"left" if name in _LEFT_ALIGNED else "right"}">{html.escape(cell)}</{tag}>'
+        for name, cell in zip(_COLUMNS, cells, strict=True)
+    )
+
+
+def _summary(trace: Trace) -> str:
+    total = sum(trace.seconds.get(node, 0.0) for node in trace.graph.nodes)
+    state = "Stopped after" if trace.error else "Ran" if trace.done else "Paused after"
+    shown = "" if len(trace.events) <= _ROWS else " Some are shown here; `.events` has them all."
+    return f"{state} {plural(len(trace.events), 'step')} in {_time(total)}.{shown}"
+
+
+def _warnings(trace: Trace) -> Iterator[str]:
+    if trace.error:
+        yield str(trace.error)
+    nan, first = trace.first_nan, trace.first_nonfinite
+    for what, event in (("infinity", None if first is nan else first), ("NaN", nan)):
+        if event:
+            yield f"The first {what} comes from {event.node.label}, at step {event.number}."
+
+
+def _shown(trace: Trace) -> list[Event]:
+    """Of a long trace: both ends, the slowest steps, and those that lead to the first NaN."""
+    events = trace.events
+    if len(events) <= _ROWS:
+        return events
+    slowest = sorted(events, key=lambda event: event.seconds)[-10:]
+    chosen = [*events[:20], *slowest, *events[-10:]]
+    for event in filter(None, (trace.first_nonfinite, trace.first_nan)):
+        chosen += events[max(event.number - 4, 0) : event.number + 3]
+    return [events[number] for number in sorted({event.number for event in chosen})]
+
+
+def _rows(trace: Trace) -> Iterator[_Row]:
+    following = 0
+    for event in _shown(trace):
+        if event.number > following:
+            yield [_GAP, *[""] * (len(_COLUMNS) - 1)], True
+        following = event.number + 1
+        step, op, time = str(event.number), printable(event.node.op_type, 32), _time(event.seconds)
+        for value, stats in list(zip(event.node.outputs, event.stats, strict=True))[:8]:
+            if stats:
+                name = printable(value.name, 48) + "".join(f" #{i}" for i in event.iteration)
+                yield [step, op, name, *_stats_cells(stats), time], stats.finite
+                step = op = time = ""
+
+
+def _stats_cells(stats: Stats) -> list[str]:
+    numbers = (
+        "" if x is None else str(x) if isinstance(x, int) else f"{x:.4g}"
+        for x in (stats.min, stats.max, stats.mean)
+    )
+    counts = (f"{count:,}" if count else "" for count in (stats.nans, stats.infinities))
+    return [printable(stats.type, 48), *numbers, *counts]
+
+
+def _time(seconds: float) -> str:
+    if seconds < 1e-3:
+        return f"{seconds * 1e6:.0f} µs"
+    return f"{seconds * 1e3:.1f} ms" if seconds < 1 else f"{seconds:.2f} s"
