@@ -47,7 +47,7 @@ class OpMaker(ABC):
         self._add([], [value])
         return Wire(self, value)
 
-    def __getattr__(self, op_type: str) -> Callable[..., Any]:
+    def __getattr__(self, op_type: str) -> Callable[..., Wire]:
         if op_type.startswith("_"):
             raise AttributeError(op_type)
         return partial(self._call_with_keywords, op_type)

@@ -5,8 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from onnx import NodeProto
+
+from ..attributes import encode_attribute
+from ..datatypes import with_symbols
 from ..editor import Change, Editor
+from ..errors import WorkbenchError
 from ..graph import Node, Value
+from ..shapes.infer import infer
 from .ops import OpMaker
 from .wire import Wire
 
@@ -27,6 +33,34 @@ class Sketch(OpMaker):
 
     def wire(self, value: Value) -> Wire:
         return Wire(self, value)
+
+    def copy(self, node: Node, inputs: Sequence[Any] | None = None, **changes: Any) -> Any:
+        """The same op, attributes and metadata on other inputs. A change to None removes one."""
+        schema = self._header.schema(node.op_type, node.domain)
+        given = node.inputs if inputs is None else inputs
+        values, weights = (
+            self._inputs(schema, given) if schema else (tuple(map(unwrap, given)), [])
+        )
+        proto = NodeProto()
+        proto.CopyFrom(node._proto)
+        kept = [a for a in node._proto.attribute if a.name not in changes]
+        del proto.attribute[:]
+        proto.attribute.extend(kept)
+        for key, value in changes.items():
+            if value is not None:
+                kind = int(schema.attributes[key].type) if schema else None
+                proto.attribute.append(encode_attribute(key, value, kind))
+        found = infer(proto, values, node.bodies, self._header)
+        if found.problem:
+            raise WorkbenchError(f"{node.op_type}: {found.problem}")
+        name = self._node_name(node.op_type)
+        outputs = tuple(
+            Value(self._value_name(name), with_symbols(t)) if old else old
+            for old, t in zip(node.outputs, found.types, strict=True)
+        )
+        self._add([Node(name, values, outputs, proto, found.bodies)], weights)
+        wires = tuple(map(self.wire, outputs))
+        return wires[0] if len(wires) == 1 else wires
 
     def change(
         self, reason: str, replace: Mapping[Value, Wire | Value] | None = None, **more: Any
