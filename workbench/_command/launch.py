@@ -1,0 +1,127 @@
+"""`workbench` and `workbench model.onnx`: open JupyterLab on the tour, or on a model."""
+
+from __future__ import annotations
+
+import argparse
+import base64
+import itertools
+import json
+import os
+import re
+import secrets
+from importlib import resources
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote as quote_url
+
+from ..engine.errors import WorkbenchError, quote
+from ..engine.files.loading import load
+
+LESSONS_FOLDER = "workbench-lessons"
+TOUR = "01_tour.ipynb"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", nargs="?", help="a model to open; without one, the tour opens")
+    parser.add_argument(
+        "--port", type=int, help="the port to listen on (default: 8888 or the next)"
+    )
+    parser.add_argument("--no-browser", action="store_true", help="only print the address")
+
+
+def launch(arguments: argparse.Namespace) -> int:
+    folder = Path.cwd()
+    try:
+        if arguments.model is None:
+            notebook = copy_lessons(folder)
+        else:
+            notebook = notebook_for_model(Path(arguments.model).expanduser(), folder)
+    except OSError as error:
+        raise WorkbenchError(
+            f"Cannot write a notebook in {quote(folder)}: {error.strerror}. "
+            "Run the command in a folder that you can write to."
+        ) from None
+    _serve(folder, notebook, arguments.port, open_browser=not arguments.no_browser)
+    return 0
+
+
+def copy_lessons(folder: Path) -> Path:
+    """Copy the lessons that `folder` lacks, and give the tour's path. Edited ones stay as is."""
+    target = folder / LESSONS_FOLDER
+    target.mkdir(exist_ok=True)
+    for lesson in resources.files("workbench.notebooks").iterdir():
+        if lesson.name.endswith(".ipynb"):
+            _create(target / lesson.name, lesson.read_bytes())
+    return target / TOUR
+
+
+def notebook_for_model(model: Path, folder: Path) -> Path:
+    """The notebook that an earlier call made for this model, or else a new one."""
+    from ..renderers.picture import draw
+
+    graph = load(model)  # so that a bad file is refused here, not in the browser
+    model = model.absolute()
+    path = str(model.relative_to(folder) if model.is_relative_to(folder) else model)
+    content = json.dumps(_model_notebook(path, draw(graph).svg), indent=1).encode()
+    stem = re.sub(r"[^\w.-]+", "_", model.stem).lstrip(".")[:100] or "model"
+    candidates = (folder / f"{stem}{f'-{n}' * (n > 1)}.ipynb" for n in itertools.count(1))
+    return next(c for c in candidates if _create(c, content) or _model_of(c) == path)
+
+
+def _create(path: Path, content: bytes) -> bool:
+    """Write a file only if none of that name exists."""
+    try:
+        with path.open("xb") as file:
+            file.write(content)
+    except FileExistsError:
+        return False
+    return True
+
+
+def _model_of(notebook: Path) -> object:
+    try:
+        return json.loads(notebook.read_bytes())["metadata"]["workbench"]["model"]
+    except (OSError, ValueError, LookupError, TypeError):
+        return None
+
+
+def _model_notebook(path: str, svg: str) -> dict[str, Any]:
+    """One cell that opens the workbench. Until it is run, its output is the model's picture."""
+    image = f'<img src="data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}">'
+    hint = "Run this cell (Shift+Enter) to open the workbench."
+    picture = {"text/html": f"<p>{hint}</p>{image}", "text/plain": hint}
+    cell = {
+        "cell_type": "code",
+        "id": "open",
+        "metadata": {},
+        "execution_count": None,
+        "source": f"import workbench as wb\n\nbench = wb.Workbench({path!r})\nbench",
+        "outputs": [{"output_type": "display_data", "data": picture, "metadata": {}}],
+    }
+    kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
+    metadata = {"kernelspec": kernel, "workbench": {"model": path}}
+    return {"cells": [cell], "metadata": metadata, "nbformat": 4, "nbformat_minor": 5}
+
+
+def _serve(folder: Path, notebook: Path, port: int | None, open_browser: bool) -> None:
+    from jupyterlab.labapp import LabApp
+
+    options = [
+        "--ServerApp.ip=127.0.0.1",
+        "--ServerApp.allow_root=True",
+        f"--ServerApp.root_dir={folder}",
+        f"--ServerApp.open_browser={open_browser}",
+        f"--LabApp.open_browser={open_browser}",
+        f"--LabApp.default_url=/lab/tree/{quote_url(notebook.relative_to(folder).as_posix())}",
+        # JupyterLab would otherwise ask outside hosts for news and updates.
+        "--LabApp.news_url=",
+        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+    ]
+    if port is not None:
+        options.append(f"--ServerApp.port={port}")
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    server = LabApp.initialize_server(argv=options)
+    identity = server.identity_provider
+    if not identity.token:  # the user's own Jupyter settings have turned it off
+        identity.token, identity.token_generated = secrets.token_hex(24), True
+    server.start()
