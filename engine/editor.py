@@ -43,6 +43,7 @@ class Change:
     outputs: Sequence[Value] | None = None
     header: Header | None = None
     name: str | None = None
+    sweep: bool = True  # whether what it leaves unread goes too
 
 
 class Editor(IndexedGraph):
@@ -51,6 +52,8 @@ class Editor(IndexedGraph):
     def __init__(self, graph: Graph, host: tuple[Editor, Node, str] | None = None) -> None:
         super().__init__(graph)
         self.host = host
+        # Whether anyone will read the reasons of near misses.
+        self.explaining: bool = host is not None and host[0].explaining
         self.moment = Moment.of(graph, host and (host[0].moment, host[1], host[2]))
         self._end = len(graph.nodes)
         self._stale: set[int] = set()  # nodes whose inputs changed type since they were inferred
@@ -85,11 +88,13 @@ class Editor(IndexedGraph):
         replaced: list[tuple[Value, Value]] = []
         with self._recording(replaced):
             self._edit(change)
+            added = {node.id for node in change.add} | {value.id for value in change.add_weights}
+            latest: dict[Value, Value] = {}  # a replacement may give a value a new record
             for old, new in change.replace.items():
-                # An earlier replacement may have given either of them a new record.
-                new = next((b for a, b in replaced if a is new), new)
-                replaced += self._replace(old, new, change, same_values)
-            if sweep:
+                pairs = self._replace(old, latest.get(new, new), change, added, same_values)
+                latest.update(pairs)
+                replaced += pairs
+            if sweep and change.sweep:
                 self._sweep([*change.replace, *(v for node in change.add for v in node.outputs)])
             self._check_touched()
             if not same_values:
@@ -200,13 +205,12 @@ class Editor(IndexedGraph):
             self._swap(old, new)
 
     def _replace(
-        self, old: Value, new: Value, change: Change, same_values: bool
+        self, old: Value, new: Value, change: Change, added: set[int], same_values: bool
     ) -> list[tuple[Value, Value]]:
         """Gives (value, the record that now stands for it), for `old` and perhaps for `new`."""
-        added = {node.id for node in change.add}
         readers = [node for node in self.readers(old) if node.id not in added]
         maker = self.producer(new)
-        is_new = maker.id in added if maker else new in change.add_weights
+        is_new = (maker or new).id in added
         is_inner = old.id in self._producers or any(old in n.outputs for n in change.remove)
         needs_name = self.is_output(old) and old.id not in self._inputs
         if not needs_name and not (is_new and is_inner and self._can_be_renamed(new)):

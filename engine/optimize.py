@@ -2,35 +2,64 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+from .errors import WorkbenchError, quote
 from .files.loading import Source, load
 from .history import History
-from .passes.catalogue import default_pipeline, find_pass
+from .passes import catalogue
+from .progress import report
 from .rewriting.base import Pass
 from .rewriting.driver import Driver
 
 
 def optimize(
     graph: Source,
-    passes: Sequence[str | Pass] | None = None,
+    passes: Iterable[str | Pass] | str | Pass | None = None,
     *,
     inputs: Mapping[str, Any] | None = None,
     check: bool = True,
     opset: int | None = None,
+    skip: Iterable[str | Pass] | str | Pass = (),
 ) -> History:
-    """Rewrite a graph, and check that the numbers held."""
+    """Rewrite a graph, and check that the numbers held.
+
+    `passes` run once each, in order; without them the default pipeline runs until nothing changes.
+    `skip` names passes to leave out, and `opset` upgrades the graph first. The check feeds
+    `inputs`, or else seeded samples, and warns if the outputs differ. A pass that fails raises an
+    error whose `.graph` is the graph before that pass.
+
+    >>> b = wb.Builder()
+    >>> x = b.input("x", ["N", 4])
+    >>> history = wb.optimize(b.build(x * b.Sigmoid(x) + 0.0))
+    >>> history.graph.ops, history.verdict.status
+    (['Swish'], 'same')
+    """
     from .checks.blame import judge
 
+    skipped = {pass_.name for pass_ in _find_all(skip)}
+    wanted = catalogue.passes.default if passes is None else _find_all(passes)
+    chosen = [pass_ for pass_ in wanted if pass_.name not in skipped]
     original = load(graph)
     driver = Driver(original)
     if passes is None:
-        while any([driver.run(pass_) for pass_ in default_pipeline()]):  # noqa: C419
-            pass
+        driver.run_to_fixed_point(chosen)
     else:
-        for pass_ in map(find_pass, passes):
+        for index, pass_ in enumerate(chosen):
+            report(pass_.name, index / len(chosen))
             driver.run(pass_)
-    result = driver.editor.graph()
+    result = driver.graph
     verdict = judge(original, result, driver.steps, inputs, check)
+    if verdict.status == "differs":
+        warnings.warn(str(verdict), stacklevel=2)
     return History(original, result, driver.steps, verdict=verdict)
+
+
+def _find_all(wanted: Iterable[str | Pass] | str | Pass) -> list[Pass]:
+    if isinstance(wanted, str) or callable(wanted):
+        return [catalogue.find_pass(wanted)]
+    if not isinstance(wanted, Iterable):
+        raise WorkbenchError(f"Passes are given as a list of names or passes, not {quote(wanted)}.")
+    return [catalogue.find_pass(item) for item in wanted]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from .graph import Graph, Node, Value
@@ -53,6 +53,7 @@ class IndexedGraph:
         self._proto = graph._proto
         self._placed: dict[int, Placed] = {}
         self._by_op: dict[str, dict[int, None]] = {}
+        self._hosts: dict[int, None] = {}
         self._producers: dict[int, Node] = {}  # by value id
         self._readers: dict[Value, dict[int, Node]] = {}
         self._weights: dict[int, Value] = {value.id: value for value in graph.weights}
@@ -87,6 +88,16 @@ class IndexedGraph:
             placed = list(self._placed.values())
         placed.sort(key=lambda pair: pair[1])
         return [node for node, _ in placed]
+
+    def visit(self, *ops: str) -> Iterator[Node]:
+        """Like `nodes`, for use while editing: each node as it is when its turn comes."""
+        for node in self.nodes(*ops):
+            if (placed := self._placed.get(node.id)) is not None:
+                yield placed[0]
+
+    def hosts(self) -> list[Node]:
+        """The nodes that have bodies, in running order."""
+        return sorted((self._placed[node_id][0] for node_id in self._hosts), key=self.place)
 
     def current(self, node: Node) -> Node | None:
         """The node's record as it is now; None if the node has gone."""
@@ -149,6 +160,8 @@ class IndexedGraph:
         node_id = node.id
         self._placed[node_id] = (node, place)
         self._by_op.setdefault(node.op, {})[node_id] = None
+        if node.bodies:
+            self._hosts[node_id] = None
         for value in node.reads:
             self._readers.setdefault(value, {})[node_id] = node
         for value in node.outputs:
@@ -159,6 +172,8 @@ class IndexedGraph:
         placed = self._placed.pop(node_id)
         node = placed[0]
         del self._by_op[node.op][node_id]
+        if node.bodies:
+            del self._hosts[node_id]
         for value in node.reads:
             readers = self._readers.get(value)
             if readers and readers.pop(node_id, None) and not readers:

@@ -1,16 +1,116 @@
-"""The catalogue, and the default pipeline."""
+"""The catalogue of passes, and the default pipeline."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+
+from ..display import Drawn
+from ..errors import WorkbenchError, quote, suggest
+from ..files.loading import Source, load
+from ..progress import report
 from ..rewriting.base import Pass
-from .activations import fuse_activation_silu
+from ..rewriting.driver import Driver, PassFailed
+from . import cleanup, constants, fusions, noops
 
-_ALL = {pass_.name: pass_ for pass_ in (fuse_activation_silu,)}
+_OWN_THEMES: dict[str, list[Pass]] = {
+    "Clean-up": [
+        cleanup.dead_code_elimination,
+        constants.const_elimination,
+        constants.const_deduplication,
+        noops.noop_elimination,
+        cleanup.remove_redundant_ops,
+    ],
+}
+
+_DEFAULT: list[Pass] = [
+    cleanup.dead_code_elimination,
+    noops.noop_elimination,
+    constants.const_elimination,
+    cleanup.remove_redundant_ops,
+    *fusions.DEFAULT,
+    constants.const_deduplication,
+]
 
 
-def default_pipeline() -> list[Pass]:
-    return list(_ALL.values())
+class NoSuchPass(WorkbenchError, AttributeError, KeyError):
+    """It is also what Python expects of a missing attribute or key."""
+
+    __str__ = WorkbenchError.__str__
+
+
+class Catalogue(Drawn):
+    """Every built-in pass, by attribute or by name. In a cell it shows as a table.
+
+    >>> wb.passes.noop_elimination.kind
+    'exact'
+    >>> b = wb.Builder()
+    >>> wb.passes.applicable(b.build(b.Relu(b.input("x", [4]) * 1.0)))["noop_elimination"]
+    1
+    """
+
+    def __init__(self, themes: Mapping[str, Sequence[Pass]], default: Sequence[Pass]) -> None:
+        self._themes = themes
+        self._default = tuple(default)
+        self._by_name = {pass_.name: pass_ for theme in themes.values() for pass_ in theme}
+
+    @property
+    def default(self) -> list[Pass]:
+        """The passes of the default pipeline, in order."""
+        return list(self._default)
+
+    def applicable(self, graph: Source) -> dict[str, int]:
+        """The passes that would change the graph, each with the number of its rewrites."""
+        driver, counts = Driver(load(graph)), {}
+        for index, pass_ in enumerate(self):
+            report(pass_.name, index / len(self))
+            with suppress(PassFailed):
+                counts[pass_.name] = driver.count(pass_)
+        return {name: count for name, count in counts.items() if count}
+
+    def __getitem__(self, name: str) -> Pass:
+        if not isinstance(name, str) or name not in self._by_name:
+            hint = suggest(str(name), self._by_name) or " `wb.passes` lists them."
+            raise NoSuchPass(f"There is no pass {quote(name)}.{hint}")
+        return self._by_name[name]
+
+    def __getattr__(self, name: str) -> Pass:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self[name]
+
+    def __contains__(self, wanted: object) -> bool:
+        return getattr(wanted, "name", wanted) in self._by_name
+
+    def __iter__(self) -> Iterator[Pass]:
+        return iter(self._by_name.values())
+
+    def __len__(self) -> int:
+        return len(self._by_name)
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self._by_name]
+
+    def _ipython_key_completions_(self) -> list[str]:
+        return list(self._by_name)
+
+    def __repr__(self) -> str:
+        return "\n".join(f"{pass_.name}: {pass_.summary}" for pass_ in self)
+
+
+passes = Catalogue(
+    {
+        theme: [*_OWN_THEMES.get(theme, ()), *fusions.THEMES.get(theme, ())]
+        for theme in (*_OWN_THEMES, *fusions.THEMES)
+    },
+    _DEFAULT,
+)
 
 
 def find_pass(wanted: str | Pass) -> Pass:
-    return wanted if isinstance(wanted, Pass) else _ALL[wanted]
+    if isinstance(wanted, Pass):
+        return wanted
+    if callable(wanted):
+        name = quote(getattr(wanted, "__name__", wanted))
+        raise WorkbenchError(f"{name} is not a pass. Wrap it with wb.rule or wb.external.")
+    return passes[wanted]

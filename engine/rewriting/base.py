@@ -3,90 +3,150 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from functools import cached_property
+from typing import Any, Literal, TypeAlias
+
+import onnx.parser
 
 from ..editor import Change, Editor
-from ..errors import WorkbenchError, quote, suggest
+from ..errors import WorkbenchError, printable, quote, suggest
+from ..files.loading import load
 from ..graph import Graph, Node
 
 Kind = Literal["exact", "lossy", "interface"]
+
+# A small graph in ONNX's text syntax, or a function that builds it. The text may leave out the
+# graph's name, and the header, which then says opset 24.
+Example: TypeAlias = str | Callable[[], Graph]
 
 
 class Miss(Exception):
     """A place where a pass nearly applied, and why it did not."""
 
-    def __init__(self, reason: str, node: Node | None = None) -> None:
+    def __init__(self, reason: str, node: Node | None = None, nodes: Sequence[Node] = ()) -> None:
         super().__init__(reason)
         self.reason = reason
         self.node = node
+        self.nodes = nodes  # the other nodes that had matched
 
 
-# Called as sweep(editor, **options). The driver applies each Change before it asks for the next,
-# so take records afresh after a yield: `editor.current(node)`.
+# Called as sweep(editor, **options). The driver may apply each Change before it asks for the next,
+# so take records afresh after a yield: `editor.current(node)`. `explain` applies none.
 Sweep = Callable[..., Iterator[Change | Miss]]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Pass:
+    """A rewrite that `optimize` can run. Calling it gives the same pass with other options."""
+
     name: str
     summary: str
     kind: Kind = "exact"
     options: Mapping[str, Any] = field(default_factory=dict)
     _sweeps: tuple[Sweep, ...] = ()
     _whole: Callable[[Graph], Graph] | None = None  # instead of sweeps: exchanges the whole graph
-    _example: str = ""  # a small graph that it changes, in ONNX's text syntax
+    _example: Example = ""
     _in_bodies: bool = True
+    _example_options: Mapping[str, Any] = field(default_factory=dict)  # what the example needs
+    _details: str = ""  # what its docstring says after the summary
+    _lossy_with: str = ""  # the option that makes an exact pass lossy
 
-    def __call__(self, **options: Any) -> Pass:
-        """This pass with other options."""
+    def __call__(self, *values: Any, **options: Any) -> Pass:
+        has = f" It has: {', '.join(self.options) or 'none'}."
+        if len(values) > len(self.options) or any(isinstance(v, Graph) for v in values):
+            raise WorkbenchError(
+                f"Calling {self.name} sets its options.{has} "
+                "To run it, use optimize(graph, [the pass])."
+            )
         for name in options.keys() - self.options.keys():
-            hint = suggest(name, self.options) or f" It has: {', '.join(self.options) or 'none'}."
+            hint = suggest(name, self.options) or has
             raise WorkbenchError(f"{self.name} has no option {quote(name)}.{hint}")
-        return replace(self, options={**self.options, **options})
+        chosen = {**self.options, **dict(zip(self.options, values, strict=False)), **options}
+        if self._lossy_with:
+            kind: Kind = "lossy" if chosen[self._lossy_with] else "exact"
+            return replace(self, options=chosen, kind=kind)
+        return replace(self, options=chosen)
+
+    @cached_property
+    def example(self) -> Graph | None:
+        """A small graph that this pass changes. Every pass of the catalogue has one."""
+        if not isinstance(self._example, str):
+            return self._example()
+        return parse_example(self._example) if self._example else None
+
+    @property
+    def _for_example(self) -> Pass:
+        """This pass with the options under which it changes its example."""
+        return self(**self._example_options) if self._example_options else self
 
     def _proposals(self, editor: Editor) -> Iterator[Change | Miss]:
         for sweep in self._sweeps:
             yield from sweep(editor, **self.options)
 
     def __repr__(self) -> str:
-        return f"<Pass {self.name}: {self.summary}>"
+        return f"<Pass {printable(self.name)}: {printable(self.summary, 300)}>"
+
+
+def parse_example(text: str) -> Graph:
+    header, graph = re.fullmatch(r"\s*(<.*?>)?\s*(.*)", text, re.DOTALL).groups()  # type: ignore[union-attr]
+    header = header or '<ir_version: 10, opset_import: ["": 24]>'
+    return load(onnx.parser.parse_model(f"{header} {'example' * graph.startswith('(')} {graph}"))
 
 
 def options_of(function: Callable[..., Any]) -> dict[str, Any]:
     """A pass's options are its function's keyword-only parameters."""
-    return dict(function.__kwdefaults__ or {})
+    return dict(getattr(function, "__kwdefaults__", None) or {})
 
 
 def summary_of(function: Callable[..., Any]) -> str:
-    return " ".join((inspect.getdoc(function) or "").split("\n\n")[0].split())
+    return " ".join((inspect.getdoc(function) or "").partition("\n\n")[0].split())
 
 
-def graph_pass(*, example: str, kind: Kind = "exact") -> Callable[[Sweep], Pass]:
-    """Make a pass of a generator of changes. Its docstring's first paragraph is the summary."""
-
-    def make(sweep: Sweep) -> Pass:
-        return Pass(
-            sweep.__name__,
-            summary_of(sweep),
-            kind,
-            options_of(sweep),
-            (sweep,),
-            _example=example,
-            _in_bodies=kind != "interface",
-        )
-
-    return make
+def details_of(function: Callable[..., Any]) -> str:
+    return (inspect.getdoc(function) or "").partition("\n\n")[2]
 
 
-def combine(name: str, summary: str, *parts: Pass, example: str, kind: Kind = "exact") -> Pass:
+def pass_of(
+    function: Callable[..., Any], sweep: Sweep, example: Example, kind: Kind, **more: Any
+) -> Pass:
+    """The pass that runs `sweep`, with the name, docstring and options of `function`."""
+    return Pass(
+        function.__name__,
+        summary_of(function),
+        kind,
+        options_of(function),
+        (sweep,),
+        _example=example,
+        _in_bodies=more.pop("in_bodies", kind != "interface"),
+        _details=details_of(function),
+        **{f"_{name}": value for name, value in more.items()},
+    )
+
+
+def graph_pass(*, example: Example, kind: Kind = "exact", **more: Any) -> Callable[[Sweep], Pass]:
+    """Make a pass of a generator of changes. Its docstring's first paragraph is the summary.
+
+    `more` sets the other fields of `Pass`: in_bodies, example_options and lossy_with.
+    """
+    return lambda sweep: pass_of(sweep, sweep, example, kind, **more)
+
+
+def combine(
+    name: str, summary: str, *parts: Pass, example: Example, kind: Kind = "exact", **more: Any
+) -> Pass:
     """One pass of several rules. Each is handed the options that it has."""
 
     def with_own_options(part: Pass) -> Sweep:
-        return lambda editor, **options: part(**{k: options[k] for k in part.options})._proposals(
-            editor
-        )
+        def sweep(editor: Editor, **options: Any) -> Iterator[Change | Miss]:
+            own = {key: options[key] for key in part.options}
+            return (part(**own) if own else part)._proposals(editor)
+
+        return sweep
 
     options = {key: value for part in parts for key, value in part.options.items()}
-    return Pass(name, summary, kind, options, tuple(map(with_own_options, parts)), _example=example)
+    sweeps = tuple(map(with_own_options, parts))
+    fields = {f"_{key}": value for key, value in more.items()}
+    return Pass(name, summary, kind, options, sweeps, _example=example, **fields)

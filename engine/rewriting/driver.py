@@ -1,53 +1,211 @@
-"""Runs passes on a graph and its bodies, and records each rewrite as a step."""
+"""Runs passes on a graph and its bodies, and records each rewrite as a step.
+
+driver = Driver(graph)
+driver.run(pass_)             # everywhere, until it finds nothing more
+driver.run(pass_, at=node)    # only the one rewrite that involves this node
+driver.steps, driver.graph
+"""
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 from ..editor import Change, Editor
-from ..graph import Graph
+from ..errors import WorkbenchError, printable
+from ..graph import Graph, Node, all_nodes
 from ..history import Step, patch_step
 from ..moment import Moment
-from ..progress import checkpoint
+from ..patch import Patch
+from ..problems import newer_opset_message
+from ..progress import checkpoint, report
+from ..schemas import NEWEST_OPSET
 from .base import Pass
+
+# A pass is taken to loop when it makes this many rewrites without the graph getting smaller.
+_SPARE_REWRITES = 1000
+_REWRITES_PER_NODE = 10
+_MAX_ROUNDS = 200
+
+
+class PassFailed(WorkbenchError):
+    """A pass raised, looped or made an invalid graph. `graph` and `steps` are from before it."""
+
+    def __init__(self, message: str, name: str, graph: Graph, steps: Sequence[Step]) -> None:
+        super().__init__(message)
+        self.name = name
+        self.graph = graph
+        self.steps = steps
+
+
+def check_opset(graph: Graph) -> None:
+    """What an op means at an opset that we don't know is a guess, so nothing is rewritten."""
+    if graph.opset > NEWEST_OPSET:
+        raise WorkbenchError(newer_opset_message(graph.opset))
 
 
 class Driver:
     def __init__(self, graph: Graph) -> None:
+        check_opset(graph)
         self.editor = Editor(graph)
         self.steps: list[Step] = []
         self._now: Moment = self.editor.moment
+        self._allowance = _SPARE_REWRITES + _REWRITES_PER_NODE * sum(1 for _ in all_nodes(graph))
+        self._last_allowed = 0
+        # The passes that found nothing in a body, which need not look at it again.
+        self._settled: WeakKeyDictionary[Graph, set[Pass]] = WeakKeyDictionary()
 
-    def run(self, pass_: Pass) -> bool:
-        """Run one pass until it finds nothing more. True if it changed anything."""
+    @property
+    def graph(self) -> Graph:
+        return self.editor.graph()
+
+    def run(self, pass_: Pass, at: Node | None = None) -> bool:
+        """Run one pass until it finds nothing more. True if it changed anything.
+
+        With `at`, make only the first rewrite that starts at that node or removes it. The node may
+        be in a body. If the pass fails, all that it did is undone and PassFailed is raised.
+        """
         start = len(self.steps)
-        while self._sweep(pass_, self.editor):
-            pass
+        with self._guarding(pass_):
+            if pass_._whole is not None:
+                self._exchange(pass_, pass_._whole(self.graph))
+            elif at is not None:
+                self._sweep(pass_, self.editor, at)
+            else:
+                self._repeat(pass_)
         return len(self.steps) > start
 
-    def _sweep(self, pass_: Pass, editor: Editor) -> bool:
+    def run_to_fixed_point(self, pipeline: Sequence[Pass]) -> None:
+        """Go round the passes until each has seen the graph as it is, and found nothing."""
+        quiet = 0
+        for lap in range(_MAX_ROUNDS):
+            for index, pass_ in enumerate(pipeline):
+                # Each round has less to do than the last, and their number is not known.
+                report(pass_.name, 1 - (1 - index / len(pipeline) / 2) / 2**lap)
+                quiet = 1 if self.run(pass_) else quiet + 1
+                if quiet == len(pipeline):
+                    return
+        if pipeline:
+            names = sorted({step.name for step in self.steps[-len(pipeline) :]})
+            with self._guarding(next(p for p in pipeline if p.name == self.steps[-1].name)):
+                raise WorkbenchError(f"it loops: {', '.join(names)} keep undoing each other.")
+
+    def count(self, pass_: Pass, at: Node | None = None) -> int:
+        """How many rewrites the pass would make. The graph stays as it is."""
+        mark = self._mark()
+        try:
+            self.run(pass_, at)
+            return len(self.steps) - mark[2]
+        finally:
+            self._go_back(*mark)
+
+    def _mark(self) -> tuple[Editor, Moment, int]:
+        return self.editor, self.editor.moment, len(self.steps)
+
+    def _go_back(self, editor: Editor, moment: Moment, steps: int) -> None:
+        editor.go_back(moment)
+        self.editor, self._now = editor, moment
+        del self.steps[steps:]
+
+    @contextmanager
+    def _guarding(self, pass_: Pass) -> Iterator[None]:
+        mark = self._mark()
+        try:
+            yield
+        except Exception as error:
+            self._go_back(*mark)
+            cause = str(error)
+            if not isinstance(error, WorkbenchError):
+                cause = f"it raised {type(error).__name__}: {printable(cause, 600)}"
+            message = (
+                f"The pass {printable(pass_.name)} was stopped: {cause.rstrip('.')}. "
+                "The graph before it is this error's `.graph`."
+            )
+            raise PassFailed(message, pass_.name, self.graph, list(self.steps)) from error
+
+    def _repeat(self, pass_: Pass) -> None:
+        smallest = len(self.editor)
+        self._allowance = max(self._allowance, _REWRITES_PER_NODE * smallest)
+        self._last_allowed = len(self.steps) + self._allowance
+        while self._sweep(pass_, self.editor):
+            if len(self.editor) < smallest:
+                smallest, self._last_allowed = len(self.editor), len(self.steps) + self._allowance
+
+    def _sweep(self, pass_: Pass, editor: Editor, at: Node | None = None) -> bool:
         start = len(self.steps)
-        for found in editor.nodes() if pass_._in_bodies else ():
-            for name in found.bodies:
-                if (node := editor.current(found)) is not None:
-                    body = editor.open_body(node, name)
-                    if self._sweep(pass_, body):
-                        editor.close_body(body)
-                        self._extend_last_step(editor)
-        for proposal in pass_._proposals(editor):
+        if pass_._in_bodies:
+            self._sweep_bodies(pass_, editor, at)
+        is_here = at is None or editor.current(at) is not None
+        for proposal in pass_._proposals(editor) if is_here else ():
             checkpoint()
-            if isinstance(proposal, Change):
-                patch = editor.change(proposal, same_values=pass_.kind != "interface")
-                step = patch_step(
-                    pass_.name, proposal.reason, patch, self._now, editor.moment, pass_.kind
-                )
-                self.steps.append(step)
-                self._now = editor.moment
-        if editor.retype():
+            if isinstance(proposal, Change) and self._make(pass_, editor, proposal, at) and at:
+                break
+        if len(self.steps) > start and editor.retype():
             self._extend_last_step(editor)
         return len(self.steps) > start
 
+    def _sweep_bodies(self, pass_: Pass, editor: Editor, at: Node | None) -> None:
+        for found in editor.hosts():
+            for name in found.bodies:
+                node = editor.current(found)
+                if node is None or pass_ in self._settled.get(node.bodies[name], ()):
+                    continue
+                body = editor.open_body(node, name)
+                if self._sweep(pass_, body, at):
+                    editor.close_body(body)
+                    self._extend_last_step(editor)
+                elif at is None:
+                    self._settled.setdefault(node.bodies[name], set()).add(pass_)
+
+    def _make(self, pass_: Pass, editor: Editor, change: Change, at: Node | None) -> bool:
+        if at is None and len(self.steps) >= self._last_allowed:
+            raise WorkbenchError(
+                f"it loops. After {self._allowance:,} rewrites the graph is no smaller, and it "
+                f"still wants another ({printable(change.reason.rstrip('.'))})"
+            )
+        before = editor.moment
+        patch = editor.change(change, same_values=pass_.kind != "interface")
+        step = patch_step(pass_.name, change.reason, patch, self._now, editor.moment, pass_.kind)
+        if at is not None and all(n is None or n.id != at.id for n in (change.at, *step.removed)):
+            editor.go_back(before)
+            return False
+        _check_fit(editor, patch)
+        self.steps.append(step)
+        self._now = editor.moment
+        return True
+
     def _extend_last_step(self, editor: Editor) -> None:
         """Book-keeping patches belong to the rewrite that caused them."""
+        patch, last = editor.moment.patch, self.steps[-1]
+        assert patch is not None
+        _check_fit(editor, patch)
+        gone = [node for node, _ in patch.removed if editor.current(node) is None]
         self._now = editor.moment
-        self.steps[-1] = replace(self.steps[-1], _after=self._now)
+        self.steps[-1] = replace(last, removed=(*last.removed, *gone), _after=self._now)
+
+    def _exchange(self, pass_: Pass, graph: Graph) -> None:
+        from ..checks.diff import diff
+
+        before = self.graph
+        if graph is before:
+            return
+        if not before.problems and (problems := graph.problems):
+            raise WorkbenchError(f"it made an invalid graph. {problems[0]}")
+        found = diff(before, graph)
+        self.editor = Editor(graph)
+        removed, added, after = tuple(found.removed), tuple(found.added), self.editor.moment
+        self.steps.append(
+            Step(pass_.name, pass_.summary, removed, added, self._now, after, None, pass_.kind)
+        )
+        self._now = after
+
+
+def _check_fit(editor: Editor, patch: Patch) -> None:
+    """No node may stop fitting its inputs. One in a body may: that branch may never be taken."""
+    if editor.host is not None or editor.header.draft:
+        return
+    for node, _ in patch.added:
+        if node.problem and not any(old.problem for old, _ in patch.removed):
+            raise WorkbenchError(f"it made an invalid graph. {node.label}: {node.problem}")

@@ -1,0 +1,46 @@
+"""The catalogue of passes as a table."""
+
+from __future__ import annotations
+
+from html import escape
+
+from ..engine.errors import printable
+from ..engine.passes.catalogue import Catalogue
+from ..engine.rewriting.base import Pass
+
+_CELL = "text-align:left;vertical-align:top;padding:2px 10px"
+_MUTED = "color:var(--jp-ui-font-color2,#666)"
+
+
+def catalogue_html(catalogue: Catalogue) -> str:
+    rows = []
+    for theme, members in catalogue._themes.items():
+        rows.append(
+            f'<tr><th colspan="3" style="{_CELL};padding-top:12px">{escape(theme)}</th></tr>'
+        )
+        rows += [
+            f'<tr><td style="{_CELL}"><code>{escape(signature(pass_))}</code></td>'
+            f'<td style="{_CELL};{_MUTED};white-space:nowrap">{_promise(pass_, catalogue)}</td>'
+            f'<td style="{_CELL}">{escape(pass_.summary)}</td></tr>'
+            for pass_ in members
+        ]
+    return f"<table>{''.join(rows)}</table>"
+
+
+def catalogue_text(catalogue: Catalogue) -> str:
+    width = max(len(pass_.name) for pass_ in catalogue)
+    lines = []
+    for theme, members in catalogue._themes.items():
+        lines += ["", theme]
+        lines += [f"  {p.name:{width}}  {_promise(p, catalogue):14}  {p.summary}" for p in members]
+    return "\n".join(lines[1:])
+
+
+def signature(pass_: Pass) -> str:
+    """The pass's name, with its options if it has any."""
+    options = ", ".join(f"{name}={value!r}" for name, value in pass_.options.items())
+    return printable(f"{pass_.name}({options})" if options else pass_.name, 200)
+
+
+def _promise(pass_: Pass, catalogue: Catalogue) -> str:
+    return f"{pass_.kind}, default" if pass_ in catalogue._default else pass_.kind
