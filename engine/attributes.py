@@ -39,6 +39,26 @@ _DECODERS: dict[int, Callable[[AttributeProto], Any]] = {
 }
 
 
+_KINDS_BY_FIELD = {
+    "f": AttributeProto.FLOAT,
+    "i": AttributeProto.INT,
+    "s": AttributeProto.STRING,
+    "t": AttributeProto.TENSOR,
+    "g": AttributeProto.GRAPH,
+    "floats": AttributeProto.FLOATS,
+    "ints": AttributeProto.INTS,
+    "strings": AttributeProto.STRINGS,
+    "tensors": AttributeProto.TENSORS,
+    "graphs": AttributeProto.GRAPHS,
+}
+
+
+def held_kind(attribute: AttributeProto) -> AttributeProto.AttributeType:
+    """The kind of an attribute that does not state it. One that holds nothing is an empty list."""
+    kinds = (_KINDS_BY_FIELD.get(field.name) for field, _ in attribute.ListFields())
+    return next(filter(None, kinds), AttributeProto.INTS)
+
+
 def decode_attribute(attribute: AttributeProto) -> Any:
     """A number, string, array or list of them; None for a kind that has no such form."""
     decode = _DECODERS.get(attribute.type)

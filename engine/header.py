@@ -25,6 +25,7 @@ class Header:
     functions: Mapping[FunctionKey, FunctionProto] = field(default_factory=dict)
     proto: ModelProto | None = None  # the source model, less its graph
     draft: bool = False  # made by Builder(strict=False)
+    weights_apart: bool = False  # it came with a weights file, so it is saved with one
     # Output types of function calls, so that calls nested in calls are worked out once.
     call_types: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 

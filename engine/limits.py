@@ -3,6 +3,9 @@
 # Protobuf stops at 100 nested messages, and each subgraph takes three.
 MAX_NESTING = 30
 
+# Thirty functions that each call the next one twice fit in 3 kB, and stand for a billion nodes.
+MAX_INLINED_NODES = 1_000_000
+
 # numpy's own limit on the axes of an array.
 MAX_RANK = 64
 
@@ -11,3 +14,6 @@ MAX_DENSE_BYTES = 4 << 30
 
 # The largest message that protobuf reads. Past it, weights go to a file of their own.
 MAX_PROTO_BYTES = (2 << 30) - 1
+
+# The weights that a text format takes. As text they grow four times or more, and parse slowly.
+MAX_TEXT_WEIGHT_BYTES = 256 << 20

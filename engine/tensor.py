@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, numpy_helper
@@ -12,6 +12,8 @@ from onnx import SparseTensorProto, TensorProto, numpy_helper
 from .datatypes import DTYPES, Array, Type, element_code
 from .errors import WorkbenchError, quote
 from .limits import MAX_DENSE_BYTES
+
+Buffer: TypeAlias = bytes | memoryview  # read-only
 
 # Integer tensors up to this size are tracked entry by entry, since they may be shapes or axes.
 TRACKED_ENTRIES = 128
@@ -27,7 +29,7 @@ _PACKED_BITS = {
 class Outside(Protocol):
     """Bytes that stay in a weights file until they are needed."""
 
-    def read(self) -> bytes: ...
+    def read(self) -> Buffer: ...
 
 
 class Tensor:
@@ -35,7 +37,7 @@ class Tensor:
 
     __slots__ = ("__weakref__", "_array", "proto", "stored")
 
-    def __init__(self, proto: TensorProto, stored: bytes | Outside | None = None) -> None:
+    def __init__(self, proto: TensorProto, stored: Buffer | Outside | None = None) -> None:
         self.proto = proto
         self.stored = stored
         self._array: Array | None = None
@@ -47,13 +49,12 @@ class Tensor:
         if code == TensorProto.STRING:
             return Tensor(numpy_helper.from_array(array.astype(object)))
         array = array.astype(DTYPES[code], copy=False)
-        if _is_plain(code):
-            return Tensor(TensorProto(dims=array.shape, data_type=code), array.tobytes())
-        return Tensor(numpy_helper.from_array(array))
+        raw = array.tobytes() if _is_plain(code) else numpy_helper.from_array(array).raw_data
+        return Tensor(TensorProto(dims=array.shape, data_type=code), raw)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(self.proto.dims)
+        return tuple(self.proto.dims[:])
 
     @property
     def size(self) -> int:
@@ -70,7 +71,7 @@ class Tensor:
 
     @property
     def is_external(self) -> bool:
-        return self.stored is not None and not isinstance(self.stored, bytes)
+        return self.stored is not None and not isinstance(self.stored, Buffer)
 
     def type(self) -> Type:
         code, shape = self.proto.data_type, self.shape
@@ -83,11 +84,16 @@ class Tensor:
                 return Type(code, shape)
             raise
 
-    def raw(self) -> bytes | None:
-        """The bytes held apart from `proto`, if any are."""
-        if self.stored is None or isinstance(self.stored, bytes):
+    def buffer(self) -> Buffer | None:
+        """The bytes held apart from `proto`, if any are, without a copy."""
+        if self.stored is None or isinstance(self.stored, Buffer):
             return self.stored
         return self.stored.read()
+
+    def raw(self) -> bytes | None:
+        """Like `buffer`, in the only form that protobuf takes."""
+        buffer = self.buffer()
+        return None if buffer is None else bytes(buffer)
 
     def array(self, keep: bool = True) -> Array:
         """The entries. With `keep=False` a decoded copy is not held on to."""
@@ -110,7 +116,10 @@ class Tensor:
     def _decode(self) -> Array:
         code = self.proto.data_type
         try:
-            if _is_plain(code) and (raw := self.raw()) is not None:
+            if code == TensorProto.STRING:  # onnx would pad each to the longest, and drop NULs
+                strings = [entry.decode() for entry in self.proto.string_data]
+                return np.array(strings, object).reshape(self.shape)
+            if _is_plain(code) and (raw := self.buffer() or self.proto.raw_data):
                 return np.frombuffer(raw, DTYPES[code]).reshape(self.shape)
             return numpy_helper.to_array(self.proto if self.stored is None else self.to_proto())
         except (ValueError, TypeError) as error:
@@ -146,8 +155,12 @@ class SparseTensor(Tensor):
                 f"Sparse tensor {name} would take over {MAX_DENSE_BYTES >> 30} GiB when dense."
             )
         values, places = Tensor(self.sparse.values).array(), Tensor(self.sparse.indices).array()
-        dense = np.full(self.shape, "", dtype) if dtype.kind == "O" else np.zeros(self.shape, dtype)
         try:
+            dense = np.zeros(self.shape, dtype)
+            if dtype.kind == "O":
+                dense.fill("")
+            if places.dtype.kind != "i" or (places < 0).any() or places.shape[:1] != values.shape:
+                raise IndexError
             if places.ndim == 2:
                 dense[tuple(places.T)] = values
             else:

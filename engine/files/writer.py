@@ -1,18 +1,30 @@
-"""From graph records to ONNX protos. Whatever came from a file and was not edited goes back as is."""
+"""From graph records to ONNX protos. What came from a file and was not edited goes back as is."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from dataclasses import replace
 
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
+from onnx import (
+    AttributeProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    ValueInfoProto,
+    helper,
+)
 
-from ..datatypes import type_to_proto
-from ..errors import WorkbenchError
+from ..datatypes import Type, type_from_proto, type_to_proto
+from ..errors import WorkbenchError, quote
 from ..graph import ABSENT, Graph, Node, Value, own_values
 from ..header import Header
+from ..limits import MAX_NESTING
 from ..names import Names
 from ..schemas import plain_domain
+from ..shapes.retype import conflict
 from ..tensor import SparseTensor, Tensor
+from .validation import too_deep
 
 # Fills a TensorProto that already describes the tensor with its bytes, or with where they are.
 PutData = Callable[[Tensor, TensorProto], None]
@@ -29,15 +41,21 @@ def to_model(graph: Graph, put_data: PutData = put_inline) -> ModelProto:
             f"This draft is not valid ONNX yet. {problems[0]} See `.problems`; the passes "
             "dedup_op_and_var_names and homogenize_input_dtypes repair names and dtypes."
         )
+    if not graph._as_loaded and graph._captures:
+        raise WorkbenchError(
+            f"Graph {quote(graph.name)} is no model by itself: it reads "
+            f"{quote(graph._captures[0].name)}, a value from outside it."
+        )
     model = _model_without_graph(graph._header, graph._as_loaded)
-    _Writer(put_data, graph._as_loaded).graph(graph, model.graph, set())
+    _Writer(put_data, graph._as_loaded).graph(graph, model.graph, 0)
     return model
 
 
 def to_node(node: Node) -> NodeProto:
     """One node with its bodies, reading its inputs and captures by their names."""
     writer, proto = _Writer(put_inline, as_loaded=False), NodeProto()
-    writer.node(node, proto, {value.name for value in (*node.reads, *node.outputs)})
+    writer.names.taken.update(value.name for value in (*node.reads, *node.outputs))
+    writer.node(node, proto, 0)
     return proto
 
 
@@ -47,12 +65,18 @@ def _model_without_graph(header: Header, as_loaded: bool) -> ModelProto:
         model.CopyFrom(header.proto)
     if as_loaded:
         return model
+    before = {
+        plain_domain(entry.domain): (entry.domain, entry.version) for entry in model.opset_import
+    }
+    del model.opset_import[:], model.functions[:]
     # From IR 4 on, weights need not be listed as inputs.
     model.ir_version = max(header.ir_version, 4)
-    spelling = {plain_domain(entry.domain): entry.domain for entry in model.opset_import}
-    del model.opset_import[:], model.functions[:]
     for domain, version in header.opsets.items():
-        model.opset_import.add(domain=spelling.get(domain, domain), version=version)
+        spelling, old_version = before.get(domain, (domain, None))
+        entry = model.opset_import.add(domain=spelling, version=version)
+        if version != old_version and not domain:
+            needed = helper.find_min_ir_version_for([entry], ignore_unknown=True)
+            model.ir_version = max(model.ir_version, needed)
     model.functions.extend(header.functions.values())
     return model
 
@@ -61,27 +85,30 @@ class _Writer:
     def __init__(self, put_data: PutData, as_loaded: bool) -> None:
         self.put_data = put_data
         self.as_loaded = as_loaded
+        self.names = Names([ABSENT.name])  # those of the graph being written, and those around it
         self.renamed: dict[Value, str] = {}
 
-    def graph(self, graph: Graph, target: GraphProto, outer_names: set[str]) -> None:
+    def graph(self, graph: Graph, target: GraphProto, depth: int) -> None:
+        if depth > MAX_NESTING:
+            raise too_deep()
         if graph._proto is not None:
             target.CopyFrom(graph._proto)
-        names = outer_names
+        own_names = []
         if not self.as_loaded:
-            names = self._settle_names(graph, outer_names)
-            self._declare(graph, target)
-        node_names = Names()
+            graph = _with_own_outputs(graph)
+            own_names = self._settle_names(graph)
+            self._declare(graph, target, is_body=depth > 0)
         for node in graph.nodes:
-            proto = target.node.add()
-            self.node(node, proto, names)
-            if node.name and not self.as_loaded:  # onnxruntime refuses two nodes of one name
-                proto.name = node_names.fresh(node.name)
+            self.node(node, target.node.add(), depth)
+        if not self.as_loaded:
+            _settle_node_names(graph, target)
         # Ids follow the order in the file.
         for value in sorted((*graph.weights, *graph.inputs), key=lambda value: value.id):
             if tensor := value._tensor or value._default:
                 self._initializer(self._name(value), tensor, target)
+        self.names.release(own_names)
 
-    def node(self, node: Node, target: NodeProto, names: set[str]) -> None:
+    def node(self, node: Node, target: NodeProto, depth: int) -> None:
         target.CopyFrom(node._proto)
         if not self.as_loaded:
             target.input[:] = map(self._name, node.inputs)
@@ -91,49 +118,52 @@ class _Writer:
         for attribute in target.attribute if node.bodies else ():
             if attribute.name in node.bodies:
                 attribute.ClearField("g")
-                self.graph(node.bodies[attribute.name], attribute.g, names)
-        if node.op == "Constant" and node.outputs and (tensor := node.output._tensor):
-            if target.attribute[0].type == AttributeProto.TENSOR:
-                self.put_data(tensor, target.attribute[0].t)
+                self.graph(node.bodies[attribute.name], attribute.g, depth + 1)
+        tensor = node.output._tensor if node.op == "Constant" and node.outputs else None
+        if tensor and target.attribute[0].type == AttributeProto.TENSOR:
+            target.attribute[0].t.CopyFrom(tensor.proto)
+            self.put_data(tensor, target.attribute[0].t)
 
     def _name(self, value: Value) -> str:
         return self.renamed.get(value, value.name)
 
-    def _settle_names(self, graph: Graph, outer_names: set[str]) -> set[str]:
+    def _settle_names(self, graph: Graph) -> list[str]:
         """Rename what would clash. A file joins values by name, so a clash would rewire it."""
         values = dict.fromkeys((*graph.inputs, *graph.outputs, *own_values(graph)))
-        for captured in graph._captures if outer_names else ():
-            values.pop(captured, None)
-        spare = Names(outer_names | {value.name for value in values})
-        used = outer_names | {ABSENT.name}
+        clashing = []
         for value in values:
-            if value.name in used:
-                self.renamed[value] = spare.fresh(value.name or "value")
-            else:
-                self.renamed.pop(value, None)  # one body may serve two nodes
-            used.add(self._name(value))
-        return used
+            self.renamed.pop(value, None)  # one body may serve two nodes
+            if value.name in self.names.taken:
+                clashing.append(value)
+            self.names.taken.add(value.name)
+        for value in clashing:
+            self.renamed[value] = self.names.fresh(value.name or "value")
+        return list(map(self._name, values))
 
-    def _declare(self, graph: Graph, target: GraphProto) -> None:
+    def _declare(self, graph: Graph, target: GraphProto, is_body: bool) -> None:
         target.name = graph.name or "graph"
+        listed = {info.name for info in target.value_info}
         del target.input[:], target.output[:], target.value_info[:]
-        target.input.extend(self._infos(graph.inputs))
-        target.output.extend(self._infos(graph.outputs))
+        target.input.extend(self._info(value, exact=not is_body) for value in graph.inputs)
+        target.output.extend(map(self._info, graph.outputs))
         interface = {*graph.inputs, *graph.outputs}
-        inner = (value for node in graph.nodes for value in node.outputs)
         target.value_info.extend(
-            self._infos(v for v in inner if v._info is not None and v not in interface)
+            self._info(value)
+            for value in own_values(graph)
+            if value._info is not None
+            and value not in interface
+            and (not value.is_constant or value._info.name in listed)  # not IR 3's weight inputs
         )
 
-    def _infos(self, values: Iterable[Value]) -> Iterable[ValueInfoProto]:
-        for value in values:
-            info = ValueInfoProto()
-            if value._info is not None:
-                info.CopyFrom(value._info)
-            if not info.HasField("type") and value.type.is_known:
-                info.type.CopyFrom(type_to_proto(value.type))
-            info.name = self._name(value)
-            yield info
+    def _info(self, value: Value, exact: bool = False) -> ValueInfoProto:
+        """The file's declaration while it holds, and otherwise the type that we worked out."""
+        info = ValueInfoProto()
+        if value._info is not None:
+            info.CopyFrom(value._info)
+        if value.type.is_known and not _holds(type_from_proto(info.type), value.type, exact):
+            info.type.CopyFrom(type_to_proto(value.type))
+        info.name = self._name(value)
+        return info
 
     def _initializer(self, name: str, tensor: Tensor, target: GraphProto) -> None:
         if isinstance(tensor, SparseTensor):
@@ -144,3 +174,33 @@ class _Writer:
         proto.CopyFrom(tensor.proto)
         proto.name = name
         self.put_data(tensor, proto)
+
+
+def _holds(declared: Type, actual: Type, exact: bool) -> bool:
+    if not declared.is_known or conflict(declared, actual):
+        return False
+    if exact:
+        return declared.shape == actual.shape
+    return declared.dims is not None or actual.dims is None  # the checker wants a rank
+
+
+def _with_own_outputs(graph: Graph) -> Graph:
+    """A body may not return an outer value directly, so an Identity hands it on."""
+    copies = {
+        value: Value(value.name, value.type) for value in graph.outputs if value in graph._captures
+    }
+    if not copies:
+        return graph
+    identity = NodeProto(op_type="Identity")
+    nodes = (Node("", (value,), (copy,), identity) for value, copy in copies.items())
+    outputs = tuple(copies.get(value, value) for value in graph.outputs)
+    return replace(graph, nodes=(*graph.nodes, *nodes), outputs=outputs)
+
+
+def _settle_node_names(graph: Graph, target: GraphProto) -> None:
+    """onnxruntime refuses two nodes of one name."""
+    spare, seen = Names(node.name for node in graph.nodes), set()
+    for index, node in enumerate(graph.nodes):
+        if node.name and node.name in seen:
+            target.node[index].name = spare.fresh(node.name)
+        seen.add(node.name)

@@ -1,0 +1,98 @@
+"""ONNX's three text formats. What is written is read back, to find what the format lost."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from typing import BinaryIO
+
+import onnx
+from google.protobuf import json_format, text_format
+from google.protobuf.message import DecodeError
+from onnx import ModelProto
+
+from ..errors import WorkbenchError, printable
+from ..limits import MAX_PROTO_BYTES
+from . import onnxtxt
+from .formats import JSON, ONNXTXT, TEXTPROTO, decode_text
+from .losses import describe, find_losses
+from .validation import too_deep
+
+_TITLES = {JSON: "ONNX's JSON", TEXTPROTO: "ONNX's textproto", ONNXTXT: "ONNX's text syntax"}
+# protobuf's text parsers let built-in errors through on input that they don't expect.
+_REFUSALS = (
+    json_format.Error,
+    text_format.Error,
+    onnx.parser.ParseError,
+    ArithmeticError,
+    AttributeError,
+    TypeError,
+    ValueError,
+)
+
+
+def parse_text(file: BinaryIO, format_: str, subject: str) -> ModelProto:
+    if file.seek(0, 2) > MAX_PROTO_BYTES:
+        raise WorkbenchError(f"{subject} is over 2 GiB, which is the limit for a text format.")
+    file.seek(0)
+    try:
+        text = decode_text(file.read())
+        # Windows line ends would get into strings that span lines.
+        if text.count("\n") == text.count("\r\n"):
+            text = text.replace("\r\n", "\n")
+        return _parse(text, format_)
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise WorkbenchError(f"{subject} is not UTF-8 text: see line {line}.") from None
+    except (*_REFUSALS, RecursionError, DecodeError) as error:
+        if re.search("too deep|recursion depth|MaxDepth", str(error).split("\n")[-1], re.I):
+            raise too_deep() from None
+        raise WorkbenchError(
+            f"{subject} is cut off or is not a model in {_TITLES[format_]}: {_reason(error)}."
+        ) from None
+
+
+def _parse(text: str, format_: str) -> ModelProto:
+    if format_ == ONNXTXT:
+        return onnxtxt.parse(text)
+    parser = json_format if format_ == JSON else text_format
+    model: ModelProto = parser.Parse(text, ModelProto())
+    return model
+
+
+def _reason(error: BaseException) -> str:
+    """The parser's message on one line, without its quotes of the file and its lists of fields."""
+    detail = error.args[0] if error.args else ""
+    text = detail.decode(errors="replace") if isinstance(detail, bytes) else str(error)
+    text = re.sub(r"\nError context: .*|\n Available Fields.*|ParseError at position ", "", text)
+    return printable(" ".join(text.replace("[(", "(").replace(")]", ")").split()), 240).rstrip(".")
+
+
+def format_text(model: ModelProto, format_: str) -> bytes:
+    """Refuses to lose what the model computes, and warns of anything else that is lost."""
+    refusal = f"{_TITLES[format_]} cannot hold {{}}; save the graph as .onnx."
+    try:
+        text = _print(model, format_)
+        encoded = text.encode()
+        losses = find_losses(model, _parse(text, format_))
+    except onnxtxt.Unprintable as error:
+        raise WorkbenchError(refusal.format(error)) from None
+    except _REFUSALS as error:
+        raise WorkbenchError(refusal.format(f"this graph ({_reason(error)})")) from None
+    if grave := [loss for loss in losses if loss.is_grave]:
+        raise WorkbenchError(refusal.format(describe(grave)))
+    if losses:
+        warnings.warn(
+            f"{_TITLES[format_]} cannot hold {describe(losses)}, so the file is saved without. "
+            "Save as .onnx to keep everything.",
+            stacklevel=4,  # the caller of Graph.save
+        )
+    return encoded
+
+
+def _print(model: ModelProto, format_: str) -> str:
+    if format_ == ONNXTXT:
+        return onnxtxt.to_text(model)
+    if format_ == JSON:
+        return json_format.MessageToJson(model, preserving_proto_field_name=True) + "\n"
+    return text_format.MessageToString(model)

@@ -1,0 +1,55 @@
+"""Finding and checking the data of each tensor in a model that is being read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from google.protobuf.message import Message
+from onnx import SparseTensorProto, TensorProto
+
+from ..errors import WorkbenchError, quote
+from ..tensor import Buffer, Tensor
+from .external import WeightsFolder
+from .validation import check_layout, check_size
+from .wire import Tokens
+
+
+class Weights:
+    """Where a model's data is: in its protos, behind tokens, or in files beside it."""
+
+    def __init__(self, tokens: Tokens[Buffer], folder: WeightsFolder) -> None:
+        self.tokens = tokens
+        self.folder = folder
+
+    def open(self, proto: TensorProto) -> Tensor:
+        check_layout(proto.name, proto.data_type, tuple(proto.dims))
+        if proto.data_location == TensorProto.EXTERNAL:
+            tensor = self.folder.open(proto)
+            check_size(tensor, tensor.nbytes)
+            return tensor
+        if proto.HasField("segment"):
+            raise WorkbenchError(f"Tensor {quote(proto.name)} is stored in segments, not whole.")
+        raw = proto.raw_data
+        stored = self.tokens.find(raw)
+        if stored is not None:
+            proto.ClearField("raw_data")
+        tensor = Tensor(proto, stored)
+        check_size(tensor, len(raw if stored is None else stored))
+        return tensor
+
+    def embed(self, message: Message) -> None:
+        """Put their data into the tensors of a message that the graph keeps as a proto."""
+        if isinstance(message, TensorProto):
+            if (raw := self.open(message).raw()) is not None:
+                message.raw_data = raw
+            return
+        for part in _parts(message):
+            self.embed(part)
+        if isinstance(message, SparseTensorProto):
+            check_layout(message.values.name, message.values.data_type, tuple(message.dims))
+
+
+def _parts(message: Message) -> Iterator[Message]:
+    for field, value in message.ListFields():
+        if field.message_type is not None:
+            yield from (value,) if isinstance(value, Message) else value
