@@ -31,6 +31,9 @@ if TYPE_CHECKING:
 
 new_id = itertools.count(1).__next__
 
+# The bytes of values that a trace holds on to, unless it is told otherwise.
+TRACE_MEMORY = 256 << 20
+
 NO_BODIES: Mapping[str, Graph] = MappingProxyType({})
 
 
@@ -128,9 +131,9 @@ class Node:
     @property
     def attributes(self) -> dict[str, Any]:
         """The attributes that the node gives, as Python values. Subgraphs are in `bodies`."""
-        if self.op == "Constant" and self.outputs and self.outputs[0].is_constant:
-            if self._proto.attribute[0].name == "value":  # its bytes may be in a weights file
-                return {"value": self.outputs[0].array}
+        is_constant = self.op == "Constant" and self.outputs and self.outputs[0].is_constant
+        if is_constant and self._proto.attribute[0].name == "value":
+            return {"value": self.outputs[0].array}  # its bytes may be in a weights file
         given = self._proto.attribute
         return {a.name: decode_attribute(a) for a in given if a.type != AttributeProto.GRAPH}
 
@@ -248,7 +251,7 @@ class Graph(Drawn):
         *,
         stop_at_nan: bool = False,
         paused: bool = False,
-        memory: int = 256 << 20,
+        memory: int = TRACE_MEMORY,
         seed: int | None = None,
         max_iterations: int | None = None,
         providers: Sequence[Any] | None = None,

@@ -1,4 +1,4 @@
-"""What goes into a run and what comes out: feeds checked and converted, results made the caller's."""
+"""What goes into a run and what comes out: checked feeds, and results that are the caller's own."""
 
 from __future__ import annotations
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -14,7 +15,7 @@ from ..errors import WorkbenchError, plural, printable
 from ..functions import function_body
 from ..graph import ABSENT, Graph, Node, Value
 from ..header import Header
-from ..progress import Cancelled, checkpoint
+from ..progress import checkpoint
 from .binding import Bound
 from .randomness import first_streams, is_random, needed_nodes, stream, streams_by_body
 from .reference import reference_kernel
@@ -48,6 +49,15 @@ class Ran(NamedTuple):
 
 
 Walk: TypeAlias = Generator[Ran, None, Sequence[Any]]
+
+
+@contextmanager
+def numpy_settings() -> Iterator[None]:
+    """Kernels run in this. NaN and infinity are results, not causes for a warning."""
+    with np.errstate(all="ignore"):
+        # numpy copies broadcast operands into a buffer if their rows are shorter than it is.
+        np.setbufsize(256)
+        yield
 
 
 class Values(dict[Value, Any]):
@@ -96,8 +106,6 @@ class Task:
             if type(result) is np.ndarray and bound.trusted:
                 return (result,)
             return self._tidy(result, inputs, bound.trusted)
-        except Cancelled:
-            raise
         except Exception as error:
             raise _failure(node, inputs, error) from error
 
@@ -131,8 +139,6 @@ class Task:
                     results = yield from plan.walk(inner, within)
                 else:
                     results = plan.run(inner, within)
-        except Cancelled:
-            raise
         except Exception as error:
             raise _failure(node, inputs, error, enter and enter.iteration) from error
 
@@ -276,8 +282,8 @@ _ALONE = _references([np.empty(2)[:1]], 0)
 def _spare(inputs: list[Any]) -> Any:
     """A large input whose memory nothing else can reach, so that a kernel may overwrite it.
 
-    As in numpy's own reuse of temporaries, reference counts tell: any view, sequence, trace or later
-    reader that needs the memory holds a reference to the array or to its base.
+    As in numpy's own reuse of temporaries, reference counts tell: a view, a sequence, a trace or a
+    later reader that needs the memory refers to the array or to its base.
     """
     for index in range(len(inputs)):
         if type(inputs[index]) is not np.ndarray or inputs[index].nbytes < _REUSED_BYTES:

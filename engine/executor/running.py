@@ -9,15 +9,13 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
-import numpy as np
-
 from ..errors import WorkbenchError, quote, suggest
 from ..graph import Graph, Node, Value, all_graphs, own_values
 from ..header import Header
 from . import runtime
 from .binding import bind
 from .feeds import Feeds, check_feeds, detach, read_only, require
-from .plan import Binder, Context, Plan, Task, Values
+from .plan import Binder, Context, Plan, Task, Values, numpy_settings
 
 _PLANS_PER_GRAPH = 8
 
@@ -61,7 +59,7 @@ def compute(
     if isinstance(binder, runtime.Runtime) and runtime.runs_whole(graph, seed, max_iterations):
         results = binder.run(graph, values, plan.wanted)
     else:
-        with np.errstate(all="ignore"):
+        with numpy_settings():
             results = plan.run(values, context)
     seen: set[int] = set()
     return [detach(result, seen) for result in results]
@@ -82,7 +80,7 @@ def evaluate(
     if node.op == "Constant" and node.output.is_constant:
         return [node.output.array]
     given = Values(zip(node.reads, values, strict=True))
-    with np.errstate(all="ignore"):
+    with numpy_settings():
         results = Task(node, header, bind).run(given, Context(seed, max_iterations))
     return [*map(read_only, results), *[None] * (len(node.outputs) - len(results))]
 

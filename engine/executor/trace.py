@@ -11,14 +11,12 @@ import numpy as np
 
 from ..display import Drawn
 from ..errors import WorkbenchError, plural, quote, suggest
-from ..graph import Graph, Node, Value
+from ..graph import TRACE_MEMORY, Graph, Node, Value
 from ..progress import checkpoint
 from .feeds import Feeds, check_feeds, read_only, require
-from .plan import NodeError, Plan, Ran, Task, Values, schedule, walk_steps
+from .plan import NodeError, Plan, Ran, Task, Values, numpy_settings, schedule, walk_steps
 from .running import choose_binder, make_context, values_by_name
 from .stats import Stats, summarise
-
-DEFAULT_MEMORY = 256 << 20
 
 
 class Event(NamedTuple):
@@ -73,7 +71,7 @@ class Trace(Mapping[str, Any], Drawn):
         seed: int | None = None,
         max_iterations: int | None = None,
         providers: Sequence[Any] | None = None,
-        memory: int = DEFAULT_MEMORY,
+        memory: int = TRACE_MEMORY,
     ) -> None:
         """A trace that has not yet taken a step."""
         if not isinstance(memory, int | float) or not memory >= 0:
@@ -110,7 +108,7 @@ class Trace(Mapping[str, Any], Drawn):
         checkpoint()
         # An interrupted walk cannot go on, so it is put back only once it has taken its step.
         walk, self._walk = self._walk, None
-        with np.errstate(all="ignore"):
+        with numpy_settings():
             try:
                 walk = walk or self._walk_from_last_event()
                 event = self._record(next(walk))
@@ -131,7 +129,7 @@ class Trace(Mapping[str, Any], Drawn):
     def stats(self, key: Any) -> Stats:
         value, event = self._find(key)
         stats = event and event.stats[event.node.outputs.index(value)]
-        with np.errstate(all="ignore"):
+        with numpy_settings():
             return stats or summarise(self[key])
 
     def iterations(self, key: Any) -> list[Any]:
@@ -142,7 +140,7 @@ class Trace(Mapping[str, Any], Drawn):
     def outputs_of(self, event: Event) -> Sequence[Any]:
         results = self._memory.get(event.number)
         if results is None:
-            with np.errstate(all="ignore"):
+            with numpy_settings():
                 results = self._recompute(event.number)
         return [*map(read_only, results), *[None] * (len(event.stats) - len(results))]
 

@@ -1,5 +1,20 @@
 """The numpy kernels, by theme. Importing a module files its kernels in the table."""
 
-from . import control, sequences, stochastic
-
-__all__ = ["control", "sequences", "stochastic"]
+from . import (  # noqa: F401
+    activations,
+    control,
+    convolution,
+    elementwise,
+    indexing,
+    layout,
+    linear,
+    missing,
+    normalisation,
+    pooling,
+    quantised,
+    recurrent,
+    reductions,
+    resizing,
+    sequences,
+    stochastic,
+)

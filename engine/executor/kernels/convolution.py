@@ -1,0 +1,148 @@
+"""Convolutions of any rank, as matrix products."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...datatypes import Array
+from .layout import pad_with
+from .linear import for_blas
+from .table import implements, in_float32, per_channel
+from .windows import Window, halves, patches, slide
+
+# Patches are copied out this many entries at a time, so that BLAS finds them in the cache.
+_BLOCK = 1 << 17
+# But BLAS repacks the weights for each product, which only enough columns repay.
+_FEWEST_COLUMNS = 768
+
+
+@implements("Conv")
+@in_float32
+def conv(
+    x: Array,
+    w: Array,
+    bias: Array | None = None,
+    *,
+    group: int,
+    auto_pad: str,
+    strides: Sequence[int] = (),
+    dilations: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    kernel_shape: Sequence[int] = (),
+) -> Array:
+    if x.shape[1] != w.shape[1] * group:
+        raise ValueError(f"the weight expects {w.shape[1] * group} channels")
+    windows = slide(x.shape[2:], w.shape[2:], strides, dilations, pads, auto_pad)
+    y = np.empty((len(x), len(w), *(window.places for window in windows)), x.dtype)
+    if not (y.size and w.size):
+        y[...] = 0
+    elif w.shape[1] == 1 and group > 1:
+        _depthwise(x, w, windows, y)
+    else:
+        _dense(x, w, windows, group, y)
+    if bias is not None:
+        y += per_channel(bias, y.ndim)
+    return y
+
+
+def _dense(x: Array, w: Array, windows: list[Window], group: int, y: Array) -> None:
+    """Each output is a row of weights times a patch of the input, so all are one product."""
+    view = patches(pad_with(x, [window.padding for window in windows], 0), windows)
+    depth, places = math.prod(w.shape[1:]), math.prod(y.shape[2:])
+    weights = for_blas(w.reshape(group, -1, depth))
+    results = y.reshape(len(y), group, -1, places)
+    if depth == w.shape[1] or view.size <= _BLOCK:
+        np.matmul(weights, for_blas(view.reshape(len(x), group, depth, places)), out=results)
+        return
+    lines, line = y.shape[2], places // y.shape[2]
+    blocks = max(places // max(_BLOCK // (depth * group), _FEWEST_COLUMNS), 1)
+    step = -(-lines // blocks)
+    scratch = np.empty(group * depth * step * line, x.dtype)
+    for image, start in itertools.product(range(len(x)), range(0, lines, step)):
+        part = view[(image, *[slice(None)] * (1 + len(windows)), slice(start, start + step))]
+        columns = scratch[: part.size].reshape(part.shape)
+        columns[...] = part
+        target = results[image, ..., start * line : (start + step) * line]
+        np.matmul(weights, columns.reshape(group, depth, -1), out=target)
+
+
+def _depthwise(x: Array, w: Array, windows: list[Window], y: Array) -> None:
+    """One small product for each channel, a few channels at a time."""
+    channels, taps, places = x.shape[1], math.prod(w.shape[2:]), math.prod(y.shape[2:])
+    weights = w.reshape(channels, -1, taps)
+    results = y.reshape(len(y), channels, -1, places)
+    view = patches(pad_with(x, [window.padding for window in windows], 0), windows)
+    step = max(_BLOCK // (taps * places * len(x)), 1)
+    for start in range(0, channels, step):
+        some = slice(start, start + step)
+        columns = np.ascontiguousarray(view[:, some]).reshape(len(x), -1, taps, places)
+        np.matmul(weights[some], columns, out=results[:, some])
+
+
+@implements("ConvTranspose")
+@in_float32
+def conv_transpose(
+    x: Array,
+    w: Array,
+    bias: Array | None = None,
+    *,
+    group: int,
+    auto_pad: str,
+    strides: Sequence[int] = (),
+    dilations: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    output_padding: Sequence[int] = (),
+    output_shape: Sequence[int] = (),
+    kernel_shape: Sequence[int] = (),
+) -> Array:
+    if x.shape[1] != len(w):
+        raise ValueError(f"the weight expects {len(w)} channels")
+    rank, sizes, kernel = x.ndim - 2, x.shape[2:], w.shape[2:]
+    strides, dilations, pads = strides or [1] * rank, dilations or [1] * rank, pads or [0, 0] * rank
+    full = _spread(x, w, group, strides, dilations)
+    crops = []
+    for axis, extra in enumerate(output_padding or [0] * rank):
+        size = (sizes[axis] - 1) * strides[axis] + (kernel[axis] - 1) * dilations[axis] + 1 + extra
+        if output_shape or auto_pad.startswith("SAME"):
+            wanted = output_shape[axis - rank] if output_shape else sizes[axis] * strides[axis]
+            before = halves(max(size - wanted, 0), auto_pad)[0]
+        else:
+            before, wanted = pads[axis], size - pads[axis] - pads[rank + axis]
+        crops.append((-before, before + wanted - full.shape[2 + axis]))
+    y = pad_with(full, crops, 0)
+    if bias is not None:
+        y += per_channel(bias, y.ndim)
+    return y
+
+
+def _spread(
+    x: Array, w: Array, group: int, strides: Sequence[int], dilations: Sequence[int]
+) -> Array:
+    """The uncropped result: each input entry adds its copy of the kernel at its place.
+
+    Outputs that are a stride apart form a phase. Each tap adds to one phase, in which its targets
+    lie side by side, and the phases are interleaved once at the end.
+    """
+    batch, sizes, kernel, filters = len(x), x.shape[2:], w.shape[2:], w.shape[1] * group
+    weights = for_blas(w.reshape(group, len(w) // group, math.prod(w.shape[1:]))).mT
+    inputs = for_blas(x.reshape(batch, group, len(w) // group, math.prod(sizes)))
+    products = (weights @ inputs).reshape(batch, filters, *kernel, *sizes)
+    axes = list(zip(sizes, kernel, strides, dilations, strict=True))
+    lengths = [size + (taps - 1) * dilation // stride for size, taps, stride, dilation in axes]
+    if all(taps == stride and dilation == 1 for _, taps, stride, dilation in axes):
+        phases = products
+    else:
+        phases = np.zeros((batch, filters, *strides, *lengths), x.dtype)
+        for tap in np.ndindex(*kernel):
+            at = [divmod(t * d, s) for t, d, s in zip(tap, dilations, strides, strict=True)]
+            spans = (slice(shift, shift + n) for (shift, _), n in zip(at, sizes, strict=True))
+            phases[:, :, *(phase for _, phase in at), *spans] += products[:, :, *tap]
+    full = np.empty((batch, filters, *map(int, np.multiply(lengths, strides))), x.dtype)
+    for phase in np.ndindex(*strides):
+        spans = (slice(start, None, step) for start, step in zip(phase, strides, strict=True))
+        full[:, :, *spans] = phases[:, :, *phase]
+    return full

@@ -1,0 +1,77 @@
+"""ONNX's backend node cases, through the standard interface."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper, numpy_helper
+
+import workbench as wb
+from tests.judge import node_cases, parse
+
+# The cases that we do not pass, by the start of their names.
+KNOWN_FAILURES = {}
+
+
+def as_value(data):
+    if isinstance(data, onnx.TensorProto):
+        return numpy_helper.to_array(data)
+    if isinstance(data, list):
+        return [as_value(item) for item in data]
+    return data if data is None else np.asarray(data)
+
+
+def assert_matches(got, wanted, case):
+    if wanted is None:
+        assert got is None
+    elif isinstance(wanted, list):
+        for got_item, wanted_item in zip(got, wanted, strict=True):
+            assert_matches(got_item, wanted_item, case)
+    elif wanted.dtype.kind in "OU":
+        assert got.tolist() == wanted.tolist()
+    else:
+        assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype)
+        # ONNX's own runner allows bfloat16 two units in the last place.
+        rtol = max(case.rtol, 2**-6) if wanted.dtype.name == "bfloat16" else case.rtol
+        if wanted.dtype.isbuiltin == 2:
+            got, wanted = got.astype(np.float32), wanted.astype(np.float32)
+        np.testing.assert_allclose(got, wanted, rtol=rtol, atol=case.atol)
+
+
+def failure(case):
+    try:
+        prepared = wb.backend.prepare(case.model)
+        for inputs, outputs in case.data_sets:
+            results = prepared.run(as_value(list(inputs)), seed=0)
+            assert_matches(list(results), as_value(list(outputs)), case)
+    except (AssertionError, wb.WorkbenchError) as error:
+        return " ".join(str(error).split())[:300] or "wrong shape or type"
+    return None
+
+
+def test_node_cases():
+    failures = {case.name: why for case in node_cases() if (why := failure(case))}
+    assert {n: why for n, why in failures.items() if not n.startswith(tuple(KNOWN_FAILURES))} == {}
+    assert len(node_cases()) - len(failures) >= 2215
+
+
+def test_inputs_by_position_by_name_or_alone():
+    graph = parse("g (float[1] a, float[1] b = {5}) => (float[1] y) { y = Sub(a, b) }")
+    prepared, one = wb.backend.prepare(graph.to_onnx()), np.ones(1, np.float32)
+    assert prepared.run([one])[0] == prepared.run(one)["y"] == -4
+    assert prepared.run([one, 3 * one])[0] == prepared.run({"b": [3], "a": [1]})[0] == -2
+    with pytest.raises(wb.WorkbenchError, match="takes 2 inputs, not 3"):
+        prepared.run([one] * 3)
+
+
+def test_run_node_takes_the_opset():
+    node, x = helper.make_node("Softmax", ["x"], ["y"]), np.zeros((1, 2, 2), np.float32)
+    assert (wb.backend.run_node(node, [x])[0] == 0.5).all()
+    assert (wb.backend.run_node(node, [x], opset_version=11)[0] == 0.25).all()
+
+
+def test_only_the_cpu_is_supported():
+    graph = parse("g (float[1] x) => (float[1] y) { y = Neg(x) }")
+    assert wb.backend.is_compatible(graph)
+    assert not wb.backend.supports_device("CUDA")
+    with pytest.raises(wb.WorkbenchError, match="not on 'CUDA'"):
+        wb.backend.prepare(graph, "CUDA")
