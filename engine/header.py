@@ -26,6 +26,7 @@ class Header:
     proto: ModelProto | None = None  # the source model, less its graph
     draft: bool = False  # made by Builder(strict=False)
     weights_apart: bool = False  # it came with a weights file, so it is saved with one
+    unreadable: str | None = None  # why a tensor in an attribute or a function lacks its data
     # Output types of function calls, so that calls nested in calls are worked out once.
     call_types: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 

@@ -7,9 +7,10 @@ import sys
 from typing import Protocol, TypeAlias
 
 import numpy as np
+import onnx
 from onnx import SparseTensorProto, TensorProto, numpy_helper
 
-from .datatypes import DTYPES, Array, Type, element_code
+from .datatypes import DTYPES, Array, DType, Type, element_code
 from .errors import WorkbenchError, quote
 from .limits import MAX_DENSE_BYTES
 
@@ -17,6 +18,9 @@ Buffer: TypeAlias = bytes | memoryview  # read-only
 
 # Integer tensors up to this size are tracked entry by entry, since they may be shapes or axes.
 TRACKED_ENTRIES = 128
+
+# The key, in a proto's `external_data`, of the reason why its weights file could not be read.
+UNREADABLE = "workbench.unreadable"
 
 _PACKED_BITS = {
     code: bits
@@ -57,6 +61,16 @@ class Tensor:
         return tuple(self.proto.dims[:])
 
     @property
+    def dtype(self) -> DType:
+        dtype = DTYPES.get(self.proto.data_type)
+        if dtype is None:
+            raise WorkbenchError(
+                f"Tensor {quote(self.proto.name)} has element type {self.proto.data_type}, which "
+                f"onnx {onnx.__version__} does not know."
+            )
+        return dtype
+
+    @property
     def size(self) -> int:
         return math.prod(self.shape)
 
@@ -66,7 +80,7 @@ class Tensor:
         code = self.proto.data_type
         if code == TensorProto.STRING:
             return sum(map(len, self.proto.string_data))
-        bits = _PACKED_BITS.get(code) or 8 * DTYPES[code].itemsize
+        bits = _PACKED_BITS.get(code) or 8 * self.dtype.itemsize
         return (self.size * bits + 7) // 8
 
     @property
@@ -75,12 +89,12 @@ class Tensor:
 
     def type(self) -> Type:
         code, shape = self.proto.data_type, self.shape
-        if DTYPES[code].kind not in "iub" or math.prod(shape) > TRACKED_ENTRIES:
+        if self.dtype.kind not in "iub" or math.prod(shape) > TRACKED_ENTRIES:
             return Type(code, shape)
         try:
             return Type(code, shape, tuple(map(int, self.array().ravel().tolist())))
         except WorkbenchError:
-            if self.is_external:  # a model whose weights file is missing still draws
+            if self.is_external or self.proto.external_data:  # it draws without its weights file
                 return Type(code, shape)
             raise
 
@@ -114,13 +128,16 @@ class Tensor:
         return proto
 
     def _decode(self) -> Array:
-        code = self.proto.data_type
+        code, dtype = self.proto.data_type, self.dtype
+        for entry in self.proto.external_data[:]:
+            if entry.key == UNREADABLE:
+                raise WorkbenchError(entry.value)
         try:
             if code == TensorProto.STRING:  # onnx would pad each to the longest, and drop NULs
                 strings = [entry.decode() for entry in self.proto.string_data]
                 return np.array(strings, object).reshape(self.shape)
             if _is_plain(code) and (raw := self.buffer() or self.proto.raw_data):
-                return np.frombuffer(raw, DTYPES[code]).reshape(self.shape)
+                return np.frombuffer(raw, dtype).reshape(self.shape)
             return numpy_helper.to_array(self.proto if self.stored is None else self.to_proto())
         except (ValueError, TypeError) as error:
             raise WorkbenchError(
@@ -149,7 +166,7 @@ class SparseTensor(Tensor):
         return numpy_helper.from_array(self.array(), self.proto.name)
 
     def _decode(self) -> Array:
-        name, dtype = quote(self.proto.name), DTYPES[self.proto.data_type]
+        name, dtype = quote(self.proto.name), self.dtype
         if self.size * dtype.itemsize > MAX_DENSE_BYTES:
             raise WorkbenchError(
                 f"Sparse tensor {name} would take over {MAX_DENSE_BYTES >> 30} GiB when dense."

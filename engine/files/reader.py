@@ -11,7 +11,7 @@ import numpy as np
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 
 from ..attributes import decode_attribute, held_kind
-from ..datatypes import type_from_proto, with_symbols
+from ..datatypes import Type, type_from_proto, with_symbols
 from ..errors import WorkbenchError, printable, quote
 from ..graph import ABSENT, NO_BODIES, Graph, Node, Value
 from ..header import Header
@@ -48,7 +48,8 @@ def read_model(model: ModelProto, weights: Weights) -> Graph:
     graph = _GraphReader(model.graph, header, weights, ChainMap(), 0).read()
     model.ClearField("graph")
     if weights.folder.files:
-        graph = replace(graph, _header=replace(header, weights_apart=True))
+        header = replace(header, weights_apart=True, unreadable=weights.unreadable)
+        graph = replace(graph, _header=header)
     object.__setattr__(graph, "_as_loaded", True)
     return graph
 
@@ -146,7 +147,12 @@ class _GraphReader:
         if tensor is not None:
             output = Value(names[0], tensor.type(), tensor, None, declared[0])
             return Node(proto.name, inputs, (self._define(output),), proto)
-        types, bodies, problem = infer(proto, inputs, bodies, self.header, declared)
+        try:
+            types, bodies, problem = infer(proto, inputs, bodies, self.header, declared)
+        except WorkbenchError as error:
+            if not self.weights or str(error) != self.weights.unreadable:
+                raise
+            types, problem = (Type(),) * len(names), None  # it draws without its weights file
         outputs = [
             self._define(Value(name, with_symbols(type_), None, None, info)) if name else ABSENT
             for name, type_, info in zip(names, types, declared, strict=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import warnings
 from typing import BinaryIO
@@ -19,6 +20,7 @@ from .losses import describe, find_losses
 from .validation import too_deep
 
 _TITLES = {JSON: "ONNX's JSON", TEXTPROTO: "ONNX's textproto", ONNXTXT: "ONNX's text syntax"}
+_JSON_FLOATS = re.compile(r'"(f|floats|float_data|floatData)":\s*(\[[^][]*+|[-+.e\d]+)')
 # protobuf's text parsers let built-in errors through on input that they don't expect.
 _REFUSALS = (
     json_format.Error,
@@ -32,7 +34,7 @@ _REFUSALS = (
 
 
 def parse_text(file: BinaryIO, format_: str, subject: str) -> ModelProto:
-    if file.seek(0, 2) > MAX_PROTO_BYTES:
+    if file.seek(0, os.SEEK_END) > MAX_PROTO_BYTES:
         raise WorkbenchError(f"{subject} is over 2 GiB, which is the limit for a text format.")
     file.seek(0)
     try:
@@ -55,9 +57,17 @@ def parse_text(file: BinaryIO, format_: str, subject: str) -> ModelProto:
 def _parse(text: str, format_: str) -> ModelProto:
     if format_ == ONNXTXT:
         return onnxtxt.parse(text)
-    parser = json_format if format_ == JSON else text_format
-    model: ModelProto = parser.Parse(text, ModelProto())
-    return model
+    if format_ == JSON:
+        return json_format.Parse(_with_exact_float_max(text), ModelProto())
+    return text_format.Parse(text, ModelProto())
+
+
+def _with_exact_float_max(text: str) -> str:
+    """protobuf rounds the largest float32, Clip's default, up to a number that it won't read."""
+    rounded, exact = "3.4028235e+38", "3.4028234663852886e+38"
+    if rounded not in text:
+        return text
+    return _JSON_FLOATS.sub(lambda field: field[0].replace(rounded, exact), text)
 
 
 def _reason(error: BaseException) -> str:
@@ -94,5 +104,6 @@ def _print(model: ModelProto, format_: str) -> str:
     if format_ == ONNXTXT:
         return onnxtxt.to_text(model)
     if format_ == JSON:
-        return json_format.MessageToJson(model, preserving_proto_field_name=True) + "\n"
+        text = json_format.MessageToJson(model, preserving_proto_field_name=True)
+        return _with_exact_float_max(text) + "\n"
     return text_format.MessageToString(model)

@@ -46,13 +46,8 @@ def _strict_model() -> type[Message]:
     return message_factory.GetMessageClass(pool.FindMessageTypeByName("onnx.ModelProto"))
 
 
-def check_layout(name: str, code: int, shape: tuple[int, ...]) -> None:
-    """Check a tensor's element type and shape."""
-    if code not in DTYPES:
-        raise WorkbenchError(
-            f"Tensor {quote(name)} has element type {code}, which onnx {onnx.__version__} does "
-            "not know."
-        )
+def check_shape(tensor: Tensor) -> None:
+    name, shape = tensor.proto.name, tensor.shape
     check_rank(name, len(shape))
     if shape and min(shape) < 0:
         raise WorkbenchError(f"Tensor {quote(name)} has a negative size: {shape_text(shape)}.")
@@ -72,8 +67,8 @@ def check_size(tensor: Tensor, raw_size: int) -> None:
             raise WorkbenchError(f"String tensor {quote(proto.name)} cannot hold raw data.")
         unit, found, needed = "byte", raw_size, tensor.nbytes
     else:
-        unit, found = "value", len(getattr(proto, onnx.helper.tensor_dtype_to_field(code)))
-        needed = _listed_count(tensor)
+        unit, needed = "value", _listed_count(tensor)
+        found = len(getattr(proto, onnx.helper.tensor_dtype_to_field(code)))
     if found != needed:
         raise WorkbenchError(
             f"The size of tensor {quote(proto.name)} disagrees with its data: "
@@ -84,10 +79,9 @@ def check_size(tensor: Tensor, raw_size: int) -> None:
 
 def _listed_count(tensor: Tensor) -> int:
     """How many numbers a tensor takes when they are listed, and not given as raw data."""
-    code = tensor.proto.data_type
-    if code in LISTED_AS_BYTES:
+    if tensor.proto.data_type in LISTED_AS_BYTES:
         return tensor.nbytes
-    return tensor.size * (2 if DTYPES[code].kind == "c" else 1)
+    return tensor.size * (2 if tensor.dtype.kind == "c" else 1)
 
 
 def too_deep() -> WorkbenchError:

@@ -8,9 +8,9 @@ from google.protobuf.message import Message
 from onnx import SparseTensorProto, TensorProto
 
 from ..errors import WorkbenchError, quote
-from ..tensor import Buffer, Tensor
+from ..tensor import UNREADABLE, Buffer, SparseTensor, Tensor
 from .external import WeightsFolder
-from .validation import check_layout, check_size
+from .validation import check_shape, check_size
 from .wire import Tokens
 
 
@@ -20,9 +20,10 @@ class Weights:
     def __init__(self, tokens: Tokens[Buffer], folder: WeightsFolder) -> None:
         self.tokens = tokens
         self.folder = folder
+        self.unreadable: str | None = None  # why `embed` left a tensor without its data
 
     def open(self, proto: TensorProto) -> Tensor:
-        check_layout(proto.name, proto.data_type, tuple(proto.dims))
+        check_shape(Tensor(proto))
         if proto.data_location == TensorProto.EXTERNAL:
             tensor = self.folder.open(proto)
             check_size(tensor, tensor.nbytes)
@@ -40,13 +41,20 @@ class Weights:
     def embed(self, message: Message) -> None:
         """Put their data into the tensors of a message that the graph keeps as a proto."""
         if isinstance(message, TensorProto):
-            if (raw := self.open(message).raw()) is not None:
-                message.raw_data = raw
+            self._fill(self.open(message))
             return
         for part in _parts(message):
             self.embed(part)
         if isinstance(message, SparseTensorProto):
-            check_layout(message.values.name, message.values.data_type, tuple(message.dims))
+            check_shape(SparseTensor(message))
+
+    def _fill(self, tensor: Tensor) -> None:
+        try:
+            if (raw := tensor.raw()) is not None:
+                tensor.proto.raw_data = raw
+        except WorkbenchError as error:  # the model still draws; whoever needs the data is told
+            self.unreadable = str(error)
+            tensor.proto.external_data.add(key=UNREADABLE, value=str(error))
 
 
 def _parts(message: Message) -> Iterator[Message]:

@@ -36,6 +36,8 @@ def put_inline(tensor: Tensor, target: TensorProto) -> None:
 
 
 def to_model(graph: Graph, put_data: PutData = put_inline) -> ModelProto:
+    if graph._header.unreadable:
+        raise WorkbenchError(graph._header.unreadable)
     if graph._header.draft and (problems := graph.problems):
         raise WorkbenchError(
             f"This draft is not valid ONNX yet. {problems[0]} See `.problems`; the passes "
