@@ -9,6 +9,7 @@ import numpy as np
 from onnx import GraphProto, NodeProto
 
 from ..attributes import encode_attribute
+from ..files.writer import to_node
 from ..graph import Node
 from ..header import Header
 from ..schemas import NEWEST_OPSET, default_attributes
@@ -39,7 +40,7 @@ def numbered(node: Node) -> NodeProto:
     return NodeProto(
         op_type=node.op_type,
         domain=node.domain,
-        attribute=node._proto.attribute,
+        attribute=(to_node(node) if node.bodies else node._proto).attribute,
         input=[f"input{i}" if value else "" for i, value in enumerate(node.inputs)],
         output=[f"output{i}" if value else "" for i, value in enumerate(node.outputs)],
     )

@@ -55,7 +55,7 @@ def runs_whole(graph: Graph, seed: int | None, max_iterations: int | None) -> bo
 
 
 class Runtime:
-    """Runs a graph in one session or, as the binder of a plan, each node in a session of its own."""
+    """Runs a graph in one session or, as a plan's binder, each node in a session of its own."""
 
     def __init__(self, providers: Sequence[Any]) -> None:
         self.providers = providers

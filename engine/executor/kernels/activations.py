@@ -6,10 +6,11 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from ...datatypes import Array
-from .table import FLOAT32, axis_of, implements, in_float32, per_channel
+from .table import FLOAT32, SMALL_FLOATS, axis_of, implements, in_float32, per_channel, widen
 
 # erf(x) = x P(x²) / Q(x²) on [-4, 4], a minimax fit, highest power first. In float32 its relative
 # error is under 5e-7, and at 4 it has reached 1.
@@ -33,12 +34,13 @@ def relu(x: Array, *, out: Array | None = None) -> Any:
 
 
 @implements("Clip")
-@in_float32
 def clip(x: Array, min: Any = None, max: Any = None, *, out: Array | None = None) -> Any:
     """Without a bound, the spec clips to the type's finite range, so infinities do not pass."""
-    limits: Any = np.iinfo(x.dtype) if x.dtype.kind in "iu" else np.finfo(x.dtype)
+    limits: Any = np.iinfo(x.dtype) if x.dtype.kind in "iu" else ml_dtypes.finfo(x.dtype)
     low = limits.min if min is None else np.asarray(min).item()
     high = limits.max if max is None else np.asarray(max).item()
+    if x.dtype in SMALL_FLOATS:
+        return widen(x).clip(float(low), float(high)).astype(x.dtype)
     return x.clip(low, high, out=_writable(x, out))
 
 
@@ -183,7 +185,11 @@ def softmax(x: Array, *, axis: int, out: Array | None = None) -> Array:
 @in_float32
 def log_softmax(x: Array, *, axis: int, out: Array | None = None) -> Array:
     y = _less_the_largest(x, axis, out)
-    y -= np.log(np.add.reduce(np.exp(y), axis, keepdims=True))
+    if y.size:  # the largest term is 1; summing the others apart keeps tiny log-probabilities
+        others = np.exp(y)
+        largest = y.argmax(axis, keepdims=True)
+        np.put_along_axis(others, largest, np.take_along_axis(y, largest, axis), axis)  # 0 or NaN
+        y -= np.log1p(np.add.reduce(others, axis, keepdims=True))
     return y
 
 

@@ -115,6 +115,8 @@ def power(x: Array, y: Array, *, out: Array | None = None) -> Any:
     if y.size == 1 and y.ndim <= x.ndim and y.item() in (2, 3):  # pow() is 20 times slower
         spare = out if out is x else None
         return np.multiply(x if y.item() == 2 else x * x, x, out=spare)
+    if x.dtype.kind == "f" and y.size == 1 and y.item() == 0.5:  # numpy's shortcut loses pow(-inf)
+        return np.where(x == -np.inf, np.inf, np.power(x, y.astype(x.dtype)))
     if x.dtype.kind in "iu" and y.dtype.kind in "iu":
         negative = y < 0  # numpy refuses these
         whole = np.power(x, np.where(negative, y % 2, y).astype(x.dtype))

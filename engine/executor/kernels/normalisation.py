@@ -34,9 +34,11 @@ def batch_normalization(
         factor = widen(scale) / np.sqrt(widen(variance) + epsilon)
         return _scale_and_shift(x, factor, widen(bias) - widen(mean) * factor, out)
     axes = (0, *range(2, x.ndim))
-    seen_mean, seen_variance = widen(x).mean(axes), widen(x).var(axes)
+    seen_mean = average(x, axes).reshape(-1)
+    centred = x - per_channel(seen_mean, x.ndim)
+    seen_variance = average(np.square(centred), axes).reshape(-1)
     factor = widen(scale) / np.sqrt(seen_variance + epsilon)
-    y = _scale_and_shift(x - per_channel(seen_mean, x.ndim), factor, widen(bias), None)
+    y = _scale_and_shift(centred, factor, widen(bias), centred)
     running_mean = (widen(mean) * momentum + seen_mean * (1 - momentum)).astype(mean.dtype)
     running = (widen(variance) * momentum + seen_variance * (1 - momentum)).astype(variance.dtype)
     return y, running_mean, running, seen_mean, seen_variance

@@ -20,7 +20,8 @@ def total(x: Array, axes: _Axes) -> Any:
 
 
 def average(x: Array, axes: _Axes) -> Any:
-    return total(x, axes) / math.prod(x.shape[axis] for axis in axes)
+    """The spec leaves the mean of nothing open; it is 0, as in onnxruntime."""
+    return total(x, axes) / (math.prod(x.shape[axis] for axis in axes) or 1)
 
 
 def _limits(x: Array) -> tuple[Any, Any]:
