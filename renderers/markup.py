@@ -38,10 +38,10 @@ def details(summary: str, content: str, is_open: bool = False) -> str:
     return f"<details{' open' * is_open}>{heading}{content}</details>"
 
 
-def image(svg: str, alt: str) -> str:
+def image(svg: str, alt: str, style: str = "max-width:100%") -> str:
     """An SVG as an <img>, the one form of it that an untrusted notebook shows."""
     data = base64.b64encode(svg.encode()).decode()
-    return f'<img alt="{escape(alt)}" src="data:image/svg+xml;base64,{data}">'
+    return f'<img alt="{escape(alt)}" style="{style}" src="data:image/svg+xml;base64,{data}">'
 
 
 def table_html(

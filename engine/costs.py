@@ -1,0 +1,188 @@
+"""What a graph costs: its ops, its parameters and the arithmetic of one run."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from .datatypes import is_float
+from .functions import function_body
+from .graph import Graph, Node, Value, all_graphs, all_nodes
+from .header import Header
+from .tensor import TRACKED_ENTRIES
+
+
+class Costs(NamedTuple):
+    """A multiply-add is 2 FLOPs. A loop's body counts once, and an If counts its dearer branch."""
+
+    ops: Counter[str]  # by op type, with those in bodies; Constants are not ops
+    parameters: int
+    weight_bytes: int
+    flops: int
+    assumed: bool  # some size is known only at run time, and was taken as 1
+    uncounted: int  # nodes whose FLOPs are left out: of unknown rank, or custom ops
+
+
+def costs(graph: Graph) -> Costs:
+    ops = Counter(node.op_type for node in all_nodes(graph) if node.op != "Constant")
+    constants = [value for inner in all_graphs(graph) for value in _constants(inner)]
+    tensors = (value._tensor or value._default for value in constants)
+    counter = _FlopCounter()
+    flops = counter.of_graph(graph)
+    weight_bytes = sum(tensor.nbytes for tensor in tensors if tensor)
+    parameters = count_parameters(constants)
+    return Costs(ops, parameters, weight_bytes, flops, counter.assumed, counter.uncounted)
+
+
+def _constants(graph: Graph) -> list[Value]:
+    held = (value for node in graph.nodes if node.op == "Constant" for value in node.outputs)
+    return [*graph.weights, *held, *graph.inputs]
+
+
+def count_parameters(values: Iterable[Value]) -> int:
+    """The entries of the weights among `values`. Scalars, shapes and axes are not parameters."""
+    total = 0
+    for value in values:
+        tensor = value._tensor or value._default
+        if tensor is not None and tensor.shape and value.dtype is not None:
+            is_index = value.dtype.itemsize > 2 and tensor.size <= TRACKED_ENTRIES
+            total += tensor.size if not is_index or is_float(value.dtype) else 0
+    return total
+
+
+# Ops that move, pick or make entries, and do no arithmetic on them.
+_FREE = frozenset(
+    """BitCast Cast CastLike CenterCropPad Compress Concat ConcatFromSequence Constant ConstantOfShape
+    DepthToSpace Dropout Expand EyeLike Flatten Gather GatherElements GatherND Identity NonZero OneHot
+    Optional OptionalGetElement OptionalHasElement Pad Range Reshape ReverseSequence Scatter
+    ScatterElements ScatterND SequenceAt SequenceConstruct SequenceEmpty SequenceErase SequenceInsert
+    SequenceLength Shape Size Slice SpaceToDepth Split SplitToSequence Squeeze Tile Transpose Trilu
+    Unsqueeze""".split()  # noqa: SIM905
+)
+# FLOPs for each entry of the result, where that is not one.
+_PER_ENTRY = {
+    "BatchNormalization": 2,
+    "DequantizeLinear": 2,
+    "Gelu": 5,
+    "GroupNormalization": 7,
+    "InstanceNormalization": 7,
+    "LayerNormalization": 7,
+    "LogSoftmax": 5,
+    "QuantizeLinear": 2,
+    "RMSNormalization": 4,
+    "Softmax": 5,
+    "Swish": 2,
+}
+
+
+class _UnknownRank(Exception):
+    pass
+
+
+class _FlopCounter:
+    def __init__(self) -> None:
+        self.assumed = False
+        self.uncounted = 0
+        self._calls: dict[object, int] = {}
+
+    def of_graph(self, graph: Graph) -> int:
+        total = 0
+        for node in graph.nodes:
+            try:
+                total += self._of_node(node, graph._header)
+            except (_UnknownRank, IndexError):  # or too few inputs or axes, in a draft
+                self.uncounted += 1
+        return total
+
+    def sizes(self, value: Value) -> list[int]:
+        if value.dims is None:
+            raise _UnknownRank
+        self.assumed |= not all(isinstance(dim, int) for dim in value.dims)
+        return [dim if isinstance(dim, int) else 1 for dim in value.dims]
+
+    def entries(self, value: Value) -> int:
+        return math.prod(self.sizes(value))
+
+    def _of_node(self, node: Node, header: Header) -> int:
+        if node.op in _FREE or (node.outputs and node.output.type.data is not None):
+            return 0  # the second is arithmetic on shapes
+        if node.bodies:
+            return max(map(self.of_graph, node.bodies.values()))
+        if node._function_key in header.functions:
+            return self._of_call(node, header)
+        if node.domain or node.problem:
+            raise _UnknownRank
+        if formula := _FORMULAS.get(node.op):
+            return formula(self, node)
+        if node.op.startswith(("Reduce", "Global", "Arg")):
+            return self.entries(node.inputs[0])
+        return self.entries(node.output) * _PER_ENTRY.get(node.op, 1)
+
+    def _of_call(self, node: Node, header: Header) -> int:
+        attributes = tuple(a.SerializeToString() for a in node._proto.attribute)
+        key = node._function_key, attributes, tuple(value.type for value in node.inputs)
+        if key not in self._calls:
+            self._calls[key] = 0  # a function that calls itself ends here
+            body = function_body(node, header)
+            self._calls[key] = self.of_graph(body) if body else 0
+        return self._calls[key]
+
+
+def _conv(count: _FlopCounter, node: Node) -> int:
+    weight, bias = (3, 8) if node.op == "QLinearConv" else (1, 2)
+    # A transposed convolution spreads each input entry, where a plain one gathers for each output.
+    places = node.inputs[0] if node.op == "ConvTranspose" else node.output
+    products = count.entries(places) * math.prod(count.sizes(node.inputs[weight])[1:])
+    has_bias = node.op != "ConvInteger" and bool(node.input(bias))
+    return 2 * products + count.entries(node.output) * has_bias
+
+
+def _matmul(count: _FlopCounter, node: Node) -> int:
+    return 2 * count.entries(node.output) * count.sizes(node.inputs[0])[-1]
+
+
+def _gemm(count: _FlopCounter, node: Node) -> int:
+    inner = count.sizes(node.inputs[0])[0 if node.attributes.get("transA") else 1]
+    return count.entries(node.output) * (2 * inner + bool(node.input(2)))
+
+
+def _pool(count: _FlopCounter, node: Node) -> int:
+    return count.entries(node.output) * int(math.prod(node.attributes.get("kernel_shape", ())))
+
+
+def _recurrent(count: _FlopCounter, node: Node) -> int:
+    steps = math.prod(count.sizes(node.inputs[0])[:2])
+    return 2 * steps * (count.entries(node.inputs[1]) + count.entries(node.inputs[2]))
+
+
+def _attention(count: _FlopCounter, node: Node) -> int:
+    """Queries times keys, then scores times values."""
+    keys = count.sizes(node.inputs[1])[-2] + (
+        count.sizes(node.input(4))[-2] if node.input(4) else 0
+    )
+    return 2 * keys * (count.entries(node.inputs[0]) + count.entries(node.output))
+
+
+def _einsum(count: _FlopCounter, node: Node) -> int:
+    terms = str(node.attributes.get("equation")).replace(" ", "").partition("->")[0].split(",")
+    sizes: dict[str, int] = {}
+    for term, value in zip(terms, node.inputs, strict=False):
+        shape = count.sizes(value)
+        batch = range(len(shape) - len(term.replace("...", "")), 0, -1)
+        letters = term.replace("...", "".join(map(chr, batch)))  # aligned at their ends
+        for letter, size in zip(letters, shape, strict=False):
+            sizes[letter] = max(size, sizes.get(letter, 0))
+    return len(terms) * math.prod(sizes.values())
+
+
+_FORMULAS: dict[str, Callable[[_FlopCounter, Node], int]] = {
+    **dict.fromkeys(("Conv", "ConvInteger", "ConvTranspose", "QLinearConv"), _conv),
+    **dict.fromkeys(("MatMul", "MatMulInteger", "QLinearMatMul"), _matmul),
+    **dict.fromkeys(("AveragePool", "LpPool", "MaxPool"), _pool),
+    **dict.fromkeys(("GRU", "LSTM", "RNN"), _recurrent),
+    "Attention": _attention,
+    "Einsum": _einsum,
+    "Gemm": _gemm,
+}

@@ -1,0 +1,133 @@
+"""What each object shows as in a notebook cell.
+
+A picture is there twice: as an <img> in HTML, which a reopened notebook shows even when it is not
+trusted, and as an image for viewers that strip HTML.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from functools import singledispatch
+
+from ..engine.builder.builder import Builder
+from ..engine.checks.diff import Diff
+from ..engine.checks.verdict import Verdict
+from ..engine.display import Bundle
+from ..engine.errors import printable
+from ..engine.executor.trace import Trace
+from ..engine.graph import Graph
+from ..engine.history import History, Step
+from ..engine.passes.catalogue import Catalogue
+from .catalogue_table import catalogue_html, catalogue_text
+from .comparison import Comparison
+from .graphviz_process import LayoutError
+from .markup import AMBER, GREY, block, details, escape, image, span
+from .oplist import listing_html, listing_text, oplist_html, oplist_text
+from .picture import Picture, draw, draw_comparison
+from .summaries import costs_change, costs_line, passes_html, passes_text
+from .trace_table import trace_html, trace_text
+
+_TALLEST = 900  # pixels; a taller picture scrolls
+_LEAST_SCALE = 0.65  # a wide picture shrinks this far, and then scrolls
+
+
+def verdict_html(verdict: Verdict) -> str:
+    return block(escape(verdict))
+
+
+@singledispatch
+def bundle(shown: object) -> Bundle:
+    """The object's forms by MIME type."""
+    return {"text/plain": repr(shown)}
+
+
+def picture_bundle(svg: str, alt: str) -> Bundle:
+    return {"text/html": _framed(svg, alt), "image/svg+xml": svg, "text/plain": alt}
+
+
+@bundle.register
+def _picture(picture: Picture) -> Bundle:
+    graph = picture._sides[-1][0].graph
+    return _with_picture(picture, repr(picture), instead=lambda: listing_html(graph))
+
+
+@bundle.register
+def _graph(graph: Graph) -> Bundle:
+    text = f"{graph!r}\n{listing_text(graph)}".rstrip()
+    below = block(span(costs_line(graph), f"color:{GREY}")) if graph.nodes else ""
+    return _with_picture(draw(graph), text, below=below, instead=lambda: listing_html(graph))
+
+
+@bundle.register
+def _builder(builder: Builder) -> Bundle:
+    return _graph(builder._graph())
+
+
+@bundle.register
+def _step(step: Step) -> Bundle:
+    comparison = Comparison.of(step)
+    above = block(f"<b>{escape(step.name)}</b>: {escape(step.reason)}")
+    text = f"{printable(step.name)}: {printable(step.reason, 2000)}\n{oplist_text(comparison)}"
+    return _with_picture(draw_comparison(comparison), text, above, oplist_html(comparison))
+
+
+@bundle.register
+def _diff(diff: Diff) -> Bundle:
+    comparison, summary = Comparison.of(diff), f"{diff._summary().capitalize()}."
+    above, notes = block(f"<b>{escape(summary)}</b>"), diff._notes[:20]
+    below = "".join(block(escape(note)) for note in notes)
+    if not any(comparison.marks):
+        return _html_and_text([above, below], [summary, *notes])
+    text = "\n".join([summary, oplist_text(comparison), *notes])
+    return _with_picture(draw_comparison(comparison), text, above, oplist_html(comparison) + below)
+
+
+@bundle.register
+def _history(history: History) -> Bundle:
+    comparison, change = Comparison.of(history), costs_change(history.original, history.graph)
+    html = [verdict_html(history.verdict), block(escape(change)), oplist_html(comparison)]
+    text = [str(history.verdict), change, "", oplist_text(comparison)]
+    if history.steps:
+        html.append(details("Steps by pass", passes_html(history.steps), is_open=True))
+        text += ["", passes_text(history.steps)]
+    return _html_and_text(html, text)
+
+
+@bundle.register
+def _verdict(verdict: Verdict) -> Bundle:
+    return _html_and_text([verdict_html(verdict)], [str(verdict)])
+
+
+@bundle.register
+def _trace(trace: Trace) -> Bundle:
+    return _html_and_text([trace_html(trace)], [trace_text(trace)])
+
+
+@bundle.register
+def _catalogue(catalogue: Catalogue) -> Bundle:
+    return _html_and_text([catalogue_html(catalogue)], [catalogue_text(catalogue)])
+
+
+def _html_and_text(html: Sequence[str], text: Sequence[str]) -> Bundle:
+    return {"text/html": block("".join(html), "margin:0"), "text/plain": "\n".join(text)}
+
+
+def _with_picture(
+    picture: Picture, text: str, above: str = "", below: str = "", instead: Callable[[], str] = str
+) -> Bundle:
+    """Where there is no layout, a line says why, and `instead` stands for the picture."""
+    try:
+        svg = picture.svg
+    except LayoutError as error:
+        why = block(span(error, f"color:{AMBER}"))
+        return _html_and_text([above, why, instead(), below], [text, str(error)])
+    framed = _framed(svg, repr(picture))
+    return {**_html_and_text([above, framed, below], [text]), "image/svg+xml": svg}
+
+
+def _framed(svg: str, alt: str) -> str:
+    width = re.search(r'width="(\d+)', svg)
+    least = int(width[1]) * _LEAST_SCALE if width else 0
+    picture = image(svg, alt, f"max-width:100%;min-width:{least:.0f}px;margin:0")
+    return block(picture, f"max-height:{_TALLEST}px;overflow:auto")

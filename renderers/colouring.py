@@ -1,0 +1,147 @@
+"""Colours for a scene's cards, by an annotation or by what a trace recorded."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from ..engine.errors import WorkbenchError, plural, printable, quote, suggest
+from ..engine.graph import Graph, Node, all_nodes
+from .cards import Card
+from .markup import duration
+from .scene import Scene
+
+if TYPE_CHECKING:
+    from ..engine.executor.trace import Trace
+
+MEASURES = ("time", "magnitude", "nan")
+
+# All are dark enough for a card's white title.
+_NONE = "#858b95"
+_HEAT = ((0x5B, 0x7A, 0xA6), (0x86, 0x58, 0xA0), (0xC4, 0x3D, 0x62), (0xD9, 0x48, 0x0F))
+_KINDS = ("#2f6db5", "#c2620f", "#2c8556", "#9350a8", "#b8405e", "#1b8294", "#80702a", "#5a58c4")
+_MIXED = "#3d434d"
+_FIRST_NAN, _NAN, _INFINITY, _FINITE = "#d0170f", "#a8545a", "#b36d09", "#5d8570"
+
+
+@dataclass(frozen=True)
+class Colouring:
+    fills: Mapping[str, str] = field(default_factory=dict)  # by card id
+    notes: Mapping[str, str] = field(default_factory=dict)  # what each colour stands for, in words
+    legend: Sequence[tuple[str, str]] = ()  # labels with their colours
+
+
+def annotation_names(graph: Graph) -> list[str]:
+    return sorted({name for node in all_nodes(graph) for name in node.annotations})
+
+
+def colouring(scene: Scene, by: str, trace: Trace | None = None) -> Colouring:
+    """`by` is one of MEASURES, with a trace of the scene's graph, or the name of an annotation."""
+    cards = [card for card in scene.cards.values() if card.kind in ("node", "scope")]
+    if by in MEASURES and trace is not None:
+        traced = {node.id for node in all_nodes(trace.graph)}
+        if cards and not any(node.id in traced for card in cards for node in card.nodes):
+            raise WorkbenchError("The trace is of another graph: it has none of these nodes.")
+        return {"time": _by_time, "magnitude": _by_magnitude, "nan": _by_nan}[by](cards, trace)
+    names = annotation_names(scene.graph)
+    if by in names:
+        return _by_annotation(cards, by, scene.graph)
+    if by in MEASURES:
+        raise WorkbenchError(f"Colouring by {by} needs a trace: pass trace=graph.trace(feeds).")
+    hint = suggest(by, [*names, *MEASURES]) or f" With a trace, try {', '.join(MEASURES)}."
+    raise WorkbenchError(f"No node has the annotation {quote(by)} to colour by.{hint}")
+
+
+def _by_annotation(cards: Sequence[Card], name: str, graph: Graph) -> Colouring:
+    given = {n: str(found[name]) for n in all_nodes(graph) if name in (found := n.annotations)}
+    values = sorted(set(given.values()), key=lambda text: (len(text), text))
+    colours = {value: _KINDS[i % len(_KINDS)] for i, value in enumerate(values)}
+    labels = {value: f"{printable(name, 20)} = {printable(value, 24)}" for value in values}
+    fills, notes = {card.id: _NONE for card in cards}, {}
+    for card in cards:
+        found_here = {given[node] for node in card.nodes if node in given}
+        if len(found_here) > 1:
+            fills[card.id], notes[card.id] = _MIXED, f"{printable(name, 20)}: several"
+        elif found_here:
+            fills[card.id], notes[card.id] = colours[min(found_here)], labels[min(found_here)]
+    legend = [(labels[value], colours[value]) for value in values[: len(_KINDS)]]
+    others = ("several", _MIXED), ("none", _NONE)
+    return Colouring(fills, notes, legend + [key for key in others if key[1] in fills.values()])
+
+
+def _by_time(cards: Sequence[Card], trace: Trace) -> Colouring:
+    seconds = {node.id: time for node, time in trace.seconds.items()}
+
+    def total(card: Card) -> float | None:
+        held = {n for node in card.nodes for body in node.bodies.values() for n in body.nodes}
+        times = [seconds[n.id] for n in card.nodes if n.id in seconds and n not in held]
+        return sum(times) if times else None  # a node's time includes its bodies'
+
+    return _on_a_scale({card.id: total(card) for card in cards}, duration, math.sqrt)
+
+
+def _by_magnitude(cards: Sequence[Card], trace: Trace) -> Colouring:
+    largest: dict[int, float] = {}
+    for event in trace.events:
+        for stats in event.stats:
+            if stats and stats.magnitude is not None:
+                largest[event.node.id] = max(largest.get(event.node.id, 0), stats.magnitude)
+    numbers = {
+        card.id: max((largest[n.id] for n in card.nodes if n.id in largest), default=None)
+        for card in cards
+    }
+    return _on_a_scale(numbers, lambda x: f"|x| ≤ {x:.3g}", lambda x: math.log10(x + 1e-6))
+
+
+def _on_a_scale(
+    numbers: Mapping[str, float | None],
+    label: Callable[[float], str],
+    scale: Callable[[float], float],
+) -> Colouring:
+    known = {card: number for card, number in numbers.items() if number is not None}
+    fills = dict.fromkeys(numbers, _NONE)
+    if not known:
+        return Colouring(fills, {}, [("not run", _NONE)])
+    low, high = min(known.values()), max(known.values())
+    span = scale(high) - scale(low) or 1
+    fills.update((card, _heat((scale(x) - scale(low)) / span)) for card, x in known.items())
+    legend = [(label(low), _heat(0)), *[(label(high), _heat(1))] * (high > low)]
+    legend += [("not run", _NONE)] * (len(known) < len(numbers))
+    return Colouring(fills, {card: label(x) for card, x in known.items()}, legend)
+
+
+def _heat(fraction: float) -> str:
+    position = fraction * (len(_HEAT) - 1)
+    index = min(int(position), len(_HEAT) - 2)
+    pairs = zip(_HEAT[index], _HEAT[index + 1], strict=True)
+    return "#" + "".join(f"{round(a + (b - a) * (position - index)):02x}" for a, b in pairs)
+
+
+def _by_nan(cards: Sequence[Card], trace: Trace) -> Colouring:
+    counts: dict[int, tuple[int, int]] = {}
+    for event in trace.events:
+        found = [(stats.nans, stats.infinities) for stats in event.stats if stats]
+        counts[event.node.id] = _sums([counts.get(event.node.id, (0, 0)), *found])
+    first: Node | None = trace.first_nan.node if trace.first_nan else None
+    fills, notes = {}, {}
+    for card in cards:
+        ran = [counts[node.id] for node in card.nodes if node.id in counts]
+        nans, infinities = _sums(ran)
+        if first and any(node.id == first.id for node in card.nodes):
+            fills[card.id], notes[card.id] = _FIRST_NAN, "the first NaN"
+        elif nans:
+            fills[card.id], notes[card.id] = _NAN, plural(nans, "NaN")
+        elif infinities:
+            fills[card.id], notes[card.id] = _INFINITY, f"{infinities:,} infinite"
+        else:
+            fills[card.id] = _FINITE if ran else _NONE
+    labels = "first NaN", "NaN", "infinity", "finite", "not run"
+    keys = zip(labels, (_FIRST_NAN, _NAN, _INFINITY, _FINITE, _NONE), strict=True)
+    return Colouring(fills, notes, [key for key in keys if key[1] in fills.values()])
+
+
+def _sums(pairs: Iterable[tuple[int, int]]) -> tuple[int, int]:
+    nans, infinities = map(sum, zip((0, 0), *pairs, strict=True))
+    return nans, infinities

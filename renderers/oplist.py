@@ -1,0 +1,207 @@
+"""Op lists before and after, aligned: as rows, as HTML and as text."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ..engine.errors import plural, printable
+from ..engine.graph import Graph, Node
+from .cards import body_names
+from .comparison import Comparison
+from .markup import AMBER, GREEN, GREY, RED, RULE, block, escape, span, table_text
+from .outline import outline_of
+
+_CONTEXT = 2  # unchanged rows kept on each side of a change
+_UNFOLDED = 16  # a list this short is shown whole
+_ROWS_SHOWN = 40
+_SIGNS = {"removed": "-", "added": "+", "changed": "~"}
+_COLOURS = {"removed": RED, "added": GREEN, "changed": AMBER}
+_TINTS = {"removed": "220,76,72", "added": "47,148,87", "changed": "214,158,46"}
+
+
+class Row(NamedTuple):
+    status: str  # "same", "removed", "added", "changed", or "body" for the heading of one
+    before: Node | None  # for a body, the node that holds it
+    after: Node | None
+    depth: int = 0  # of bodies around it
+    note: str = ""  # what changed, or the body's name
+
+
+class Fold(NamedTuple):
+    """Unchanged rows that are shown as one."""
+
+    rows: list[Row]
+
+    def __str__(self) -> str:
+        return plural(sum(row.status != "body" for row in self.rows), "unchanged op")
+
+
+def describe(node: Node) -> tuple[str, str, str]:
+    """The op, name and output types that a row shows: printable, but not escaped."""
+    made = [value for value in node.outputs if value]
+    name = node.name or (made[0].name if made else "")
+    types = ", ".join(str(value.type) for value in made[:2]) + ", …" * (len(made) > 2)
+    return printable(node.op_type, 32), printable(name, 44), printable(types, 48)
+
+
+def op_rows(comparison: Comparison) -> list[Row]:
+    """Every op of both graphs once, each graph's in its own order unless a node has moved."""
+    return list(_rows(comparison, comparison.before, comparison.after, 0))
+
+
+def _rows(how: Comparison, before: Graph | None, after: Graph | None, depth: int) -> Iterator[Row]:
+    old, new = (outline_of(graph).ops if graph else [] for graph in (before, after))
+    for left, right in _aligned(old, new, how.partners):
+        status = "same" if left and right else "removed" if left else "added"
+        note = how.changes.get(left, "") if left and right else ""
+        yield Row("changed" if note else status, left, right, depth, note)
+        for name in dict.fromkeys(n for node in (left, right) if node for n in body_names(node)):
+            bodies = [node.bodies.get(name) if node else None for node in (left, right)]
+            yield Row("body", bodies[0] and left, bodies[1] and right, depth + 1, name)
+            yield from _rows(how, bodies[0], bodies[1], depth + 1)
+
+
+def _aligned(
+    old: Sequence[Node], new: Sequence[Node], partners: dict[Node, Node]
+) -> Iterator[tuple[Node | None, Node | None]]:
+    """A node that only moved is listed with its partner, where it stood before."""
+    place = {node: index for index, node in enumerate(new)}
+    paired = {node: partners[node] for node in old if partners.get(node) in place}
+    in_order = _longest_rising([place[partner] for partner in paired.values()])
+    taken = set(paired.values())
+    done = 0
+    for node in old:
+        partner = paired.get(node)
+        if partner is not None and place[partner] in in_order:
+            yield from ((None, n) for n in new[done : place[partner]] if n not in taken)
+            done = place[partner] + 1
+        yield node, partner
+    yield from ((None, node) for node in new[done:] if node not in taken)
+
+
+def _longest_rising(numbers: Sequence[int]) -> set[int]:
+    ends: list[int] = []  # the least last number of a rising run of each length
+    previous: dict[int, int | None] = {}
+    for number in numbers:
+        length = bisect.bisect(ends, number)
+        previous[number] = ends[length - 1] if length else None
+        ends[length : length + 1] = [number]
+    run, last = set(), ends[-1] if ends else None
+    while last is not None:
+        run.add(last)
+        last = previous[last]
+    return run
+
+
+def fold_rows(rows: Sequence[Row]) -> list[Row | Fold]:
+    """Fold the unchanged runs of a long list, but for a little context and the enclosing nodes."""
+    if len(rows) <= _UNFOLDED:
+        return list(rows)
+    kept: set[int] = set()
+    holders: dict[tuple[int, bool], int] = {}  # the latest node and body heading at each depth
+    for index, row in enumerate(rows):
+        holders[row.depth, row.status == "body"] = index
+        if row.status in _SIGNS:
+            kept.update(range(index - _CONTEXT, index + _CONTEXT + 1))
+            for depth in range(row.depth):
+                kept.update((holders[depth, False], holders[depth + 1, True]))
+    folded: list[Row | Fold] = []
+    for is_kept, run in itertools.groupby(enumerate(rows), lambda pair: pair[0] in kept):
+        some = [row for _, row in run]
+        folded += some if is_kept or len(some) < 3 else [Fold(some)]
+    return folded
+
+
+def oplist_html(comparison: Comparison, limit: int = _ROWS_SHOWN) -> str:
+    """At most `limit` rows, and a line that counts the rest."""
+    rows, rest = _shown(comparison, limit)
+    rule = f"text-align:left;border-bottom:1px solid {RULE}"
+    head = "".join(f'<th style="{rule}">{text}</th>' for text in _headings(comparison))
+    lines = [_wide(f"⋯ {row}") if isinstance(row, Fold) else _row_html(row) for row in rows]
+    return _table(f"<thead><tr>{head}</tr></thead>", [*lines, *map(_wide, rest)])
+
+
+def oplist_text(comparison: Comparison, limit: int = 5 * _ROWS_SHOWN) -> str:
+    rows, rest = _shown(comparison, limit)
+    cells = [
+        [f"  ⋯ {row}", ""]
+        if isinstance(row, Fold)
+        else [_cell_text(row, row.before), _cell_text(row, row.after, is_after=True)]
+        for row in rows
+    ]
+    return "\n".join([table_text(_headings(comparison), cells), *rest])
+
+
+def listing_html(graph: Graph, limit: int = _ROWS_SHOWN) -> str:
+    """The op list of one graph."""
+    rows, rest = _listing(graph, limit)
+    lines = [f"<tr>{_cell_html(row, row.before)}</tr>" for row in rows]
+    return _table("", [*lines, *map(_wide, rest)])
+
+
+def listing_text(graph: Graph, limit: int = _ROWS_SHOWN) -> str:
+    rows, rest = _listing(graph, limit)
+    return "\n".join([*(_cell_text(row, row.before) for row in rows), *rest])
+
+
+def _listing(graph: Graph, limit: int) -> tuple[list[Row], list[str]]:
+    rows = list(itertools.islice(_rows(Comparison(graph, graph), graph, graph, 0), limit))
+    left = outline_of(graph).size - sum(row.status != "body" for row in rows)
+    return rows, [f"… and {plural(left, 'more op')}"] * (left > 0)
+
+
+def _shown(comparison: Comparison, limit: int) -> tuple[list[Row | Fold], list[str]]:
+    rows = fold_rows(op_rows(comparison))
+    rest = [row.status for row in rows[limit:] if isinstance(row, Row)]
+    counts = [f"{rest.count(status):,} {status}" for status in _SIGNS if status in rest]
+    return (rows[:limit], [f"… and further on: {', '.join(counts)}"]) if counts else (rows, [])
+
+
+def _headings(comparison: Comparison) -> list[str]:
+    graphs = {"before": comparison.before, "after": comparison.after}
+    return [f"{when}: {plural(outline_of(graph).size, 'op')}" for when, graph in graphs.items()]
+
+
+def _cell_text(row: Row, node: Node | None, is_after: bool = False) -> str:
+    if node is None:
+        return ""
+    indent = "    " * row.depth
+    if row.status == "body":
+        return f"{indent}{printable(row.note, 32)}:"
+    note = f"  ({printable(row.note)})" if row.note and is_after else ""
+    return f"{_SIGNS.get(row.status, ' ')} {indent}{'  '.join(describe(node))}{note}"
+
+
+def _table(head: str, lines: Sequence[str]) -> str:
+    look = "margin:0;border-collapse:collapse;table-layout:auto;white-space:nowrap"
+    table = f'<table style="{look}">{head}<tbody>{"".join(lines)}</tbody></table>'
+    return block(table, "margin:6px 0;overflow:auto")
+
+
+def _wide(text: str) -> str:
+    look = f"text-align:center;padding:2px;color:{GREY}"
+    return f'<tr style="background:none"><td colspan="2" style="{look}">{escape(text)}</td></tr>'
+
+
+def _row_html(row: Row) -> str:
+    cells = _cell_html(row, row.before) + _cell_html(row, row.after, is_after=True)
+    return f'<tr style="background:none">{cells}</tr>'
+
+
+def _cell_html(row: Row, node: Node | None, is_after: bool = False) -> str:
+    if node is None:
+        return "<td></td>"
+    look = f"text-align:left;padding:2px 14px 2px {6 + 18 * row.depth}px"
+    if row.status == "body":
+        return f'<td style="{look};color:{GREY}"><i>{escape(row.note, 32)}</i></td>'
+    op, name, types = describe(node)
+    sign, tag = "\N{EN SPACE}", "del" if row.status == "removed" else "span"
+    if row.status in _SIGNS:
+        look += f";background:rgba({_TINTS[row.status]},0.14)"
+        sign = span(_SIGNS[row.status].replace("-", "−"), f"color:{_COLOURS[row.status]}")
+    details = span(f"{name} · {types}", f"color:{GREY}")
+    note = f"<br>\N{EM SPACE}<i>{escape(row.note, 90)}</i>" if row.note and is_after else ""
+    return f'<td style="{look}"><b>{sign} <{tag}>{escape(op)}</{tag}></b> {details}{note}</td>'

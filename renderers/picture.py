@@ -1,0 +1,209 @@
+"""`draw`, and the picture that it gives."""
+
+from __future__ import annotations
+
+import inspect
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from ..engine.builder.builder import Builder
+from ..engine.checks.diff import Diff
+from ..engine.display import Drawn
+from ..engine.errors import WorkbenchError, plural, quote, suggest
+from ..engine.executor.trace import Trace
+from ..engine.files.atomic import as_path, write_atomically
+from ..engine.files.loading import Source, load
+from ..engine.graph import Graph
+from ..engine.history import History, Step
+from . import options
+from .colouring import Colouring, colouring
+from .comparison import Comparison
+from .dot import to_dot
+from .drawing import Drawing, beside, stacked
+from .graphviz_process import warm_up
+from .painting import Paint, paint
+from .printing import to_print
+from .scene import Scene, build_scene
+from .svg import to_svg
+from .view import View
+
+_CAPTIONS = ("before", "after")
+_MATCHES_REVEALED = 8  # more would open too many scopes, and light up the folded ones instead
+
+
+class Picture(Drawn):
+    """A drawn graph, or two side by side. It shows in a notebook cell.
+
+    >>> b = wb.Builder()
+    >>> picture = wb.draw(b.build(b.Relu(b.input("x", [2]))))
+    >>> picture.svg.startswith("<svg"), picture.dot.startswith("digraph")
+    (True, True)
+    """
+
+    def __init__(
+        self, sides: Sequence[tuple[Scene, Paint]], subject: History | Diff | None = None
+    ) -> None:
+        self._sides = sides
+        self._subject = subject
+
+    @cached_property
+    def svg(self) -> str:
+        """The picture as SVG, for a file or a web page. It follows a light or dark theme."""
+        return to_svg(self._drawing)
+
+    @property
+    def dot(self) -> str:
+        """The same cards and edges as Graphviz source."""
+        return to_dot(self._sides)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write .svg, .png, .pdf or .dot; for a history or a diff, also an .html report.
+
+        A failure changes no file.
+        """
+        write_atomically(path, self._bytes(as_path(path).suffix.lower()))
+
+    def _bytes(self, extension: str) -> bytes:
+        if extension == ".svg":
+            return self.svg.encode()
+        if extension in (".dot", ".gv"):
+            return self.dot.encode()
+        if extension in (".png", ".pdf"):
+            return to_print(self._drawing, extension[1:])
+        if extension == ".html" and self._subject is not None:
+            from .report import report_html  # which draws pictures itself
+
+            return report_html(self._subject).encode()
+        raise WorkbenchError(
+            f"A picture is saved as .svg, .png, .pdf or .dot, not as {quote(extension)}. "
+            "That of a history or a diff can also be saved as an .html report."
+        )
+
+    @cached_property
+    def _drawing(self) -> Drawing:
+        sides = [paint(scene, extras) for scene, extras in self._sides]
+        is_down = self._sides[0][0].view.direction == "down"
+        return beside(sides, 20) if is_down else stacked(sides, 4)
+
+    def __repr__(self) -> str:
+        graphs = " and ".join(plural(len(scene.graph.ops), "op") for scene, _ in self._sides)
+        return f"<Picture of {quote(self._sides[-1][0].graph.name)}: {graphs}>"
+
+
+def draw(
+    graph: Source | Builder | Step | History | Diff,
+    *,
+    direction: str = "down",
+    open: str | Sequence[str] | bool | None = None,
+    fold: str | Sequence[str] | None = None,
+    around: Any = None,
+    radius: int = 2,
+    inside: Any = None,
+    highlight: Any = None,
+    color_by: str | None = None,
+    trace: Trace | None = None,
+    **unknown: object,
+) -> Picture:
+    """Draw a graph; or a step, history or diff, before and after.
+
+    direction   "down" or "right"
+    open, fold  scopes by name, as in "encoder/layer.0" or "encoder/layer.*"; `open=True` opens all.
+                A graph of over 200 ops starts folded
+    around      draw only the ops within `radius` edges of these nodes or values, or their names
+    inside      draw the body of this node, or the function that it calls: "If_3/then_branch"
+    highlight   nodes, values, or a text to search for in names, ops and shapes
+    color_by    the name of an annotation or, with a `trace`, "time", "magnitude" or "nan"
+
+    >>> b = wb.Builder()
+    >>> x = b.input("x", [2])
+    >>> with b.scope("block"):
+    ...     y = b.Relu(b.Neg(x))
+    >>> "2 ops" in wb.draw(b.build(y), fold="block", direction="right").svg
+    True
+    """
+    _check(direction, radius, color_by, trace, unknown)
+    warm_up()
+    comparison = None
+    if isinstance(graph, Step | History | Diff):
+        comparison = Comparison.of(graph)
+        whole = [comparison.before, comparison.after]
+    else:
+        whole = [graph._graph() if isinstance(graph, Builder) else _traced(graph, trace)]
+    graphs = [options.enter(one, inside) for one in whole]
+    matches = options.find_matches(graphs, highlight)
+    view = View(
+        direction,
+        options.scope_keys(graphs, None if isinstance(open, bool) else open, "open"),
+        options.scope_keys(graphs, fold, "fold"),
+        open_all=open is True,
+        reveal=tuple(m.id for m in matches)
+        if len(matches) <= _MATCHES_REVEALED and not fold
+        else (),
+        around=tuple(node.id for node in options.find_nodes(graphs, around, "around")),
+        radius=radius,
+    )
+    if comparison is None:
+        scenes: Sequence[Scene] = [build_scene(graphs[0], view)]
+    else:
+        scenes = replace(comparison, before=graphs[0], after=graphs[1]).scenes(view)
+    captions = _CAPTIONS if comparison else ("",)
+    colours = _colourings(scenes, color_by, trace)
+    sides = [
+        (scene, Paint(colour, set(filter(None, map(scene.card_of, matches))), caption))
+        for scene, colour, caption in zip(scenes, colours, captions, strict=True)
+    ]
+    return Picture(sides, graph if isinstance(graph, History | Diff) else None)
+
+
+def draw_comparison(comparison: Comparison) -> Picture:
+    """What `draw` gives with no options, for a caller that has paired the nodes already."""
+    extras = (Paint(caption=caption) for caption in _CAPTIONS)
+    return Picture(list(zip(comparison.scenes(), extras, strict=True)))
+
+
+def _check(
+    direction: object, radius: object, color_by: object, trace: object, unknown: dict[str, object]
+) -> None:
+    for name in unknown:
+        known = list(inspect.signature(draw).parameters)[1:-1]
+        hint = suggest(name, known) or f" It has {', '.join(known)}."
+        raise WorkbenchError(f"draw has no option {quote(name)}.{hint}")
+    if direction not in options.DIRECTIONS:
+        raise WorkbenchError(f"direction is 'down' or 'right', not {quote(direction)}.")
+    if not isinstance(radius, int) or radius < 0:
+        raise WorkbenchError(f"radius is a number of edges, 0 or more, not {quote(radius)}.")
+    if not isinstance(color_by, str | None):
+        raise WorkbenchError(f"color_by is a name, such as 'time', not {quote(color_by)}.")
+    if not isinstance(trace, Trace | None):
+        raise WorkbenchError(
+            f"trace is what graph.trace(feeds) gives, not a {type(trace).__name__}."
+        )
+
+
+def _traced(graph: Source, trace: Trace | None) -> Graph:
+    """The graph to draw. A file that is loaded again has new nodes, which no trace has seen."""
+    loaded = load(graph)
+    if trace is None or loaded is graph:
+        return loaded
+    names = [[(node.op, node.name) for node in one.nodes] for one in (loaded, trace.graph)]
+    return trace.graph if names[0] == names[1] else loaded
+
+
+def _colourings(scenes: Sequence[Scene], by: str | None, trace: Trace | None) -> list[Colouring]:
+    """Of two graphs, one may lack the annotation or not be the one that was traced."""
+    by = by or ("time" if trace is not None else None)
+    if by is None:
+        return [Colouring()] * len(scenes)
+    found, refusals = [], []
+    for scene in scenes:
+        try:
+            found.append(colouring(scene, by, trace))
+        except WorkbenchError as refusal:
+            found.append(Colouring())
+            refusals.append(refusal)
+    if len(refusals) == len(scenes):
+        raise refusals[0]
+    return found

@@ -1,0 +1,307 @@
+"""From a graph and a view to a scene: the cards, boxes and edges to draw, not yet placed.
+
+Ids are synthetic ("n3", "b1", "e7"), and are the `data-id`s of the SVG's elements. With a scene's
+maps, selecting, highlighting and colouring need no new layout.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from ..engine.datatypes import is_integer
+from ..engine.errors import printable
+from ..engine.graph import Graph, Node, Value, all_graphs
+from ..engine.progress import checkpoint
+from . import cards, labels
+from .cards import Box, Card, Edge, Panel
+from .folding import Folding, body_key
+from .navigation import neighbourhood
+from .outline import FOLD_PAST, Group, outline_of
+from .stubs import tidy_edges
+from .view import View
+
+_FAN_IN = 10  # edges drawn into one card
+_PORTS = 16  # cards for the inputs of a graph; likewise its outputs, and its unread weights
+_BOX_DEPTH = 3  # of scopes that are open only because the graph is small
+_BODY_OPS = 40  # a larger body of a large graph starts folded
+_CARDS_PER_RING = 8  # in a neighbourhood
+_ORDER_MATTERS = {"Sub", "Div", "Pow", "Mod", "MatMul", "Gemm", "Where", "Less", "Greater"}
+_ORDER_MATTERS |= {"LessOrEqual", "GreaterOrEqual"}
+
+
+@dataclass(eq=False)
+class Scene:
+    graph: Graph
+    view: View  # as it was asked for, with the scopes that `reveal` opened now in `open`
+    panel: Panel = field(default_factory=Panel)
+    cards: dict[str, Card] = field(default_factory=dict)
+    boxes: dict[str, Box] = field(default_factory=dict)
+    edges: dict[str, Edge] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)  # problems that are at no card
+
+    def card_of(self, item: Node | Value) -> str | None:
+        """The id of the card that shows or hides it; None outside a neighbourhood.
+
+        A value is at the card that makes it, and a constant at the first that reads it.
+        """
+        return self._homes.get(item.id)
+
+    @cached_property
+    def _homes(self) -> dict[int, str]:
+        homes: dict[int, str] = {}
+        for card in self.cards.values():
+            for node in card.nodes:
+                homes.update((item.id, card.id) for item in (node, *node.outputs) if item)
+        for card in sorted(self.cards.values(), key=lambda card: card.kind == "stub"):
+            read = (value for node in card.nodes for value in node.inputs)
+            given = (v for node in card.nodes if not card.bodies for v in _inside(node))
+            for value in filter(None, (card.value, *card.values, *given)):
+                homes.setdefault(value.id, card.id)
+            for value in read:
+                if value._tensor or value._default:
+                    homes.setdefault(value.id, card.id)
+        for graph in all_graphs(self.graph):
+            for value, node in outline_of(graph).constants.items():
+                if value.id in homes:
+                    homes.setdefault(node.id, homes[value.id])
+        return homes
+
+
+def _inside(node: Node) -> Iterable[Value]:
+    return (value for body in node.bodies.values() for value in (*body.inputs, *body.weights))
+
+
+def build_scene(
+    graph: Graph, view: View | None = None, marks: Mapping[int, str] | None = None
+) -> Scene:
+    """`marks` says by id which nodes and values are "added", "removed" or "changed"."""
+    scene = Scene(graph, view or View())
+    shared = _Shared(scene, marks or {})
+    scene.panel = _PanelMaker(graph, shared).make()
+    view, opened = scene.view, frozenset(shared.opened)
+    scene.view = replace(view, open=view.open | opened, fold=view.fold - opened, reveal=())
+    return scene
+
+
+class _Shared:
+    """What the panels of one scene have in common."""
+
+    def __init__(self, scene: Scene, marks: Mapping[int, str]) -> None:
+        self.scene = scene
+        self.marks = marks
+        self.opened: set[str] = set()
+        self.problems: dict[int, list[str]] = {}
+        for problem in scene.graph.problems:
+            if problem.node is None:
+                scene.notes.append(problem)
+            else:
+                text = problem.removeprefix(f"{problem.node.label}: ")
+                self.problems.setdefault(problem.node.id, []).append(text)
+
+
+class _PanelMaker:
+    """Makes the panel of one graph or body."""
+
+    def __init__(self, graph: Graph, shared: _Shared, folded_as: str | None = None) -> None:
+        self.graph, self.header, self.outline = graph, graph._header, outline_of(graph)
+        self.shared, self.scene, self.view = shared, shared.scene, shared.scene.view
+        self.folded_as = folded_as  # the key of a body that is shown as one card
+        self.panel = Panel()
+        self.sources: dict[Value, Card] = {}  # the card that each value's edges leave
+        self.results = set(graph.outputs)
+        # Some exporters list every weight as an input that a caller may override.
+        defaults = [value for value in graph.inputs if value._default is not None]
+        self.as_weights = set(defaults) if len(defaults) > _PORTS // 2 else set()
+
+    def make(self) -> Panel:
+        checkpoint()
+        radius = self.view.radius
+        near = self.view.around and neighbourhood(
+            self.graph, self.view.around, radius, len(self.view.around) + radius * _CARDS_PER_RING
+        )
+        if self.folded_as is not None:
+            self._add_folded_body(self.folded_as)
+        elif near:
+            self._add_neighbourhood(near)
+        else:
+            self._add_whole_graph()
+        tidy_edges(self.panel, self._add)
+        for edge in self.panel.edges:
+            edge.id = f"e{len(self.scene.edges)}"
+            self.scene.edges[edge.id] = edge
+        return self.panel
+
+    def _add_whole_graph(self) -> None:
+        graph, outline = self.graph, self.outline
+        self._add_sources(
+            "input", [v for v in graph.inputs if not self._is_row(v) or self._unread(v)]
+        )
+        self._add_sources("input", [v for v in graph._captures if not v.is_constant])
+        constants = (*graph.weights, *outline.constants)
+        self._add_sources("weight", [v for v in constants if self._needs_card(v)])
+        self._add_members(outline.root, Folding(outline, self.view), None, 0)
+        self._add_outputs(graph.outputs)
+
+    def _add_neighbourhood(self, nodes: Sequence[Node]) -> None:
+        read = {value for node in nodes for value in node.reads if not self._is_row(value)}
+        self._add_sources("input", [value for value in self.graph.inputs if value in read])
+        for node in nodes:
+            self._add_node(node, None)
+        kept = set(nodes)
+        for node in nodes:
+            for value in node.outputs[:_FAN_IN]:
+                if not kept.issuperset(self.outline.readers.get(value, ())):
+                    self._connect(value, self._add(cards.stub_card(value)))
+        self._add_outputs([value for value in self.graph.outputs if value in self.sources])
+
+    def _add_folded_body(self, key: str) -> None:
+        card = cards.scope_card(self.outline.root, self.graph.outputs)
+        card.title, card.scope, card.tooltip = "folded", key, printable(key)
+        card.values = (*self.graph.inputs, *self.graph.weights)
+        self._add(card)
+
+    def _add_members(self, group: Group, folding: Folding, box: Box | None, depth: int) -> None:
+        for member in group.members:
+            if isinstance(member, Node):
+                self._add_node(member, box)
+            elif not folding.is_open(member, group):
+                self._add_scope(member, box)
+            else:
+                self.shared.opened.add(member.key)
+                inner = box
+                if depth < _BOX_DEPTH or not folding.everything:
+                    inner = self._box(member.title, member.key, box)
+                    inner.is_backward = cards.is_backward(member)
+                    self.panel.boxes.append(inner)
+                self._add_members(member, folding, inner, depth + 1)
+
+    def _add_node(self, node: Node, box: Box | None) -> None:
+        in_rows = [i for i, value in enumerate(node.inputs) if value and self._is_row(value)]
+        card = cards.node_card(node, self.header, in_rows)
+        wired = [(i, v) for i, v in enumerate(node.inputs) if v and not self._is_row(v)]
+        captured = [v for v in node.reads[len(in_rows) + len(wired) :] if not self._is_row(v)]
+        self._add_reader(card, [value for _, value in wired] + captured, box)
+        edges = self.panel.edges[len(self.panel.edges) - min(len(wired + captured), _FAN_IN) :]
+        if node.op in _ORDER_MATTERS and len(wired) > 1:
+            for edge, (index, _) in zip(edges, wired, strict=False):
+                edge.head = labels.slot_name(node, index, self.header)[:4]
+        for edge in edges[len(wired) :]:
+            edge.style = "capture"
+        card.bodies = [self._body(node, name) for name in cards.body_names(node)[:_PORTS]]
+
+    def _add_scope(self, group: Group, box: Box | None) -> None:
+        inside, readers = set(group.nodes), self.outline.readers
+        results = [
+            value
+            for node in group.nodes
+            for value in node.outputs
+            if value in self.results or not inside.issuperset(readers.get(value, ()))
+        ]
+        # One edge from each card, and that for the value that says most.
+        read = sorted((v for v in group.reads if not self._is_row(v)), key=_is_shape, reverse=True)
+        by_source = {self.sources.get(value, value): value for value in read}
+        card = cards.scope_card(group, sorted(results, key=_is_shape, reverse=True))
+        self._add_reader(card, sorted(by_source.values(), key=_is_shape), box)
+
+    def _add_reader(self, card: Card, read: Sequence[Value], box: Box | None) -> None:
+        for value in read[:_FAN_IN]:
+            if value not in self.sources:  # it is made outside the neighbourhood
+                self.sources[value] = self._add(cards.stub_card(value))
+        if len(read) > _FAN_IN:
+            card.rows.append(cards.more_row(len(read) - _FAN_IN, "input"))
+        self._add(card).box = box
+        for value in read[:_FAN_IN]:
+            self._connect(value, card)
+        self.sources.update((value, card) for node in card.nodes for value in node.outputs)
+
+    def _body(self, node: Node, name: str) -> Panel:
+        key, body, view = body_key(node, name), node.bodies[name], self.view
+        outline = outline_of(body)
+        has_room = outline.size <= _BODY_OPS and len(self.scene.cards) < FOLD_PAST
+        is_small = outline_of(self.scene.graph).size <= FOLD_PAST
+        is_wanted = key in view.open or view.open_all or any(map(outline.root.leads_to, view.open))
+        is_open = key not in view.fold and (is_wanted or is_small or has_room)
+        if is_open or not outline.ops or not outline.root.ids.isdisjoint(view.reveal + view.around):
+            self.shared.opened.add(key)
+            panel = _PanelMaker(body, self.shared).make()
+        else:
+            panel = _PanelMaker(body, self.shared, folded_as=key).make()
+        panel.frame = self._box(name, key, None)
+        return panel
+
+    def _add_sources(self, kind: str, values: Sequence[Value]) -> None:
+        for value, card in self._ports(kind, values):
+            self.sources[value] = card
+
+    def _add_outputs(self, values: Sequence[Value]) -> None:
+        self._add_sources("weight", [v for v in dict.fromkeys(values) if v not in self.sources])
+        drawn: dict[Card, set[Card]] = {}
+        for value, card in self._ports("output", values):
+            sources = drawn.setdefault(card, set())
+            if len(sources) < _FAN_IN and self.sources[value] not in sources:
+                sources.add(self.sources[value])
+                self._connect(value, card)
+
+    def _ports(self, kind: str, values: Sequence[Value]) -> list[tuple[Value, Card]]:
+        """Each value with its card. The last of very many share one."""
+        count = len(values) if len(values) <= _PORTS else _PORTS - 1
+        ports = [(value, cards.value_card(kind, value)) for value in values[:count]]
+        for value, card in ports:
+            if kind == "weight" and value in self.outline.constants:
+                card.node = self.outline.constants[value]
+                card.nodes = (card.node,)
+            self._add(card)
+        if rest := values[count:]:
+            more = self._add(cards.more_card(kind, rest))
+            ports += [(value, more) for value in rest]
+        return ports
+
+    def _connect(self, value: Value, target: Card) -> None:
+        source = self.sources[value]
+        edge = Edge(source.id, target.id, value, "shape" if _is_shape(value) else "data")
+        if source.kind == "node" and source.node and len(source.node.outputs) > 1:
+            edge.tail = str(source.node.outputs.index(value))
+        self.panel.edges.append(edge)
+
+    def _add(self, card: Card) -> Card:
+        card.id = f"n{len(self.scene.cards)}"
+        self.scene.cards[card.id] = card
+        self.panel.cards.append(card)
+        problems, marks = self.shared.problems, self.shared.marks
+        if problems and (found := [p for node in card.nodes for p in problems.get(node.id, ())]):
+            cards.add_problems(card, found)
+        if marks and card.kind != "stub":
+            items = card.nodes or filter(None, [card.value])
+            _mark(card, Counter(marks[item.id] for item in items if item.id in marks))
+        return card
+
+    def _box(self, title: str, key: str, outer: Box | None) -> Box:
+        box = Box(printable(title, 48), key, outer, id=f"b{len(self.scene.boxes)}")
+        self.scene.boxes[box.id] = box
+        return box
+
+    def _is_row(self, value: Value) -> bool:
+        return value.is_constant or value in self.as_weights
+
+    def _unread(self, value: Value) -> bool:
+        return value not in self.outline.readers
+
+    def _needs_card(self, constant: Value) -> bool:
+        """Whether no op's row shows it, or a row could not show what is wrong with it."""
+        node = self.outline.constants.get(constant)
+        return self._unread(constant) or (node is not None and node.id in self.shared.problems)
+
+
+def _is_shape(value: Value) -> bool:
+    return value.type.data is not None and is_integer(value.dtype) and not value.is_constant
+
+
+def _mark(card: Card, counts: Counter[str]) -> None:
+    if card.kind == "scope" and counts:
+        card.rows.append(cards.Row(", ".join(f"{n:,} {mark}" for mark, n in counts.items())))
+    if counts:
+        mark, count = counts.most_common(1)[0]
+        card.mark = mark if count >= len(card.nodes) else "changed"
