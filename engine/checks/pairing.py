@@ -2,8 +2,8 @@
 
 Each node gets two hashes: of all that it is computed from, and of all that is computed from it. One
 change alters the first only below it and the second only above it, so nearly every node finds its
-partner by one of them. Pairs then spread along the edges, to ever less alike neighbours. Every stage
-is linear in the size of the graphs.
+partner by one of them. Pairs then spread along the edges, to ever less alike neighbours. Every
+stage is linear in the size of the graphs.
 """
 
 from __future__ import annotations
@@ -249,10 +249,7 @@ class _Matcher:
             left = _grouped(old, lambda use: like(self.a, *use))  # noqa: B023
             right = _grouped(new, lambda use: like(self.b, *use))  # noqa: B023
             for key, group in left.items():
-                if len(group) == 1 == len(right.get(key, ())):
-                    x, y = group[0][0], right[key][0][0]
-                    if x in self.a.free and y in self.b.free:
-                        self._pair(x, y)
+                self._pair_if_alone([n for n, _ in group], [n for n, _ in right.get(key, ())])
             if level + 1 < len(self.queues):
                 self.queues[level + 1].append((old, new))
 
@@ -262,11 +259,14 @@ class _Matcher:
         left = _grouped(self.a.free, lambda node: key(self.a, node))
         right = _grouped(self.b.free, lambda node: key(self.b, node))
         for found, group in reversed(left.items()):
-            if found is not None and len(group) == 1 == len(right.get(found, ())):
-                if group[0] in self.a.free and right[found][0] in self.b.free:
-                    self._pair(group[0], right[found][0])
-                    if spread:
-                        self._spread(spread)
+            if found is not None and self._pair_if_alone(group, right.get(found, ())) and spread:
+                self._spread(spread)
+
+    def _pair_if_alone(self, old: Sequence[Node], new: Sequence[Node]) -> bool:
+        alone = len(old) == 1 == len(new) and old[0] in self.a.free and new[0] in self.b.free
+        if alone:
+            self._pair(old[0], new[0])
+        return alone
 
     def _pair_in_place(self) -> None:
         """Pair nodes of any op that read the same values and have the same readers."""

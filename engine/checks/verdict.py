@@ -2,19 +2,59 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from functools import cached_property
+from typing import Any, Literal
 
+from ..display import Drawn
 from ..graph import Node
 from ..history import Step
 
+Status = Literal["same", "differs", "unchecked"]
 
-@dataclass(frozen=True, eq=False)
-class Verdict:
-    status: Literal["same", "differs", "unchecked"]
-    _sentence: str
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Verdict(Drawn):
+    """Whether two graphs computed the same. It is true only if its status is "same".
+
+    status   "same", "differs", or "unchecked" when nothing could be told
+    step     the first rewrite that made them differ
+    node     the first node that differs, in the newer graph: `step.after` if there is a step
+    inputs   feeds that show the difference
+    errors   (node, relative error) along the newer graph, for the nodes that have a counterpart
+
+    >>> b = wb.Builder()
+    >>> x = b.input("x", [8])
+    >>> verdict = wb.compare(b.build(b.Relu(x)), b.build(b.Abs(x)))
+    >>> verdict.status, verdict.node.op_type, bool(verdict)
+    ('differs', 'Abs', False)
+    """
+
+    status: Status
+    _finding: str  # whole sentences, as are the notes
     step: Step | None = None
     node: Node | None = None
+    inputs: dict[str, Any] | None = None
+    _notes: tuple[str, ...] = ()
+    _largest: float | None = None  # the largest difference between two entries of the outputs
+    _measure: Callable[[], Sequence[tuple[Node, float]]] | None = None  # it may run both graphs
+    _plotted: bool = False  # whether a cell shows the errors
+
+    @cached_property
+    def errors(self) -> tuple[tuple[Node, float], ...]:
+        return tuple(self._measure()) if self._measure else ()
+
+    @property
+    def _badge(self) -> str:
+        words = {"same": "same outputs", "differs": "outputs differ", "unchecked": "not checked"}
+        return words[self.status] + (f" (max diff {self._largest:.2g})" if self._largest else "")
+
+    def __bool__(self) -> bool:
+        return self.status == "same"
 
     def __str__(self) -> str:
-        return self._sentence
+        return " ".join((self._finding, *self._notes))
+
+    def __repr__(self) -> str:
+        return f"<Verdict {self.status}: {self}>"

@@ -1,0 +1,171 @@
+"""Finding out how much rounding can move a graph's values, by running it with more of it.
+
+No fixed tolerance suits both a three-node graph and a deep network. So the original is run again
+with each arithmetic op's operands and results nudged by a few units in the last place: how far an
+entry then moves is how far an honest rewrite may move it.
+
+Some ops jump: the last bit of its input decides whether a quantiser gives 17 or 18, and such a flip
+grows as it travels on. Both the nudged run and the new graph therefore have the inputs of these ops
+snapped to the original's, in the new graph only where they agree with those up to rounding.
+"""
+
+from __future__ import annotations
+
+import random
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from ..datatypes import Array
+from ..graph import Node
+from .closeness import beyond_rounding, gap, is_inexact, mismatch, roundoff, widened
+from .runs import Probe
+
+_JUMPING = frozenset(
+    """ArgMax ArgMin Bernoulli Cast CastLike Ceil DynamicQuantizeLinear Equal Floor Greater
+    GreaterOrEqual Hardmax Less LessOrEqual Mod Multinomial NonMaxSuppression NonZero QuantizeLinear
+    Range Round Shrink Sign ThresholdedRelu TopK Unique""".split()  # noqa: SIM905
+)
+# These only move, pick or count entries.
+_EXACT = frozenset(
+    """Abs Clip Compress Concat ConstantOfShape DepthToSpace Dropout Expand EyeLike Flatten Gather
+    GatherElements GatherND Identity IsInf IsNaN Max MaxPool Min Neg OneHot Pad ReduceMax ReduceMin
+    Relu Reshape ScatterElements ScatterND Shape Size Slice SpaceToDepth Split Squeeze Tile
+    Transpose Trilu Unsqueeze Where""".split()  # noqa: SIM905
+)
+# All their operands are numbers to compute with. Other ops also take scales, exponents and bounds.
+_ARITHMETIC = frozenset(
+    """Add BatchNormalization Conv ConvTranspose Div Einsum Gemm GroupNormalization
+    InstanceNormalization LayerNormalization MatMul Mean Mul Sub Sum""".split()  # noqa: SIM905
+)
+# Their formulas add 1 to something, so a tiny result is only as exact as 1 is.
+_WITH_ONE = frozenset({"Celu", "Elu", "Gelu", "HardSigmoid", "HardSwish", "LogSoftmax", "Mish"})
+_WITH_ONE |= {"Selu", "Softplus"}
+# Runtimes approximate these, to about the same absolute error.
+_APPROXIMATED = _WITH_ONE | {"Cos", "Erf", "GRU", "LSTM", "Log", "RNN", "Sigmoid", "Sin", "Swish"}
+_APPROXIMATED |= {"Tanh"}
+
+_TABLE_SIZE = 1 << 18
+_LARGE_WEIGHT = 1 << 16
+_MASKED = 1e30  # attention masks add such numbers, which swallow all else exactly
+_CANDIDATES = 64
+
+
+class Jumps(Probe):
+    """Records the float inputs of the ops that jump, in the order in which they run."""
+
+    def __init__(self) -> None:
+        self.inputs: list[Array] = []
+        self.noise: dict[int, Array] = {}
+
+    def before(self, node: Node, inputs: list[Any]) -> None:
+        self.inputs += [inputs[slot] for slot in _jumping_slots(node, inputs)]
+
+
+class Nudge(Probe):
+    """Adds rounding to a run of the graph whose `jumps` were recorded."""
+
+    def __init__(self, jumps: Jumps, seed: int, approximate: bool) -> None:
+        self.jumps = jumps
+        self.recorded = enumerate(jumps.inputs)
+        self.random = random.Random(seed)
+        self.absolute = _APPROXIMATED if approximate else _WITH_ONE
+
+    def before(self, node: Node, inputs: list[Any]) -> None:
+        for slot, (index, was) in zip(_jumping_slots(node, inputs), self.recorded, strict=False):
+            if was.shape == inputs[slot].shape:
+                noise = self.jumps.noise
+                noise[index] = np.maximum(gap(was, inputs[slot]), noise.get(index, 0))
+                inputs[slot] = was
+        if node.op not in _JUMPING and node.op not in _EXACT:
+            for slot, x in enumerate(inputs if node.op in _ARITHMETIC else inputs[:1]):
+                if is_inexact(x) and not (x.size > _LARGE_WEIGHT and node.inputs[slot].is_constant):
+                    inputs[slot] = self._nudged(x, False)
+
+    def after(self, node: Node, result: Any) -> Any:
+        if node.op in _JUMPING or node.op in _EXACT or not is_inexact(result):
+            return result
+        return self._nudged(result, node.op in self.absolute)
+
+    def _nudged(self, x: Array, absolute: bool) -> Array:
+        if not x.size:
+            return x
+        start = self.random.randrange(_TABLE_SIZE)
+        draws = _table()[start : start + min(x.size, _TABLE_SIZE)]
+        wide = widened(x)
+        shift = (draws if draws.size == x.size else np.resize(draws, x.size)).reshape(wide.shape)
+        size = np.abs(wide)
+        if not size.max() < _MASKED:
+            size[~(size < _MASKED)] = 0
+        if absolute:
+            size += 0.25
+        size *= shift
+        size *= roundoff(x.dtype)
+        return (wide + size).astype(x.dtype, copy=False).reshape(x.shape)
+
+
+class Snap(Probe):
+    """Gives the jumping ops of another graph the recorded inputs that agree with their own."""
+
+    def __init__(self, jumps: Jumps) -> None:
+        self.jumps = jumps
+        self.waiting: dict[object, list[int]] = defaultdict(list)
+        for index, x in enumerate(jumps.inputs):
+            self.waiting[x.dtype, x.size].append(index)
+        self.latest: dict[object, int] = defaultdict(int)
+
+    def before(self, node: Node, inputs: list[Any]) -> None:
+        for slot in _jumping_slots(node, inputs):
+            if not node.inputs[slot].is_constant:
+                inputs[slot] = self._snapped(inputs[slot])
+
+    def _snapped(self, x: Array) -> Array:
+        key = x.dtype, x.size
+        candidates = self.waiting.get(key, [])
+        for order in (_as_laid_out, np.argsort):  # a Transpose may have moved across the op
+            mine = order(x.ravel())
+            for place in _outwards(self.latest[key], len(candidates)):
+                if (twin := self._twin(x.ravel()[mine], candidates[place], order)) is not None:
+                    self.latest[key] = place
+                    snapped = np.empty(x.size, x.dtype)
+                    snapped[mine] = twin
+                    return snapped.reshape(x.shape)
+        return x
+
+    def _twin(self, x: Array, index: int, order: Callable[[Array], Any]) -> Array | None:
+        was, noise = self.jumps.inputs[index].ravel(), self.jumps.noise.get(index)
+        theirs = order(was)
+        twin: Array = was[theirs]
+        if mismatch(twin, x) or noise is None:
+            return None
+        return twin if beyond_rounding(twin, x, noise.ravel()[theirs]) is None else None
+
+
+def _as_laid_out(x: Array) -> slice:
+    return slice(None)
+
+
+def _outwards(middle: int, count: int) -> Iterator[int]:
+    """Both graphs meet their jumps in about the same order, so the next one is near the last."""
+    near = range(max(middle - _CANDIDATES, 0), min(middle + _CANDIDATES, count))
+    return iter(sorted(near, key=lambda place: abs(place - middle - 0.75)))
+
+
+def _jumping_slots(node: Node, inputs: Sequence[Any]) -> list[int]:
+    if node.op in _JUMPING:
+        if node.op == "Cast" and node.output.dtype in (np.float32, np.float64):
+            return []
+        return [slot for slot, x in enumerate(inputs) if is_inexact(x)]
+    if node.op in ("Resize", "Upsample"):  # its scales decide a size
+        return [slot for slot, x in enumerate(inputs) if slot and is_inexact(x)]
+    return []
+
+
+@cache
+def _table() -> Array:
+    """Drawing afresh for every tensor would cost more than the run. No nudge is near zero."""
+    rng, count = np.random.default_rng(0), 2 * _TABLE_SIZE
+    return (rng.uniform(0.25, 1, count) * rng.choice([-1, 1], count)).astype(np.float32)

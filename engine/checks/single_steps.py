@@ -1,0 +1,93 @@
+"""Checking one step alone: only the nodes that it touched, on the values that reach them."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from ..errors import WorkbenchError
+from ..executor.feeds import read_only
+from ..graph import Graph, Value, all_nodes, own_values
+from ..history import Step
+from .closeness import parts
+from .compare import Check, may_adapt
+from .interface import interface_changes, new_problem
+from .regions import changed_regions
+from .runs import Runner, Sample
+from .sampling import Inputs, Sampler, fitting_feeds
+from .verdict import Verdict
+
+_BYTES_KEPT = 64 << 20  # of each sample
+
+
+class StepChecker:
+    """Keep one for a timeline: its steps share the recorded values, since value ids are stable."""
+
+    def __init__(self, inputs: Inputs = None) -> None:
+        self._inputs = inputs
+        self._verdicts: WeakKeyDictionary[Step, Verdict] = WeakKeyDictionary()
+        self._sampled_for: tuple[Value, ...] | None = None
+        self._recorded: list[tuple[Sample, dict[int, Any]]] = []
+
+    def check(self, step: Step) -> Verdict:
+        if step not in self._verdicts:
+            old, new = step.before, step.after
+            verdict = self._check_region(old, new)
+            if verdict is None or verdict.status == "unchecked":
+                given = fitting_feeds(old, self._inputs)
+                verdict = Check(Runner(old), Runner(new), given, may_adapt(old, [step])).verdict()
+            self._verdicts[step] = verdict
+        verdict = self._verdicts[step]
+        return replace(verdict, step=step) if verdict.status == "differs" else verdict
+
+    def _check_region(self, old: Graph, new: Graph) -> Verdict | None:
+        if interface_changes(old, new) or new_problem(old, new):
+            return None
+        if (regions := changed_regions(old, new)) is None:
+            return None
+        samples = self._samples(old, regions[0].inputs)
+        check = Check(Runner(regions[0]), Runner(regions[1]), [], only=samples)
+        verdict = check.verdict() if samples else None
+        if verdict is None or check.fault is None:
+            return verdict
+        seed, node = check.fault[0].sample.seed, verdict.node
+        return replace(
+            verdict,
+            node=next((other for other in all_nodes(new) if node and other.id == node.id), None),
+            inputs=next(dict(sample.feeds) for sample, _ in self._recorded if sample.seed == seed),
+        )
+
+    def _samples(self, graph: Graph, inputs: Sequence[Value]) -> list[Sample]:
+        if self._sampled_for != graph.inputs:
+            sampler, self._sampled_for, self._recorded = Sampler(graph), graph.inputs, []
+            given = sampler.given(fitting_feeds(graph, self._inputs))
+            with contextlib.suppress(WorkbenchError):
+                ordinary = sampler.ordinary(), sampler.ordinary(), sampler.varied()
+                self._recorded += ((sample, {}) for sample in itertools.chain(given, *ordinary))
+        samples = []
+        for sample, values in self._recorded:
+            with contextlib.suppress(WorkbenchError):
+                if any(value.id not in values for value in inputs):
+                    _record(graph, sample, {value.id for value in inputs}, values)
+                samples.append(sample._replace(feeds={v.name: values[v.id] for v in inputs}))
+        return samples
+
+
+def _record(graph: Graph, sample: Sample, needed: set[int], values: dict[int, Any]) -> None:
+    """Keep the needed values, and for later steps as many others as there is room for."""
+    values.clear()
+    runner, room = Runner(graph), _BYTES_KEPT
+    with np.errstate(all="ignore"):
+        for ran in runner.walk(sample):
+            for value, result in zip(ran.node.outputs, ran.results, strict=False):
+                size = sum(part.nbytes for part in parts(result))
+                if size <= room or value.id in needed:
+                    values[value.id], room = read_only(result), room - size
+    rest = [value for value in own_values(graph) if value.id in needed - values.keys()]
+    values.update(zip((v.id for v in rest), runner.run(sample, wanted=rest).outputs, strict=True))

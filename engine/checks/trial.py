@@ -1,0 +1,209 @@
+"""One sample, run on the original graph: other graphs are then held against it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..datatypes import Array, is_float, type_from_proto
+from ..errors import WorkbenchError, plural, quote
+from ..executor.plan import describe
+from ..graph import Graph, Value, all_nodes
+from .closeness import (
+    beyond_rounding,
+    gap,
+    is_inexact,
+    mismatch,
+    parts,
+    relative_error,
+    widened,
+    worst_entry,
+)
+from .pairing import Pairing, pair_ports
+from .rounding import Jumps, Nudge, Snap
+from .runs import Run, Runner, Sample, is_unsupported
+from .verdict import Status
+
+_NOISY_RUNS = 3
+# Past these relative errors, "only rounding" is no comfort: in float32, and with coarser types.
+_ROUNDING_LIMIT = 1e-3
+_COARSE_LIMIT = 0.1
+
+Pair = tuple[Value, Any, Any]  # an output of the new graph, what it should be, and what it is
+
+
+class Outcome(NamedTuple):
+    status: Status
+    text: str = ""  # what differs, or why nothing could be told: a sentence without its full stop
+    largest: float | None = None
+    output: Value | None = None  # the one that differs, in the new graph
+    amplified: bool = False  # the same, but for flips at ops that jump
+
+
+class Trial:
+    """Raises a WorkbenchError if the original cannot run the sample.
+
+    With `adapt`, the other graphs have a new interface on purpose: feeds and outputs are converted.
+    """
+
+    def __init__(self, old: Runner, sample: Sample, adapt: bool = False) -> None:
+        self.old, self.sample, self.adapt = old, sample, adapt
+        self.jumps = Jumps()
+        self.expected = old.run(sample, self.jumps)
+        self._noise: dict[int, Array] = {}  # by the id of an array in `expected`
+        self._noisy_runs = 0
+
+    def finite_shares(self) -> list[float]:
+        """For each output, the share of its entries that say something."""
+        return [_finite_share(parts(output)) for output in self.expected.outputs]
+
+    def sample_for(self, new: Graph) -> Sample:
+        """The sample, by the other graph's names."""
+        feeds, given = {}, self.sample.feeds
+        for a, b in pair_ports(self.old.graph.inputs, new.inputs):
+            if a.name in given:
+                convert = self.adapt and b.dtype is not None and a.dtype != b.dtype
+                feeds[b.name] = np.asarray(given[a.name], b.dtype) if convert else given[a.name]
+            elif a._default is not None and b._default is None:
+                feeds[b.name] = a._default.array()
+        return self.sample._replace(feeds=feeds)
+
+    def hold(self, new: Runner) -> Outcome:
+        sample = self.sample_for(new.graph)
+        try:
+            run = new.run(sample)
+        except WorkbenchError as error:
+            if is_unsupported(error) or new.graph is self.old.graph:
+                return Outcome("unchecked", f"the new graph cannot be run. {_bare(error)}")
+            return Outcome("differs", f"the new graph fails. {_bare(error)}")
+        if run.draws < self.expected.draws:
+            was = plural(self.expected.draws, "random draw")
+            return Outcome("differs", f"{was} became {run.draws}: random ops were lost or merged")
+        pairs = self._pairs(new.graph, run)
+        for value, expected, actual in pairs:
+            if text := mismatch(expected, actual) or self._misdeclared(value, actual):
+                return _differs(value, text, None)
+        return self._weigh(new, sample, pairs)
+
+    def _pairs(self, new: Graph, run: Run) -> list[Pair]:
+        expected = dict(zip(self.old.graph.outputs, self.expected.outputs, strict=True))
+        actual = dict(zip(new.outputs, run.outputs, strict=True))
+        pairs = []
+        for a, b in pair_ports(self.old.graph.outputs, new.outputs):
+            was, now = expected[a], actual[b]
+            if self.adapt and isinstance(was, np.ndarray) and isinstance(now, np.ndarray):
+                if is_inexact(was) and is_inexact(now) and now.itemsize < was.itemsize:
+                    was = was.astype(now.dtype)
+                elif "O" not in (was.dtype.kind, now.dtype.kind):
+                    now = now.astype(was.dtype)
+            pairs.append((b, was, now))
+        return pairs
+
+    def _misdeclared(self, value: Value, actual: Any) -> str | None:
+        """Whether an output has stopped being what the file says it is."""
+        if self.adapt or _fits(value, actual):
+            return None
+        outputs = zip(self.old.graph.outputs, self.expected.outputs, strict=True)
+        if not all(_fits(*output) for output in outputs):
+            return None
+        assert value._info is not None
+        return f"is {describe(actual)}, but is declared as {type_from_proto(value._info.type)}"
+
+    def _weigh(self, new: Runner, sample: Sample, pairs: list[Pair]) -> Outcome:
+        """Only float entries differ, if any do. Is it rounding?"""
+        floats = list(_floats(pairs))
+        largest = max((float(gap(a, b).max(initial=0)) for _, a, b in floats), default=0.0)
+        fault = self._fault(floats, largest)
+        if fault is None and not self._noisy_runs:
+            return Outcome("same", largest=largest)
+        error = max((relative_error(a, b) for _, a, b in floats), default=0.0)
+        may_flip = bool(self.jumps.inputs) and error < _COARSE_LIMIT
+        while fault is not None:
+            if self._noisy_runs < _NOISY_RUNS:
+                self._add_noise(new)
+                fault = self._fault(floats, largest)
+            if fault is not None and may_flip and self._agrees_when_snapped(new, sample):
+                return Outcome("same", largest=largest, amplified=True)
+            if fault is not None and self._noisy_runs >= _NOISY_RUNS:
+                return fault
+        if error > (_COARSE_LIMIT if _has_small_floats(self.old.graph) else _ROUNDING_LIMIT):
+            return Outcome("unchecked", "the original's own rounding errors swamp its outputs")
+        return Outcome("same", largest=largest)
+
+    def _fault(self, floats: list[Pair], largest: float | None) -> Outcome | None:
+        for value, a, b in floats:
+            if (errors := beyond_rounding(a, b, self._noise.get(id(a)))) is not None:
+                return _differs(value, str(worst_entry(a, b, errors)), largest)
+        return None
+
+    def _agrees_when_snapped(self, new: Runner, sample: Sample) -> bool:
+        try:
+            pairs = self._pairs(new.graph, new.run(sample, Snap(self.jumps)))
+        except WorkbenchError:
+            return False
+        if any(mismatch(a, b) for _, a, b in pairs):
+            return False
+        return self._fault(list(_floats(pairs)), None) is None
+
+    def nudge(self, new: Runner, seed: int) -> Nudge:
+        return Nudge(self.jumps, seed, approximate=new.backend != self.old.backend)
+
+    def _add_noise(self, new: Runner) -> None:
+        self._noisy_runs += 1
+        try:
+            run = self.old.run(self.sample, self.nudge(new, self._noisy_runs))
+        except WorkbenchError:
+            return
+        for a, b in zip(parts(self.expected.outputs), parts(run.outputs), strict=False):
+            if is_inexact(a) and a.shape == b.shape:
+                self._noise[id(a)] = np.maximum(gap(a, b), self._noise.get(id(a), 0))
+
+
+def share_streams(old: Runner, new: Runner) -> None:
+    """Have paired random nodes draw the same numbers, wherever they now stand."""
+    old.streams = new.streams = {}
+    if len(old.random_nodes) > 1 and len(new.random_nodes) > 1:
+        partners = Pairing(old.graph, new.graph).nodes
+        numbers = {node: number for number, node in enumerate(old.random_nodes, 1)}
+        new.streams = {n: numbers[p] for n in new.random_nodes if (p := partners.get(n)) in numbers}
+        shared = set(new.streams.values())
+        old.streams = {node: number for node, number in numbers.items() if number in shared}
+
+
+def _differs(output: Value, text: str, largest: float | None) -> Outcome:
+    return Outcome("differs", f"the output {quote(output.name)} {text}", largest, output)
+
+
+def _bare(error: Exception) -> str:
+    return str(error).rstrip(".")
+
+
+def _floats(pairs: list[Pair]) -> Iterator[Pair]:
+    for value, expected, actual in pairs:
+        for a, b in zip(parts(expected), parts(actual), strict=True):
+            if is_inexact(a):
+                yield value, a, b
+
+
+def _finite_share(arrays: list[Array]) -> float:
+    finite = sum(int(np.isfinite(widened(x)).sum()) if is_inexact(x) else x.size for x in arrays)
+    return finite and finite / sum(x.size for x in arrays)
+
+
+def _fits(value: Value, actual: Any) -> bool:
+    if value._info is None or not isinstance(actual, np.ndarray):
+        return True
+    declared = type_from_proto(value._info.type)
+    if declared.dtype not in (None, actual.dtype) and actual.dtype.kind not in "OU":
+        return False
+    if declared.dims is None:
+        return True
+    sizes = zip(declared.dims, actual.shape, strict=False)
+    return len(declared.dims) == actual.ndim and all(d == n for d, n in sizes if isinstance(d, int))
+
+
+def _has_small_floats(graph: Graph) -> bool:
+    dtypes = {value.dtype for node in all_nodes(graph) for value in node.outputs}
+    return any(dtype is not None and is_float(dtype) and dtype.itemsize < 4 for dtype in dtypes)
