@@ -1,94 +1,260 @@
-"""The one matcher. It finds each way a pattern fits, and remembers how close it came."""
+"""The one matcher. It finds each way a pattern fits, or fits but for a flaw or two."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..datatypes import Array, element_code, is_float
 from ..editor import Editor
-from ..errors import quote
+from ..errors import printable, quote
 from ..graph import ABSENT, Node, Value
 from ..header import Header
 from ..schemas import default_attributes
-from .pattern import Constant, Number, OpPattern, Pattern, Variable
+from .base import Miss
+from .pattern import Constant, Either, Numbers, OpPattern, Pattern, Variable
 
-COMMUTATIVE = frozenset({"Add", "Mul", "Max", "Min", "And", "Or", "Xor", "Equal"})
+COMMUTATIVE = frozenset({"Add", "Mul", "Max", "Min", "Sum", "Mean", "And", "Or", "Xor", "Equal"})
+_BROADCASTING = COMMUTATIVE | {
+    *("Sub", "Div", "Pow", "Mod", "Where", "BitShift", "BitwiseAnd", "BitwiseOr", "BitwiseXor"),
+    *("Less", "LessOrEqual", "Greater", "GreaterOrEqual"),
+}
+
+
+class Flaw(NamedTuple):
+    reason: str
+    surprising: bool  # worth telling even when the pattern is a single node
 
 
 class Match(NamedTuple):
-    bound: dict[str, Any]  # values by variable, and nodes by name
-    nodes: tuple[Node, ...]  # the root first
+    bound: dict[str, Any]  # values and attributes by variable, and nodes by name
+    nodes: tuple[Node, ...] = ()  # the root first
+    flaws: tuple[Flaw, ...] = ()
 
 
 def attribute_of(node: Node, name: str, header: Header) -> Any:
-    """The node's attribute, or else the op's default for it."""
+    """The node's attribute or its default; or the constant input that it is at this opset."""
+    schema = header.schema(node.op_type, node.domain)
+    if schema is not None and name not in schema.attributes:
+        for index, formal in enumerate(schema.inputs):
+            if formal.name == name and (value := node.input(index)):
+                if value.array is None:
+                    raise Miss(f"the input {name} of {node.label} is not a constant")
+                return value.array.tolist()
     defaults = default_attributes(node.op_type, node.domain, header.opsets.get(node.domain))
     return node.attributes.get(name, defaults.get(name))
 
 
 class Matcher:
-    def __init__(self, editor: Editor) -> None:
-        self.editor = editor
-        self.closest: tuple[int, str] = (0, "")  # the most nodes matched before failing, and why
+    """With `tolerance`, it also gives matches with that many flaws: these are the near misses."""
+
+    def __init__(self, editor: Editor, tolerance: int = 0, other_ops: bool = False) -> None:
+        self._editor = editor
+        self._tolerance = tolerance
+        self._other_ops = other_ops  # a wrong op is a flaw too, and not the end of the search
 
     def node(self, pattern: OpPattern, node: Node, match: Match) -> Iterator[Match]:
-        match = Match({**match.bound, pattern.name or "": node}, (*match.nodes, node))
+        bound = match.bound
+        if pattern.name is not None:
+            if bound.get(pattern.name, node) is not node:
+                return
+            bound = {**bound, pattern.name: node}
+        match = Match(bound, (*match.nodes, node), match.flaws)
+        inputs = node.inputs
+        if pattern.attributes:
+            inputs = self._without_attributes(pattern, node)
+        orders = [inputs]
+        if node.op in COMMUTATIVE and len(inputs) == 2 and inputs[0] is not inputs[1]:
+            orders.append(inputs[::-1])
+        for start in self._attributes(pattern, node, match):
+            for operands in pattern.groupings:
+                for values in orders:
+                    yield from self._inputs(operands, values, node, start)
+
+    def _without_attributes(self, pattern: OpPattern, node: Node) -> tuple[Value, ...]:
+        """The node's inputs, less those that the pattern gives as attributes (`axes=[0]`)."""
+        schema = self._editor.header.schema(node.op_type, node.domain)
+        named = [
+            i for i, f in enumerate(schema.inputs if schema else ()) if f.name in pattern.attributes
+        ]
+        return tuple(ABSENT if i in named else value for i, value in enumerate(node.inputs))
+
+    def _attributes(self, pattern: OpPattern, node: Node, match: Match) -> list[Match]:
+        header = self._editor.header
+        if node.problem:
+            return self._flawed(match, lambda: f"{node.label} is not valid: {node.problem}")
+        if header.opset < 7 and node.op in _BROADCASTING and node.attributes.get("broadcast"):
+            return self._flawed(match, lambda: f"{node.label} broadcasts as before opset 7", True)
+        matches = [match]
         for name, wanted in pattern.attributes.items():
-            if (found := attribute_of(node, name, self.editor.header)) != wanted:
-                return self._fail(match, f"{node.label} has {name}={found}, not {wanted}")
-        yield from self._inputs(pattern.inputs, node.inputs, match)
-        if node.op in COMMUTATIVE and len(node.inputs) == 2:
-            yield from self._inputs(pattern.inputs, node.inputs[::-1], match)
-        return None
+            matches = [m for before in matches for m in self._attribute(node, name, wanted, before)]
+        return matches
+
+    def _attribute(self, node: Node, name: str, wanted: Any, match: Match) -> list[Match]:
+        try:
+            found = attribute_of(node, name, self._editor.header)
+        except Miss as miss:
+            return self._flawed(match, miss.__str__)
+        if isinstance(wanted, Variable):
+            if wanted.name not in match.bound:
+                return [match._replace(bound={**match.bound, wanted.name: found})]
+            wanted = match.bound[wanted.name]
+        if _same_attribute(name, found, wanted):
+            return [match]
+        return self._flawed(
+            match, lambda: printable(f"{node.label} has {name}={found}, not {wanted}", 300)
+        )
 
     def _inputs(
-        self, patterns: Sequence[Pattern], values: Sequence[Value], match: Match
+        self, patterns: Sequence[Pattern], values: Sequence[Value], node: Node, match: Match
     ) -> Iterator[Match]:
         if not patterns:
             if any(values):
-                self._fail(match, f"{match.nodes[-1].label} has more inputs than the pattern")
+                yield from self._flawed(match, lambda: f"{node.label} has an input too many")
             else:
                 yield match
-        elif isinstance(patterns[0], Variable) and patterns[0].rest:
-            yield Match({**match.bound, patterns[0].name: tuple(values)}, match.nodes)
+        elif isinstance(first := patterns[0], Variable) and first.rest:
+            if match.bound.get(first.name, tuple(values)) == tuple(values):
+                yield match._replace(bound={**match.bound, first.name: tuple(values)})
         else:
-            for further in self._value(patterns[0], values[0] if values else ABSENT, match):
-                yield from self._inputs(patterns[1:], values[1:], further)
+            for further in self._value(first, values[0] if values else ABSENT, node, match):
+                yield from self._inputs(patterns[1:], values[1:], node, further)
 
-    def _value(self, pattern: Pattern, value: Value, match: Match) -> Iterator[Match]:
-        name = quote(value.name)
+    def _value(self, pattern: Pattern, value: Value, reader: Node, match: Match) -> Iterator[Match]:
         if isinstance(pattern, Variable):
-            earlier = match.bound.get(pattern.name, value)
-            if not value and not pattern.optional:
-                self._fail(match, f"the input {pattern.name} is left out")
-            elif earlier is not value:
-                self._fail(match, f"{name} would have to be {quote(earlier.name)}")
-            else:
-                yield Match({**match.bound, pattern.name: value}, match.nodes)
+            yield from self._variable(pattern, value, reader, match)
         elif isinstance(pattern, OpPattern):
-            maker = self.editor.producer(value)
-            if maker is None or maker.op not in pattern.ops or maker.output is not value:
-                self._fail(match, f"{name} does not come from {' or '.join(pattern.ops)}")
-            else:
-                yield from self.node(pattern, maker, match)
+            maker = self._editor.producer(value)
+            if maker is not None and maker.outputs[0] is value:
+                if maker.op in pattern.ops:
+                    yield from self.node(pattern, maker, match)
+                elif len(match.flaws) < self._tolerance:
+                    yield from self._other_op(pattern, maker, reader, match)
+        elif isinstance(pattern, Either):
+            for choice in pattern.choices:
+                yield from self._value(choice, value, reader, match)
         elif value and not value.is_constant:
-            self._fail(match, f"{name} is not a constant")
+            yield from self._not_constant(value, match)
         elif isinstance(pattern, Constant):
-            yield from self._value(pattern.variable, value, match)
-        elif isinstance(pattern, Number):
-            array = value.array
-            if array is not None and array.size == 1 and _holds(array, pattern.number):
-                yield match
-            else:
-                self._fail(match, f"{name} is not the number {pattern.number}")
+            yield from self._variable(pattern.variable, value, reader, match)
+        elif isinstance(pattern, Numbers):
+            yield from self._numbers(pattern.wanted, value, reader, match)
 
-    def _fail(self, match: Match, reason: str) -> None:
-        if len(match.nodes) >= self.closest[0]:
-            self.closest = (len(match.nodes), reason)
+    def _variable(self, pattern: Variable, value: Value, reader: Node, match: Match) -> list[Match]:
+        if not value and not pattern.optional:
+            return self._flawed(match, lambda: f"{reader.label} has no input for {pattern.name}")
+        if pattern.name not in match.bound:
+            return [Match({**match.bound, pattern.name: value}, match.nodes, match.flaws)]
+        earlier = match.bound[pattern.name]
+        if earlier is value:
+            return [match]
+        return self._flawed(
+            match,
+            lambda: (
+                f"{reader.label} reads {_shown(value)}, which is not the same value as "
+                f"{_shown(earlier)}"
+            ),
+        )
+
+    def _numbers(self, wanted: Array, value: Value, reader: Node, match: Match) -> list[Match]:
+        shape = value.type.static_shape
+        if wanted.ndim == 0 and shape is not None and set(shape) <= {1}:
+            wanted = wanted.reshape(shape)
+        array = value.array if shape == wanted.shape else None  # a large weight is never read
+        if array is None or not holds(array, wanted):
+            return self._flawed(
+                match,
+                lambda: f"{reader.label} reads {_shown(value)}, not {wanted.squeeze().tolist()}",
+                self._tolerance > 0 and array is not None and _is_close(array, wanted),
+            )
+        if wanted.size == 1 and adds_axes(value, reader):
+            return self._flawed(
+                match, lambda: f"the constant {value!r} may add axes to {reader.label}", True
+            )
+        return [match]
+
+    def _not_constant(self, value: Value, match: Match) -> list[Match]:
+        has_default = value._default is not None
+        what = "an input that callers may override" if has_default else "not a constant"
+        return self._flawed(match, lambda: f"{quote(value.name)} is {what}", has_default)
+
+    def _other_op(
+        self, pattern: OpPattern, maker: Node, reader: Node, match: Match
+    ) -> Iterator[Match]:
+        """`maker` may stand in the way of the wanted op, or stand in its place."""
+        behind = self._editor.producer(maker.reads[0]) if len(maker.reads) == 1 else None
+        if behind is not None and behind.op in pattern.ops:
+            between = f"{maker.label} stands between {behind.label} and {reader.label}"
+            for flawed in self._flawed(match, lambda: between):
+                yield from self.node(pattern, behind, flawed)
+        if self._other_ops and maker.reads:
+            instead = f"{maker.label} would have to be {' or '.join(pattern.ops)}"
+            for flawed in self._flawed(match, lambda: instead):
+                yield from self.node(OpPattern((maker.op,), pattern.inputs), maker, flawed)
+
+    def _flawed(
+        self, match: Match, reason: Callable[[], str], surprising: bool = False
+    ) -> list[Match]:
+        """The match with one more flaw, if that is tolerated. Only then is the reason worded."""
+        if len(match.flaws) >= self._tolerance:
+            return []
+        return [match._replace(flaws=(*match.flaws, Flaw(reason(), surprising)))]
 
 
-def _holds(array: Any, number: float) -> bool:
-    stored = np.array(number).astype(array.dtype) if array.dtype.kind == "f" else number
-    return bool(array.ravel()[0] == stored)
+def holds(array: Array, wanted: Array) -> bool:
+    """Whether the entries are the wanted numbers, as well as their dtype can hold them.
+
+    A number that the dtype holds exactly, such as 0 or 1, must be exact. One that it has to round,
+    such as √2, may be rounded either way.
+    """
+    if not is_float(array.dtype):
+        return array.dtype.kind != "O" and array.tolist() == wanted.tolist()
+    found = array.astype(np.float64)
+    if (found == wanted).all():
+        return True
+    with np.errstate(all="ignore"):
+        if not np.allclose(found, wanted, rtol=2**-7, atol=0):  # so that 1e-50 is never 0
+            return False
+        next_closer = np.nextafter(
+            array, np.where(found < wanted, np.inf, -np.inf).astype(array.dtype)
+        )
+    beyond = next_closer.astype(np.float64)
+    return bool(((found == wanted) | ((found - wanted) * (beyond - wanted) < 0)).all())
+
+
+def adds_axes(constant: Value, reader: Node) -> bool:
+    """Whether a constant with one entry may give the reader's result a higher rank."""
+    if not constant.rank or reader.op not in _BROADCASTING:
+        return False
+    others = [value for value in reader.inputs if value is not constant]
+    variable = [value for value in others if not value.is_constant]
+    return all((value.rank or 0) < constant.rank for value in variable or others)
+
+
+def _is_close(array: Array, wanted: Array) -> bool:
+    return is_float(array.dtype) and np.allclose(array.astype(np.float64), wanted, 1e-3, 1e-4)
+
+
+def _same_attribute(name: str, found: Any, wanted: Any) -> bool:
+    if found is None or wanted is None:
+        return found is wanted
+    if name in ("to", "dtype"):
+        return bool(found == element_code(wanted))
+    found, wanted = np.asarray(found), np.asarray(wanted)
+    if found.shape != wanted.shape:
+        return False
+    if found.dtype.kind == "f" and wanted.dtype.kind in "fi":  # attributes are stored as float32
+        return holds(found.astype(np.float32), wanted) or bool((found == wanted).all())
+    return bool(found.tolist() == wanted.tolist())
+
+
+def _shown(value: Any) -> str:
+    """A small constant by its entries, and any other value by its name."""
+    if not isinstance(value, Value):
+        return printable(str(value))
+    shape = value.type.static_shape
+    if shape is not None and np.prod(shape) <= 6 and value.array is not None:
+        return printable(", ".join(map(str, value.array.ravel())) or "[]")
+    return quote(value.name) if value else "nothing"

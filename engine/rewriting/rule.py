@@ -10,108 +10,258 @@ from ..builder.ops import NeedsLaterOpset
 from ..builder.sketch import Sketch, unwrap
 from ..builder.wire import Wire
 from ..editor import Change, Editor
+from ..errors import WorkbenchError, plural, printable, quote, suggest
 from ..graph import Node, Value
 from ..shapes.retype import conflict
-from .base import Kind, Miss, Pass, options_of, summary_of
+from .base import Example, Kind, Miss, Pass, options_of, pass_of, summary_of
 from .matcher import Match, Matcher, attribute_of
-from .pattern import OpPattern, Pattern, trace_pattern
+from .pattern import OpPattern, Pattern, Variable, check_attribute, choices, parts, trace_pattern
+
+_CATALOGUE = f"{__name__.rsplit('.', 2)[0]}.passes."
 
 
 class Rewrite(Sketch):
     """The `b` of a rule's function: every op as a method, and a view of the graph around it."""
 
     _reason = ""
+    _built_in = False
 
     def require(self, condition: object, reason: str) -> None:
         """A guard. Where it fails the rule does not apply, and `explain` gives the reason."""
+        if isinstance(condition, Wire):
+            raise WorkbenchError(
+                "b.require was given a value of the graph, which is known only when it runs. "
+                "Ask for its .shape or .dtype, or for the .array of a constant."
+            )
         if not condition:
             raise Miss(reason)
 
     def because(self, reason: str) -> None:
         """The reason that this step shows, in place of the rule's summary."""
-        self._reason = reason
+        self._reason = str(reason)
 
     def attribute(self, node: Node, name: str) -> Any:
         """An attribute or its default; or the constant input that it became in later opsets."""
-        schema = self._header.schema(node.op_type, node.domain)
-        for index, formal in enumerate(schema.inputs if schema else ()):
-            if formal.name == name:
-                value = node.input(index)
-                self.require(not value or value.is_constant, f"its {name} is not a constant")
-                return None if value.array is None else value.array.tolist()
+        if not isinstance(node, Node):
+            raise WorkbenchError(
+                'b.attribute takes a node: name one with `op.Conv(..., name="n")`.'
+            )
+        if not self._built_in:
+            check_attribute((node.op,), name)
         return attribute_of(node, name, self._header)
 
     def producer(self, value: Wire | Value) -> Node | None:
+        """The node that makes a value; None for an input, a weight or an outer graph's value."""
         return self._editor.producer(unwrap(value))
 
     def readers(self, value: Wire | Value) -> list[Node]:
+        """The nodes that read a value."""
         return self._editor.readers(unwrap(value))
 
 
 def rule(
-    *patterns: Callable[..., Pattern], shared: bool = False, kind: Kind = "exact", example: str = ""
+    *patterns: Callable[..., Any], shared: bool = False, kind: Kind = "exact", example: Example = ""
 ) -> Callable[[Callable[..., Any]], Pass]:
-    """Make a pass from patterns and a function that builds their replacement.
+    """Make a pass from a pattern, or several, and a function that builds their replacement.
 
     The function gets a builder, then, by name, the pattern's variables and named nodes. It returns
-    the value that replaces the root's output. Unless `shared`, the rule applies only where nothing
-    else reads the pattern's inner values.
+    what replaces the pattern's result. Unless `shared`, the rule applies only where nothing else
+    reads the pattern's inner values. `kind` is "exact", or "lossy" if it may change numbers.
+
+    >>> @wb.rule(lambda op, x: x * op.Sigmoid(x))
+    ... def swish(b, x):
+    ...     "x · sigmoid(x) is Swish."
+    ...     return b.Swish(x)
+    >>> b = wb.Builder()
+    >>> x = b.input("x", [4])
+    >>> wb.optimize(b.build(b.Sigmoid(x) * x), [swish]).graph.ops
+    ['Swish']
     """
-    roots = [trace_pattern(pattern) for pattern in patterns]
+    if not patterns:
+        raise WorkbenchError("A rule needs a pattern: @wb.rule(lambda op, x: x * op.Sigmoid(x)).")
+    if kind not in ("exact", "lossy"):
+        raise WorkbenchError(f"A rule's kind is 'exact' or 'lossy', not {quote(kind)}.")
+    roots = [root for pattern in patterns for root in trace_pattern(pattern)]
 
-    def make(build: Callable[..., Any]) -> Pass:
-        sweep = _Rule([root for root in roots if isinstance(root, OpPattern)], build, shared)
-        summary = summary_of(build) or build.__name__
-        return Pass(build.__name__, summary, kind, options_of(build), (sweep,), _example=example)
+    def make_rule(build: Callable[..., Any]) -> Pass:
+        if not inspect.isfunction(build):
+            raise WorkbenchError(
+                "Write @wb.rule(pattern) above a function that builds the replacement."
+            )
+        return pass_of(build, _Rule(roots, build, shared), example, kind)
 
-    return make
+    return make_rule
+
+
+class _Root:
+    """A pattern, with what lets most nodes be passed over at a glance."""
+
+    def __init__(self, pattern: OpPattern) -> None:
+        self.pattern = pattern
+        self.needs = _needed_ops(pattern)
+        self.size = len({id(part) for part in _fewest_nodes(pattern)})
+        # One of the node's inputs must come from one of these ops. Empty if none need to.
+        self.below = {
+            op
+            for operands in pattern.groupings
+            for operand in operands
+            for choice in choices(operand)
+            if isinstance(choice, OpPattern) and self.size > 1
+            for op in choice.ops
+        }
+
+    def may_fit(self, editor: Editor, node: Node) -> bool:
+        if node.op not in self.pattern.ops:
+            return False
+        for value in node.inputs:
+            if (maker := editor.producer(value)) is not None and maker.op in self.below:
+                return True
+        return not self.below
+
+
+def _fewest_nodes(pattern: Pattern) -> list[OpPattern]:
+    ways = (
+        [choice, *(part for operand in choice.inputs for part in _fewest_nodes(operand))]
+        if isinstance(choice, OpPattern)
+        else []
+        for choice in choices(pattern)
+    )
+    return min(ways, key=len)
+
+
+def _needed_ops(pattern: Pattern) -> set[tuple[str, ...]]:
+    """A graph that holds the pattern has an op from each of these groups."""
+    ways = [
+        {choice.ops}.union(*map(_needed_ops, choice.inputs))
+        if isinstance(choice, OpPattern)
+        else set()
+        for choice in choices(pattern)
+    ]
+    return set.intersection(*ways)
 
 
 class _Rule:
     def __init__(self, roots: list[OpPattern], build: Callable[..., Any], shared: bool) -> None:
-        self.roots = roots
+        self.roots = sorted(map(_Root, roots), key=lambda root: -root.size)
         self.build = build
         self.shared = shared
-        self.wanted = [
-            n for n in inspect.signature(build).parameters if n not in options_of(build)
-        ][1:]
-        self.ops = tuple({op: None for root in roots for op in root.ops})
+        self.summary = summary_of(build) or build.__name__
+        self.wanted = _wanted_names(build, roots)
+        self.built_in = (build.__module__ or "").startswith(_CATALOGUE)
+        # Where one pattern ends inside another, going backwards lets the larger one win.
+        inner = {op for root in self.roots for op in root.below}
+        self.backwards = self.roots[0].size > self.roots[-1].size and any(
+            inner.intersection(root.ops) for root in roots
+        )
 
     def __call__(self, editor: Editor, **options: Any) -> Iterator[Change | Miss]:
-        for found in editor.nodes(*self.ops):
-            node = editor.current(found)
-            if node is not None and (result := self._try(editor, node, options)) is not None:
-                yield result
+        explaining = editor.explaining
+        roots = [
+            root
+            for root in self.roots
+            if explaining or all(any(map(editor._by_op.get, ops)) for ops in root.needs)
+        ]
+        ops = {op: None for root in roots for op in root.pattern.ops}
+        nodes = editor.nodes(*ops) if ops else []
+        told: set[int] = set()  # nodes inside a larger match, which speaks for them
+        for found in reversed(nodes) if self.backwards else nodes:
+            if (node := editor.current(found)) is None:
+                continue
+            outcome = self._attempt(editor, node, roots, options)
+            if outcome is None and explaining:
+                outcome = self._near_miss(editor, node)
+            if outcome is not None:
+                match, result = outcome
+                if isinstance(result, Change) or node.id not in told:
+                    yield result
+                if explaining and self.backwards:
+                    told.update(inner.id for inner in match.nodes)
 
-    def _try(self, editor: Editor, node: Node, options: dict[str, Any]) -> Change | Miss | None:
-        matcher, miss = Matcher(editor), None
-        for root in self.roots:
-            for match in matcher.node(root, node, Match({}, ())) if node.op in root.ops else ():
-                try:
-                    return self._rewrite(editor, match, options)
-                except (Miss, NeedsLaterOpset) as refusal:
-                    miss = miss or Miss(str(refusal), node)
-        matched, reason = matcher.closest
-        return miss or (Miss(reason, node) if matched > 1 else None)
+    def _attempt(
+        self, editor: Editor, node: Node, roots: list[_Root], options: dict[str, Any]
+    ) -> tuple[Match, Change | Miss] | None:
+        """The first match that its guards accept; else the first refusal."""
+        refused = None
+        for root in roots:
+            if root.may_fit(editor, node):
+                for match in Matcher(editor).node(root.pattern, node, Match({})):
+                    try:
+                        return match, self._rewrite(editor, match, options)
+                    except (Miss, NeedsLaterOpset) as refusal:
+                        refused = refused or (match, Miss(str(refusal), node, match.nodes))
+        return refused
+
+    def _near_miss(self, editor: Editor, node: Node) -> tuple[Match, Miss] | None:
+        """The closest fit. The larger a pattern, the more may differ before it is mere chance."""
+        found = [
+            match
+            for root in self.roots
+            if node.op in root.pattern.ops
+            for match in Matcher(editor, 1 + root.size // 7, root.size > 3).node(
+                root.pattern, node, Match({})
+            )
+            if match.flaws and (len(match.nodes) > 1 or match.flaws[0].surprising)
+        ]
+        if not found:
+            return None
+        best = min(found, key=lambda match: (len(match.flaws), not match.flaws[0].surprising))
+        reasons = dict.fromkeys(flaw.reason for flaw in best.flaws)
+        return best, Miss("; and ".join(reasons), node, best.nodes)
 
     def _rewrite(self, editor: Editor, match: Match, options: dict[str, Any]) -> Change:
         root = match.nodes[0]
         if not self.shared:
-            _require_no_outside_reader(editor, match)
+            require_no_outside_reader(editor, match.nodes)
         b = Rewrite(editor, root)
+        b._built_in = self.built_in
         given = {name: _wrapped(b, match.bound.get(name)) for name in self.wanted}
-        made = self.build(b, **given, **options)
-        news = [unwrap(v) for v in (made if isinstance(made, tuple | list) else [made])]
-        b.require(
-            not any(map(editor.is_used, root.outputs[len(news) :])), "its other outputs are read"
-        )
+        news = _returned_values(b, root, self.build(b, **given, **options))
+        if any(map(editor.is_used, root.outputs[len(news) :])):
+            raise Miss(f"the other outputs of {root.label} are read too")
         replace = {old: new for old, new in zip(root.outputs, news, strict=False) if old}
         for old, new in replace.items():
-            b.require(not conflict(old.type, new.type), f"it would turn {old.type} into {new.type}")
-            b.require(
-                root.op != "Identity" or editor.can_forward(old, new), "it names a graph output"
+            if conflict(old.type, new.type):
+                raise self._wrong_type(old, new)
+            if root.op == "Identity" and not editor.can_forward(old, new):
+                raise Miss("it names a graph output")
+        return b.change(b._reason or self.summary, replace)
+
+    def _wrong_type(self, old: Value, new: Value) -> Exception:
+        """The catalogue leaves this guard to us. In a user's rule it is most likely a mistake."""
+        if self.built_in:
+            return Miss(f"it would turn {old.type} into {new.type}")
+        return WorkbenchError(
+            f"The rule returned {new.type} to replace {quote(old.name)}, which is {old.type}. "
+            "If it should pass over such places, say so with `b.require`."
+        )
+
+
+def _wanted_names(build: Callable[..., Any], roots: list[OpPattern]) -> list[str]:
+    """The variables and nodes that the rule's function asks for."""
+    named = (p for root in roots for p in parts(root) if isinstance(p, Variable | OpPattern))
+    offered = list(dict.fromkeys(part.name for part in named if part.name))
+    parameters = list(inspect.signature(build).parameters.values())
+    if not parameters or (parameters[0].name in offered and parameters[0].name != "b"):
+        raise WorkbenchError(f"The first parameter of {build.__name__} must be the builder, `b`.")
+    if parameters[0].name in offered and parameters[-1].kind is parameters[-1].VAR_KEYWORD:
+        raise WorkbenchError("The builder is called `b`, so give the pattern's b another name.")
+    wanted = []
+    for parameter in parameters[1:]:
+        name = parameter.name
+        if parameter.kind is parameter.VAR_KEYWORD:
+            return offered
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.POSITIONAL_ONLY):
+            raise WorkbenchError(f"{build.__name__} must take {name} as a plain parameter.")
+        if name in options_of(build) and name not in offered:
+            continue
+        if name not in offered or name in options_of(build):
+            hint = suggest(name, set(offered) - {name}) or f" It has: {', '.join(offered)}."
+            raise WorkbenchError(
+                f"{build.__name__} asks for {quote(name)}, which is not a variable or a named "
+                f"node of its pattern.{hint} Options go after a `*`, under names of their own."
             )
-        return b.change(b._reason or summary_of(self.build) or self.build.__name__, replace)
+        wanted.append(name)
+    return wanted
 
 
 def _wrapped(b: Rewrite, bound: Any) -> Any:
@@ -120,12 +270,39 @@ def _wrapped(b: Rewrite, bound: Any) -> Any:
     return [_wrapped(b, value) for value in bound] if isinstance(bound, tuple) else bound
 
 
-def _require_no_outside_reader(editor: Editor, match: Match) -> None:
-    inside = {node.id for node in match.nodes}
-    for node in match.nodes[1:]:
+def _returned_values(b: Rewrite, root: Node, returned: Any) -> list[Value]:
+    items = list(returned) if isinstance(returned, tuple | list) and returned else [returned]
+    for item in items:
+        if item is None:
+            raise WorkbenchError(
+                "The rule returned nothing. Return the value that replaces the pattern's result, "
+                "or pass over this place with `b.require(condition, reason)`."
+            )
+        if not isinstance(item, Wire | Value):
+            raise WorkbenchError(
+                f"The rule returned {printable(repr(item), 60)}, which is not a value of the "
+                "graph. `b.weight(array)` makes one of an array."
+            )
+        if isinstance(item, Wire) and item._maker is not b:
+            raise WorkbenchError("The rule returned a value that was not made with its own `b`.")
+    if len(items) > len(root.outputs):
+        raise WorkbenchError(
+            f"The rule returned {len(items)} values, but {root.label} has "
+            f"{plural(len(root.outputs), 'output')}."
+        )
+    values = [unwrap(item) for item in items]
+    if any(value and value in root.outputs for value in values):
+        raise WorkbenchError("The rule returned the very value that it is to replace.")
+    return values
+
+
+def require_no_outside_reader(editor: Editor, nodes: tuple[Node, ...]) -> None:
+    """Only these nodes may read each other's results, the first node's apart."""
+    inside = {node.id for node in nodes}
+    for node in nodes[1:]:
         for value in node.outputs:
             if editor.is_output(value):
                 raise Miss(f"the output of {node.label} is also a graph output")
-            for reader in editor.readers(value):
+            for reader in editor._readers.get(value, {}).values():
                 if reader.id not in inside:
                     raise Miss(f"the output of {node.label} is also read by {reader.label}")

@@ -1,0 +1,215 @@
+"""Scaled dot-product attention, fused in three steps: its core, its shared keys, its heads."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..builder.sketch import unwrap
+from ..builder.wire import Wire
+from ..dims import mul
+from ..graph import Node, Value
+from ..rewriting.base import Miss, combine
+from ..rewriting.local import made_by, require_private
+from ..rewriting.rule import Rewrite, rule
+from .guards import (
+    as_factor,
+    broadcasts_into,
+    dims_of,
+    floats,
+    is_scalar_for,
+    require_single,
+    size_of,
+)
+from .masks import attention_mask
+
+# Any score that is added to a number below this one is lost in the rounding.
+_SWALLOWS_SCORES = -1e20
+_MAX_DEPTH = 6  # of the scales and masks between the two products
+
+
+@dataclass
+class _Scores:
+    """product · scale, then each mask: an Add, or a Where that fills in a very low number."""
+
+    product: Node
+    scale: float = 1.0
+    masks: list[tuple[Node, Value]] = field(default_factory=list)  # with the scores each reads
+    nodes: list[Node] = field(default_factory=list)
+
+
+def _scaling(b: Rewrite, value: Value) -> tuple[Value, float] | None:
+    """(x, c) if `value` is x · c for one positive number c."""
+    node = made_by(b, value, "Mul", "Div")
+    if node is None:
+        return None
+    for x, c in (node.inputs, node.inputs[::-1])[: 2 if node.op == "Mul" else 1]:
+        if is_scalar_for(c, x) and floats(c).item() > 0:
+            return x, as_factor(node, floats(c)).item()
+    return None
+
+
+def _read_scores(b: Rewrite, value: Value, depth: int = 0) -> _Scores | None:
+    node = made_by(b, value, "MatMul", "Mul", "Div", "Add", "Where")
+    if node is None or depth > _MAX_DEPTH:
+        return None
+    if node.op == "MatMul":
+        return _Scores(node, nodes=[node])
+    if (scaling := _scaling(b, value)) is not None:
+        scores = _read_scores(b, scaling[0], depth + 1)
+        if scores is None or scores.masks:
+            return None
+        scores.scale *= scaling[1]
+        scores.nodes.append(node)
+        return scores
+    for inner in node.inputs[-2:] if node.op in ("Add", "Where") else ():
+        if (scores := _read_scores(b, inner, depth + 1)) is not None:
+            scores.masks.append((node, inner))
+            scores.nodes.append(node)
+            return scores
+    return None
+
+
+def _added_mask(b: Rewrite, scores: _Scores) -> Wire | None:
+    """All the masks as one value to add to the scores."""
+    total = None
+    for node, inner in scores.masks:
+        first, second = node.inputs[-2:]
+        other = second if first is inner else first
+        for part in (other, *node.inputs[:-2]):
+            b.require(
+                part is not inner and broadcasts_into(part, dims_of(scores.product.output)),
+                f"the mask {part!r} may not fit into the scores, {scores.product.output.type}",
+            )
+        if node.op == "Add":
+            total = b.wire(other) if total is None else total + b.wire(other)
+            continue
+        b.require(
+            other.is_constant and (floats(other) < _SWALLOWS_SCORES).all(),
+            f"{node.label} does not fill with a constant so low that adding it does the same",
+        )
+        kept = b.weight(np.zeros((), other.dtype), "zero") if total is None else total
+        total = b.Where(node.inputs[0], *((kept, other) if first is inner else (other, kept)))
+    return total
+
+
+def _transposed(b: Rewrite, value: Value) -> Wire:
+    """`value` with its last two axes swapped, without adding a Transpose to a Transpose."""
+    perm = list(range(len(dims_of(value))))
+    if (earlier := made_by(b, value, "Transpose")) is not None:
+        value, perm = earlier.inputs[0], b.attribute(earlier, "perm") or perm[::-1]
+    perm = [*perm[:-2], perm[-1], perm[-2]]
+    return b.wire(value) if perm == sorted(perm) else b.Transpose(value, perm=perm)
+
+
+def _weighted_values(op: Any, logits: Any, v: Any) -> Any:
+    weights = op.Softmax(logits, name="softmax")
+    return op.either(weights, op.Where(op.IsNaN(weights), 0, weights, name="zeroing")) @ v
+
+
+@rule(_weighted_values)
+def _core(b: Rewrite, logits: Wire, v: Wire, softmax: Node, zeroing: Node | None) -> Wire:
+    scores = _read_scores(b, unwrap(logits))
+    if scores is None:
+        raise Miss(f"{softmax.label} does not read a MatMul that is scaled and then masked")
+    for node in scores.nodes:
+        require_private(b, node)
+    require_single(b, v, "Attention")
+    (query, q_scale), (key, k_scale) = (_scaling(b, x) or (x, 1) for x in scores.product.inputs)
+    rank = len(dims_of(v))
+    b.require(
+        rank in (3, 4) and query.rank == key.rank == rank, "Q, K and V are not all 3-D or 4-D"
+    )
+    b.require(b.attribute(softmax, "axis") in (-1, rank - 1), "the Softmax is not over the keys")
+    q, k = b.wire(query), _transposed(b, key)
+    b.require(
+        dims_of(k)[:-1] == dims_of(v)[:-1]
+        and dims_of(q)[0] == dims_of(k)[0]
+        and (rank == 3 or dims_of(k)[1] in (1, dims_of(q)[1])),
+        f"Q, K and V may differ in batch, heads or length: {q.type}, {k.type} and {v.type}",
+    )
+    scale = scores.scale * q_scale * k_scale
+    b.require(1e-20 < scale < 1e20, f"the scale {scale:g} is out of range")
+    b.require(b.opset >= 23, f"Attention needs opset 23, and this graph has {b.opset}")
+    mask = _added_mask(b, scores)
+    if mask is not None:
+        mask = attention_mask(b, mask, q, k, nan_is_zeroed=zeroing is not None)
+    heads = 1 if rank == 3 else None
+    b.because(f"softmax(Q·Kᵀ · {scale:g}{' + mask' * (mask is not None)}) · V is Attention.")
+    return b.Attention(q, k, v, mask, scale=scale, q_num_heads=heads, kv_num_heads=heads)
+
+
+@rule(
+    lambda op, q, k, v, k_axes, v_axes, k_times, v_times, k_shape, v_shape, mask=None: op.Attention(
+        q,
+        op.Reshape(op.Expand(op.Unsqueeze(k, axes=k_axes), k_times, name="k_copies"), k_shape),
+        op.Reshape(op.Expand(op.Unsqueeze(v, axes=v_axes), v_times, name="v_copies"), v_shape),
+        mask,
+        name="attention",
+    ),
+    shared=True,
+)
+def _shared_keys(b: Rewrite, q: Wire, k: Wire, v: Wire, attention: Node, **found: Any) -> Any:
+    b.require(q.rank == k.rank == v.rank == 4, "Q, K and V are not all 4-D")
+    b.require(not any(attention.outputs[1:]), f"{attention.label} has other outputs")
+    groups = size_of(q, 1) // max(size_of(k, 1), 1)
+    for name, x, repeated in (("k", k, attention.inputs[1]), ("v", v, attention.inputs[2])):
+        batch, heads, length, width = dims_of(x)
+        b.require(
+            found[f"{name}_axes"] in ([2], [-3])
+            and found[f"{name}_copies"].output.dims == (batch, heads, groups, length, width)
+            and repeated.dims == (batch, mul(heads, groups), length, width),
+            f"{name.upper()} does not just repeat each head for a group of queries",
+        )
+    b.because(f"Attention itself shares each key and value between {groups} query heads.")
+    return b.copy(attention, [q, k, v, found["mask"]])
+
+
+def _with_heads(
+    op: Any, q: Any, k: Any, v: Any, qs: Any, ks: Any, vs: Any, shape: Any, mask: Any = None
+) -> Any:
+    def swapped(x: Any) -> Any:
+        return op.Transpose(x, perm=[0, 2, 1, 3])
+
+    apart = (swapped(op.Reshape(*pair)) for pair in ((q, qs), (k, ks), (v, vs)))
+    return op.Reshape(swapped(op.Attention(*apart, mask, name="attention")), shape, name="merge")
+
+
+@rule(_with_heads, shared=True)
+def _heads(
+    b: Rewrite, q: Wire, k: Wire, v: Wire, mask: Any, shape: Wire, attention: Node, merge: Node
+) -> Any:
+    b.require(not any(attention.outputs[1:]), f"{attention.label} has other outputs")
+    require_private(b, attention)
+    require_private(b, b.readers(attention.output)[0])
+    whole = []
+    for x, apart in zip((q, k, v), attention.inputs, strict=False):
+        batch, _, length, _ = dims_of(apart)
+        b.require(dims_of(x)[:2] == (batch, length), f"{x!r} is not just cut into heads")
+        whole.append(
+            x if x.rank == 3 else b.Reshape(x, [0, 0, size_of(apart, 1) * size_of(apart, 3)])
+        )
+    heads, kv_heads = (size_of(apart, 1) for apart in attention.inputs[:2])
+    result = b.copy(attention, [*whole, mask], q_num_heads=heads, kv_num_heads=kv_heads)
+    b.because(f"Attention itself cuts its inputs into {heads} heads, and joins the results.")
+    if merge.output.dims == result.dims:
+        return result
+    # The Reshape's zeros refer to the axes of its input, so that input keeps its shape.
+    return b.copy(merge, [b.Reshape(result, [0, 0, heads, size_of(attention.output, 3)]), shape])
+
+
+fuse_attention = combine(
+    "fuse_attention",
+    "softmax(Q·Kᵀ·scale + mask)·V, with the cutting into heads around it, is Attention.",
+    _core,
+    _shared_keys,
+    _heads,
+    example="""(float[1,2,3,4] q, float[1,2,3,4] k, float[1,2,3,4] v) => (float[1,2,3,4] y)
+        <float root = {2}>
+        { t = Transpose<perm = [0, 1, 3, 2]>(k)  m = MatMul(q, t)  s = Div(m, root)
+          p = Softmax(s)  y = MatMul(p, v) }""",
+    details="Rows that are masked whole give what they gave before. The scores themselves are "
+    "taken to be finite: a NaN score that a Where used to hide now reaches the result.",
+)

@@ -1,0 +1,311 @@
+"""Matrix products, with the biases, scales and transposes around them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..builder.wire import Wire
+from ..datatypes import Array
+from ..graph import Node, Value
+from ..rewriting.base import combine
+from ..rewriting.local import is_private, made_by, node_pass
+from ..rewriting.rule import Rewrite, rule
+from .guards import (
+    along_axis,
+    as_factor,
+    batchnorm_terms,
+    broadcasts_into,
+    dims_of,
+    entries,
+    floats,
+    is_scalar_for,
+    require_float,
+    require_unshared,
+    rescaled,
+    scalar,
+    scaled,
+    shifted,
+    signs,
+    size_of,
+    stored,
+)
+
+
+def _require_gemm(b: Rewrite, x: Wire, w: Wire) -> None:
+    require_float(b, x)
+    b.require(x.rank == w.rank == 2, f"Gemm takes only matrices, not {x.type} and {w.type}")
+    b.require(b.opset >= 7, "Gemm broadcasts differently before opset 7")
+
+
+@rule(
+    lambda op, x, w, c: shifted(op, op.MatMul(x, w, name="product"), c),
+    example="""(float[4,2] x) => (float[4,3] y)
+        <float[2,3] w = {1, 2, 3, 4, 5, 6}, float[3] bias = {1, 0, -1}>
+        { m = MatMul(x, w)  y = Add(m, bias) }""",
+)
+def fuse_matmul_weight_bias(
+    b: Rewrite, x: Wire, w: Wire, c: Wire, product: Node, add: Node
+) -> Wire:
+    """A MatMul of matrices, and a constant that is added or subtracted, are a Gemm."""
+    _require_gemm(b, x, w)
+    b.require(broadcasts_into(c, dims_of(product.output)), f"{c!r} may enlarge the result")
+    alpha, beta = signs(add, c)
+    b.because(f"Gemm is α·x·W + β·c, here with α = {alpha} and β = {beta}.")
+    return b.Gemm(x, w, c, alpha=None if alpha > 0 else -1.0, beta=None if beta > 0 else -1.0)
+
+
+def _layer(op: Any, x: Any, w: Any, bias: Any) -> Any:
+    return op.any_of("Gemm", "Linear")(x, w, op.constant(bias), name="layer")
+
+
+def _bias_of(b: Rewrite, layer: Node) -> Array:
+    beta = b.attribute(layer, "beta") if layer.op == "Gemm" else 1
+    return floats(layer.input(2)) * beta if beta else np.array(0.0)
+
+
+def _remade(b: Rewrite, layer: Node, w: Any, bias: Array | None, **changes: Any) -> Any:
+    """The Gemm, Linear or MatMul with another weight and bias."""
+    x, old = layer.inputs[0], layer.input(2)
+    inputs = [x, w]
+    if bias is not None:
+        most = max(entries(old).size if old else 1, size_of(layer.output, -1))
+        b.require(bias.size <= most, "the new bias would be a whole matrix, and grow the file")
+        inputs.append(b.weight(stored(b, bias, x), old.name or "bias"))
+    if layer.op == "Gemm":
+        b.require(b.opset >= 7, "Gemm broadcasts differently before opset 7")
+        return b.copy(layer, inputs, beta=None, **changes)
+    return b.MatMul(*inputs) if layer.op == "MatMul" else b.Linear(*inputs)
+
+
+@rule(
+    lambda op, x, w, c, bias=None: shifted(op, _layer(op, x, w, bias), c),
+    example="""(float[4,2] x) => (float[4,2] y)
+        <float[2,2] w = {1, 2, 3, 4}, float[2] bias = {1, 2}, float[2] c = {0.5, -1}>
+        { g = Gemm(x, w, bias)  y = Sub(g, c) }""",
+)
+def fuse_linear_bias(b: Rewrite, x: Wire, w: Wire, c: Wire, layer: Node, add: Node) -> Any:
+    """A constant that is added to a Gemm or Linear, or subtracted, goes into its bias."""
+    require_float(b, x)
+    sign, sign_of_c = signs(add, c)
+    if layer.op == "Gemm":
+        b.require(broadcasts_into(c, dims_of(layer.output)), f"{c!r} may enlarge the result")
+        shift = floats(c)
+    else:
+        shift = along_axis(b, c, max(len(dims_of(x)), len(dims_of(c))), -1, size_of(w, 0))
+        if len(dims_of(c)) > len(dims_of(x)):  # the bias adds the axes that c did
+            shift = shift.reshape((1,) * (len(dims_of(c)) - 1) + (-1,))
+    with np.errstate(all="ignore"):
+        bias = sign * _bias_of(b, layer) + sign_of_c * shift
+    if sign > 0:
+        b.because(f"The bias becomes b {'+' if sign_of_c > 0 else '−'} c.")
+        return _remade(b, layer, w, bias)
+    b.because("c − (x·W + b) is −x·W + (c − b).")
+    if layer.op == "Gemm":
+        return _remade(b, layer, w, bias, alpha=-b.attribute(layer, "alpha"))
+    return _remade(b, layer, scaled(b, w, np.array(-1)), bias)
+
+
+def _scaled_weight(b: Rewrite, layer: Node, scale: Array) -> Wire:
+    """The weight with which each output feature is `scale` times what it was."""
+    w = layer.inputs[1]
+    by_row = layer.op == "workbench.Linear" or b.attribute(layer, "transB")
+    return b.weight(scaled(b, w, scale[:, None] if by_row else scale), w.name)
+
+
+def _product(op: Any, x: Any, w: Any, bias: Any) -> Any:
+    w = op.constant(w)
+    return op.either(_layer(op, x, w, bias), op.MatMul(x, w, name="layer"))
+
+
+@rule(
+    lambda op, x, w, c, bias=None: rescaled(op, _product(op, x, w, bias), c),
+    lambda op, x, w, c, added: rescaled(
+        op, op.MatMul(x, op.constant(w), name="layer") + op.constant(added), c
+    ),
+)
+def _scale_after(b: Rewrite, w: Wire, c: Wire, added: Wire | None, layer: Node, mul: Node) -> Any:
+    require_float(b, w)
+    b.require(w.rank == 2, f"the weight {w!r} is not a matrix")
+    rank, features = len(dims_of(layer.output)), size_of(layer.output, -1)
+    scale = as_factor(mul, along_axis(b, c, rank, -1, features))
+    sign = "·" if mul.op == "Mul" else "/"
+    b.because(f"The weight becomes W{sign}c, and any bias b{sign}c.")
+    with np.errstate(all="ignore"):
+        bias = _bias_of(b, layer) * scale if layer.input(2) else None
+        shift = along_axis(b, added, rank, -1, features) * scale if added else None
+    result = _remade(b, layer, _scaled_weight(b, layer, scale), bias)
+    return result if shift is None else result + stored(b, shift, w)
+
+
+@rule(
+    lambda op, x, w, gamma, beta, mean, variance, bias=None: op.BatchNormalization(
+        _product(op, x, w, bias), *map(op.constant, (gamma, beta, mean, variance)), name="norm"
+    )
+)
+def _batchnorm_after(b: Rewrite, x: Wire, w: Wire, layer: Node, norm: Node) -> Any:
+    _require_gemm(b, x, w)
+    scale, shift = batchnorm_terms(b, norm, size_of(layer.output, -1))
+    with np.errstate(all="ignore"):
+        bias = _bias_of(b, layer) * scale + shift
+    new_w = _scaled_weight(b, layer, scale)
+    b.because("With σ = √(variance + ε), the weight becomes W·γ/σ and the bias (b − mean)·γ/σ + β.")
+    if layer.op == "MatMul":
+        return b.Gemm(x, new_w, stored(b, bias, w))
+    return _remade(b, layer, new_w, bias)
+
+
+@rule(lambda op, x, y, s, t: (x * op.constant(s)) @ (y * op.constant(t)))
+def _scales_before(b: Rewrite, x: Wire, y: Wire, s: Wire, t: Wire) -> Wire:
+    b.require(x.dtype in (np.float32, np.float64), "the two scales keep a narrow type in range")
+    both = scalar(b, s, x) * scalar(b, t, y)
+    b.require(1e-6 < abs(both) < 1e6, f"together they scale by {both:g}, which may leave the range")
+    b.because(f"(x·s)·(y·t) is (x·st)·y, with st = {both:g}.")
+    return (x * both) @ y
+
+
+def _way_to_weights(b: Rewrite, value: Value, depth: int = 6) -> list[tuple[Node, int]] | None:
+    """The nodes that a scale on `value` can pass to reach a weight, each with its input."""
+    node = made_by(b, value, "Add", "Gemm", "MatMul", "Reshape", "Transpose")
+    if node is None or not depth or not is_private(b._editor, value):
+        return None
+    if node.op == "Add":  # a bias, which must be right behind its weight
+        ways = (
+            _way_to_weights(b, x, 1) for x, c in (node.inputs, node.inputs[::-1]) if c.is_constant
+        )
+        return [] if [] in ways else None
+    if node.op in ("Gemm", "MatMul") and node.inputs[1].is_constant:
+        return []
+    for index in {"MatMul": (0, 1), "Gemm": ()}.get(node.op, (0,)):
+        if (way := _way_to_weights(b, node.inputs[index], depth - 1)) is not None:
+            return [*way, (node, index)]
+    return None
+
+
+@node_pass("Mul", "Div")
+def _scale_further_on(b: Rewrite, node: Node) -> Any:
+    x, c = node.inputs[::-1] if node.op == "Mul" and node.inputs[0].is_constant else node.inputs
+    way = _way_to_weights(b, x) if x.dtype == np.float32 and is_scalar_for(c, x) else None
+    if not way or not 1e-6 < abs(floats(c).item()) < 1e6:
+        return None
+    start = way[0][0].inputs[way[0][1]]
+    moved = b.copy(node, [start, entries(c).reshape(())])
+    for step, index in way:
+        moved = b.copy(step, [*step.inputs[:index], moved, *step.inputs[index + 1 :]])
+    b.because("A scale by one number can be done earlier: it moves up to the nearest weights.")
+    return moved
+
+
+fuse_linear_scale = combine(
+    "fuse_linear_scale",
+    "A scale per feature, or a BatchNormalization, after a matrix product goes into its weights.",
+    _scale_further_on,
+    _scale_after,
+    _batchnorm_after,
+    _scales_before,
+    example="""(float[4,2] x) => (float[4,2] y)
+        <float[2,2] w = {1, 2, 3, 4}, float[2] bias = {1, 2}, float[2] scale = {0.5, -1}>
+        { g = Gemm(x, w, bias)  y = Mul(g, scale) }""",
+)
+
+
+def _with_transposes(op: Any, x: Any, w: Any, bias: Any = None) -> Any:
+    product = op.any_of("MatMul", "Gemm")
+    left, right = op.Transpose(x, name="left"), op.Transpose(w, name="right")
+    pairs = (left, right), (left, w), (x, right)
+    return op.either(*(product(*pair, bias, name="product") for pair in pairs))
+
+
+@rule(
+    _with_transposes,
+    example="""(float[4,2] x, float[3,2] w) => (float[4,3] y)
+        { t = Transpose(w)  y = MatMul(x, t) }""",
+)
+def fuse_transpose_matmul(
+    b: Rewrite, x: Wire, w: Wire, bias: Any, product: Node, left: Node | None, right: Node | None
+) -> Any:
+    """A Transpose of a matrix before a MatMul or Gemm becomes Gemm's transA or transB."""
+    _require_gemm(b, x, w)
+    flags = {}
+    for name, transpose in (("transA", left), ("transB", right)):
+        swaps = transpose is not None and b.attribute(transpose, "perm") != [0, 1]
+        flags[name] = 1 if bool(b.attribute(product, name)) != swaps else None
+    if product.op == "Gemm":
+        return b.copy(product, [x, w, bias], **flags)
+    b.require(b.opset >= 11, "a Gemm without a bias needs opset 11")
+    return b.Gemm(x, w, **flags)
+
+
+@rule(
+    lambda op, x, w, rows, shape, bias=None: op.Reshape(
+        op.Gemm(op.Reshape(x, rows), op.constant(w), bias, transA=0, alpha=1, name="gemm"),
+        shape,
+        name="back",
+    ),
+    example="""(float[2,4,2] x) => (float[2,4,3] y)
+        <int64[2] rows = {8, 2}, int64[3] shape = {2, 4, 3}, float[2,3] w = {1, 2, 3, 4, 5, 6},
+         float[3] bias = {1, 0, -1}>
+        { r = Reshape(x, rows)  g = Gemm(r, w, bias)  y = Reshape(g, shape) }""",
+)
+def unflatten_gemm(b: Rewrite, x: Wire, w: Wire, bias: Wire | None, gemm: Node, back: Node) -> Wire:
+    """A Gemm between Reshapes that only merge and restore the leading axes is a MatMul."""
+    *leading, features = dims_of(back.output) or (None,)
+    depth = size_of(gemm.inputs[0], 1)
+    b.require(
+        len(leading) > 1
+        and features == size_of(gemm.output, 1)
+        and dims_of(x)[: len(leading)] == tuple(leading),
+        "the second Reshape does not bring back the leading axes that the first one merged",
+    )
+    if bias:
+        b.require(b.attribute(gemm, "beta") == 1, f"{gemm.label} scales its bias")
+        b.require(broadcasts_into(bias, (1, features)), f"the bias {bias!r} varies by row")
+    if b.attribute(gemm, "transB"):
+        require_unshared(b, w)
+        w = b.weight(entries(w).T, w.name)
+    if dims_of(x) != (*leading, depth):
+        x = b.Reshape(x, [0] * len(leading) + [depth])
+    b.because("MatMul takes any number of leading axes, so they need not be merged.")
+    return x @ w + bias if bias else x @ w
+
+
+@rule(
+    lambda op, indices, depth, table, axis: op.MatMul(
+        op.OneHot(indices, op.constant(depth), [0, 1], axis=axis), op.constant(table)
+    ),
+    kind="lossy",
+    example="""(int64[4] indices) => (float[4,2] y)
+        <int64 depth = {3}, float[2] values = {0, 1}, float[3,2] table = {1, 2, 3, 4, 5, 6}>
+        { h = OneHot(indices, depth, values)  y = MatMul(h, table) }""",
+)
+def fuse_onehot_matmul_to_gather(b: Rewrite, indices: Wire, table: Wire, axis: int) -> Wire:
+    """A OneHot times a table is a Gather of its rows, as long as every index is in range.
+
+    For an index out of range OneHot gives a row of zeros, and Gather fails.
+    """
+    b.require(axis in (-1, indices.rank), f"the OneHot is on axis {axis}, not the last")
+    b.require(table.rank == 2, f"the table {table!r} is not a matrix")
+    b.require(np.isfinite(entries(table)).all(), "0 times the table's inf or NaN is not 0")
+    if indices.dtype not in (np.int32, np.int64):
+        indices = b.Cast(indices, to="int64")
+    b.because("A one-hot row times a table picks one row of it. Indices must be in range.")
+    return b.Gather(table, indices)
+
+
+@rule(
+    lambda op, x, c: x / op.constant(c),
+    example="(float[2,4] x) => (float[2,4] y) <float c = {4}> { y = Div(x, c) }",
+)
+def divide_to_multiply(b: Rewrite, x: Wire, c: Wire) -> Wire:
+    """Dividing floats by a constant is multiplying by its reciprocal."""
+    require_float(b, c)
+    require_unshared(b, c)
+    with np.errstate(all="ignore"):
+        inverse = np.asarray(1 / entries(c), c.dtype)
+    b.require(
+        (np.isfinite(inverse) & (np.abs(inverse) >= np.finfo(inverse.dtype).tiny)).all(),
+        f"the reciprocal is too large or too small for {c.dtype}",
+    )
+    b.because("x / c is x · (1/c).")
+    return x * inverse

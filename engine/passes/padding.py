@@ -1,0 +1,156 @@
+"""Pads: found where they are spelt out, merged, and moved into convolutions."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..builder.wire import Wire
+from ..datatypes import Array
+from ..graph import Node
+from ..rewriting.local import made_by, node_pass
+from ..rewriting.rule import Rewrite, rule
+from .guards import dims_of, require_float, size_of
+
+
+class _Padding(NamedTuple):
+    amounts: Array  # two rows, before and after, with a column for each axis
+    mode: str
+    fill: Any
+
+
+def _read(b: Rewrite, pad: Node, rank: int) -> _Padding:
+    """A Pad's settings, whichever way its opset spells them."""
+    b.require(b.opset >= 2, "Pad has other attributes at opset 1")
+    axes = b.attribute(pad, "axes")
+    amounts = np.zeros((2, rank), np.int64)
+    amounts[:, slice(None) if axes is None else axes] = np.reshape(
+        b.attribute(pad, "pads"), (2, -1)
+    )
+    b.require((amounts >= 0).all(), f"{pad.label} crops, with a negative amount")
+    mode = b.attribute(pad, "mode")
+    fill = b.attribute(pad, "value" if b.opset < 11 else "constant_value")
+    b.require(np.size(fill) == 1, f"{pad.label} does not fill with one value")
+    return _Padding(amounts, mode, 0 if fill is None or mode != "constant" else np.ravel(fill)[0])
+
+
+def _conv_pads(b: Rewrite, conv: Node, padding: _Padding) -> list[int]:
+    """The pads with which `conv` would do this padding itself."""
+    b.require(padding.mode == "constant", f"Conv pads with zeros, not in mode {padding.mode!r}")
+    b.require(padding.fill == 0, f"Conv pads with zeros, not with {padding.fill}")
+    b.require(not padding.amounts[:, :2].any(), "Conv cannot pad the batch or channel axis")
+    auto_pad = b.attribute(conv, "auto_pad")
+    b.require(auto_pad in ("NOTSET", "VALID"), f"{conv.label} has auto_pad={auto_pad!r}")
+    own = b.attribute(conv, "pads") if auto_pad == "NOTSET" else None
+    return [int(n) for n in padding.amounts[:, 2:].ravel() + (own or 0)]
+
+
+@rule(
+    lambda op, x, w, bias=None, *rest: op.Conv(op.Pad(x, *rest, name="pad"), w, bias, name="conv"),
+    shared=True,  # the Pad stays for its other readers
+    example="""(float[1,1,4] x) => (float[1,1,4] y)
+        <int64[6] pads = {0, 0, 1, 0, 0, 1}, float[1,1,3] w = {1, 2, 3}>
+        { p = Pad(x, pads)  y = Conv(p, w) }""",
+)
+def fuse_pad_conv(b: Rewrite, x: Wire, w: Wire, bias: Wire | None, pad: Node, conv: Node) -> Any:
+    """A Pad with zeros before a Conv becomes the Conv's own padding."""
+    pads = _conv_pads(b, conv, _read(b, pad, len(dims_of(w))))
+    b.because(f"Conv pads with zeros itself: its pads become {pads}.")
+    return b.copy(conv, [x, w, bias], pads=pads, auto_pad=None)
+
+
+@rule(
+    lambda op, x, w, perm, bias=None, *rest: op.Conv(
+        op.Transpose(op.Pad(x, *rest, name="pad"), perm=perm), w, bias, name="conv"
+    ),
+    shared=True,
+    example="""(float[1,4,2] x) => (float[1,1,4] y)
+        <int64[6] pads = {0, 1, 0, 0, 1, 0}, float[1,2,3] w = {1, 2, 3, 4, 5, 6}>
+        { p = Pad(x, pads)  t = Transpose<perm = [0, 2, 1]>(p)  y = Conv(t, w) }""",
+)
+def pad_conv_connect(
+    b: Rewrite, x: Wire, w: Wire, bias: Wire | None, perm: list[int] | None, pad: Node, conv: Node
+) -> Any:
+    """A Pad moves past a Transpose to the Conv behind it, where `fuse_pad_conv` can take it."""
+    rank = len(dims_of(w))
+    padding = _read(b, pad, rank)
+    amounts = padding.amounts[:, perm or slice(None, None, -1)]
+    _conv_pads(b, conv, padding._replace(amounts=amounts))
+    b.because("Padding and then transposing is transposing and then padding the moved axes.")
+    padded = b.Pad(b.Transpose(x, perm=perm), pads=amounts.ravel().tolist())
+    return b.copy(conv, [padded, w, bias])
+
+
+@rule(
+    lambda op, x, pads=None, fill=None, axes=None, *rest: op.Pad(
+        op.Pad(x, pads, fill, axes, name="first"), *rest, name="second"
+    ),
+    example="""(float[2,3] x) => (float[4,5] y)
+        <int64[4] rows = {1, 0, 1, 0}, int64[4] columns = {0, 1, 0, 1}>
+        { p = Pad(x, rows)  y = Pad(p, columns) }""",
+)
+def merge_consecutive_paddings(
+    b: Rewrite, x: Wire, fill: Wire | None, first: Node, second: Node
+) -> Any:
+    """Two Pads in a row that fill in the same way are one."""
+    one, two = (_read(b, pad, len(dims_of(x))) for pad in (first, second))
+    b.require(one.mode == two.mode, f"their modes differ: {one.mode!r} and {two.mode!r}")
+    b.require(one.fill == two.fill, f"they fill with different values, {one.fill} and {two.fill}")
+    b.require(
+        one.mode in ("constant", "edge") or not (one.amounts.any(0) & two.amounts.any(0)).any(),
+        f"in mode {one.mode!r} the second would copy from the first one's padding",
+    )
+    pads = (one.amounts + two.amounts).ravel().tolist()
+    b.because(f"The amounts add up to {pads}.")
+    return b.copy(first, [x], pads=pads) if b.opset < 11 else b.copy(first, [x, pads, fill])
+
+
+@node_pass(
+    "Concat",
+    example="""(float[2,4] x) => (float[2,6] y)
+        <int64[1] one = {1}, int64[1] two = {2}, int64[1] three = {3}>
+        { left = Slice(x, one, two, one)  right = Slice(x, two, three, one)
+          y = Concat<axis = 1>(left, x, right) }""",
+)
+def use_reflection_padding(b: Rewrite, node: Node) -> Wire | None:
+    """A Concat of a value with mirrored slices of its own edges is a Pad in mode "reflect"."""
+    cuts = [made_by(b, part, "Slice") for part in node.inputs]
+    x = next((cut.inputs[0] for cut in cuts if cut and cut.inputs[0] in node.inputs), None)
+    if x is None or sum(cut is not None and cut.inputs[0] is x for cut in cuts) != len(cuts) - 1:
+        return None
+    require_float(b, x)
+    axis = b.attribute(node, "axis") % len(dims_of(x))
+    size, middle = size_of(x, axis), node.inputs.index(x)
+    before, after = (
+        [row for cut in side if cut for row in _rows(b, cut, axis, size)]
+        for side in (cuts[:middle], cuts[middle + 1 :])
+    )
+    b.require(
+        before == list(range(len(before), 0, -1))
+        and after == list(range(size - 2, size - 2 - len(after), -1)),
+        "the slices do not mirror the entries next to the edges",
+    )
+    amounts = np.zeros((2, len(dims_of(x))), np.int64)
+    amounts[:, axis] = len(before), len(after)
+    b.because(
+        f"The slices mirror {len(before)} and {len(after)} entries at the ends of axis {axis}."
+    )
+    return b.Pad(x, pads=amounts.ravel().tolist(), mode="reflect")
+
+
+def _rows(b: Rewrite, cut: Node, axis: int, size: int) -> range:
+    """The positions on `axis` that a Slice takes, if it takes all of every other axis."""
+    rank = len(dims_of(cut.inputs[0]))
+    starts, ends = b.attribute(cut, "starts"), b.attribute(cut, "ends")
+    axes = b.attribute(cut, "axes") or range(len(starts))
+    steps = b.attribute(cut, "steps") or [1] * len(starts)
+    taken = {a % rank: slice(*rest) for a, *rest in zip(axes, starts, ends, steps, strict=True)}
+    rows = range(size)[taken.pop(axis, slice(None))]
+    whole = [len(rows) if a == axis else n for a, n in enumerate(dims_of(cut.inputs[0]))]
+    b.require(
+        list(dims_of(cut.output)) == whole and all(other.step == 1 for other in taken.values()),
+        f"{cut.label} also cuts or reverses another axis",
+    )
+    b.require(len(rows) <= 1024, f"{cut.label} takes more than 1,024 entries")
+    return rows
