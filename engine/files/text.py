@@ -21,6 +21,9 @@ from .validation import too_deep
 
 _TITLES = {JSON: "ONNX's JSON", TEXTPROTO: "ONNX's textproto", ONNXTXT: "ONNX's text syntax"}
 _JSON_FLOATS = re.compile(r'"(f|floats|float_data|floatData)":\s*(\[[^][]*+|[-+.e\d]+)')
+_PARSER_NOISE = re.compile(
+    r"\nError context: .*|\n Available Fields.*|ParseError at position |Failed to parse \w+ field: "
+)
 # protobuf's text parsers let built-in errors through on input that they don't expect.
 _REFUSALS = (
     json_format.Error,
@@ -74,7 +77,7 @@ def _reason(error: BaseException) -> str:
     """The parser's message on one line, without its quotes of the file and its lists of fields."""
     detail = error.args[0] if error.args else ""
     text = detail.decode(errors="replace") if isinstance(detail, bytes) else str(error)
-    text = re.sub(r"\nError context: .*|\n Available Fields.*|ParseError at position ", "", text)
+    text = _PARSER_NOISE.sub("", text)
     return printable(" ".join(text.replace("[(", "(").replace(")]", ")").split()), 240).rstrip(".")
 
 
