@@ -3,7 +3,16 @@
 from __future__ import annotations
 
 from ..rewriting.base import Pass
-from . import activations, attention, convolutions, linear, normalisation, padding, stacking
+from . import (
+    activations,
+    attention,
+    convolutions,
+    linear,
+    normalisation,
+    padding,
+    projections,
+    stacking,
+)
 
 THEMES: dict[str, list[Pass]] = {
     "Clean-up": [linear.divide_to_multiply, activations.merge_consecutive_relus],
@@ -33,6 +42,7 @@ THEMES: dict[str, list[Pass]] = {
         linear.fuse_linear_scale,
         linear.fuse_transpose_matmul,
         linear.unflatten_gemm,
+        projections.merge_parallel_matmuls,
         linear.fuse_onehot_matmul_to_gather,
         attention.fuse_attention,
     ],
@@ -94,4 +104,5 @@ DEFAULT: list[Pass] = [
     linear.fuse_linear_scale,
     linear.fuse_linear_bias,
     linear.unflatten_gemm,
+    projections.merge_parallel_matmuls,
 ]

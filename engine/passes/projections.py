@@ -1,0 +1,126 @@
+"""Several projections of one value, such as attention's Q, K and V, done as one wider product."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ..builder.wire import Wire
+from ..editor import Change, Editor
+from ..graph import ABSENT, Node, Value
+from ..rewriting.base import Miss, graph_pass
+from ..rewriting.local import is_private, made_by
+from ..rewriting.rule import Rewrite
+from .guards import broadcasts_into, entries, require_unshared, size_of
+
+# With two, the Split costs as much as is saved.
+_FEWEST = 3
+
+
+class _Projection(NamedTuple):
+    """x·W + bias. Quantised, it is cast(x·W) · (x_scale · w_scale) + bias."""
+
+    product: Node
+    result: Value
+    bias: Value = ABSENT
+    x_scale: Value = ABSENT
+    w_scale: Value = ABSENT
+
+    @property
+    def width(self) -> int:
+        return size_of(self.product.inputs[1], 1)
+
+    @property
+    def kind(self) -> tuple[object, ...]:
+        """What projections must have in common to be merged."""
+        x, w, x_zero, w_zero = map(self.product.input, range(4))
+        return x.id, w.dtype, x_zero.id, bool(w_zero), self.x_scale.id, bool(self.bias)
+
+
+def _next(b: Rewrite, value: Value, op: str) -> tuple[Value, Value]:
+    """The result and the other operand of the one node that reads `value`, if it is this op."""
+    reader = b.readers(value)[0] if value and is_private(b._editor, value) else None
+    if reader is None or reader.op != op or reader.problem:
+        return ABSENT, ABSENT
+    return reader.output, next((other for other in reader.inputs if other is not value), ABSENT)
+
+
+def _is_row(value: Value, width: int) -> bool:
+    return value.is_constant and broadcasts_into(value, (width,))
+
+
+def _read(b: Rewrite, product: Node) -> _Projection | None:
+    w = product.inputs[1]
+    if product.problem or not w.is_constant or w.rank != 2 or not product.output.rank:
+        return None
+    found = _Projection(product, product.output)
+    if product.op == "MatMulInteger":
+        cast, _ = _next(b, product.output, "Cast")
+        result, scale = _next(b, cast, "Mul")
+        scales = made_by(b, scale, "Mul")
+        if scales is None or cast.dtype != np.float32:
+            return None
+        x_scale, w_scale = sorted(scales.inputs, key=lambda v: (v.is_constant, v.rank != 0))
+        rows = filter(None, (w_scale, product.input(3)))
+        if x_scale.rank != 0 or not all(_is_row(row, found.width) for row in rows):
+            return None
+        found = _Projection(product, result, ABSENT, x_scale, w_scale)
+    result, bias = _next(b, found.result, "Add")
+    return found._replace(result=result, bias=bias) if _is_row(bias, found.width) else found
+
+
+def _merged(b: Rewrite, group: list[_Projection]) -> Change:
+    first, widths = group[0], [each.width for each in group]
+
+    def side_by_side(rows: list[Value]) -> Wire:
+        full = (np.broadcast_to(entries(row), n) for row, n in zip(rows, widths, strict=True))
+        return b.weight(np.concatenate(list(full)), rows[0].name)
+
+    weights = [each.product.inputs[1] for each in group]
+    for weight in weights:
+        require_unshared(b, weight)
+    b.require(all(widths), "one of the weights is empty")
+    b.require(b.opset >= 7, "Add broadcasts differently before opset 7")
+    inputs: list[Wire | Value] = list(first.product.inputs)
+    inputs[1] = b.weight(np.concatenate(list(map(entries, weights)), axis=1), weights[0].name)
+    if first.product.input(3):
+        inputs[3] = side_by_side([each.product.inputs[3] for each in group])
+    whole = b.copy(first.product, inputs)
+    if first.x_scale:
+        scale = b.wire(first.x_scale) * side_by_side([each.w_scale for each in group])
+        whole = b.Cast(whole, to="float32") * scale
+    if first.bias:
+        whole = whole + side_by_side([each.bias for each in group])
+    pieces = b.Split(whole, split=widths, axis=whole.rank - 1, outputs=len(group))
+    return b.change(
+        f"The {len(group)} weights are set side by side, and a Split takes the result apart.",
+        dict(zip((each.result for each in group), pieces, strict=True)),  # type: ignore[call-overload]
+    )
+
+
+@graph_pass(
+    example="""(float[4,2] x) => (float[4,1] y)
+        <float[2,1] wq = {1, 2}, float[2,1] wk = {3, 4}, float[2,1] wv = {5, 6}>
+        { q = MatMul(x, wq)  k = MatMul(x, wk)  v = MatMul(x, wv)  y = Sum(q, k, v) }"""
+)
+def merge_parallel_matmuls(editor: Editor) -> Iterator[Change | Miss]:
+    """Three or more MatMuls of one value by constants, with their biases, are one and a Split."""
+    seen: set[int] = set()
+    for node in editor.visit("MatMul", "MatMulInteger"):
+        if node.id in seen or node.problem or editor.reader_count(node.inputs[0]) < _FEWEST:
+            continue
+        b = Rewrite(editor, node)
+        siblings = [reader for reader in b.readers(node.inputs[0]) if reader.op == node.op]
+        siblings = sorted((s for s in siblings if s.input(0) is node.inputs[0]), key=editor.place)
+        seen.update(sibling.id for sibling in siblings)
+        groups: dict[object, list[_Projection]] = {}
+        for found in filter(None, (_read(b, sibling) for sibling in siblings)):
+            groups.setdefault(found.kind, []).append(found)
+        group = max(groups.values(), key=len, default=[])
+        if len(group) >= _FEWEST:
+            try:
+                yield _merged(Rewrite(editor, group[0].product), group)
+            except Miss as miss:
+                yield Miss(miss.reason, node, siblings)
