@@ -60,6 +60,16 @@ def fitting_feeds(graph: Graph, inputs: Inputs) -> list[dict[str, Any]]:
         return []
 
 
+def sizes_in(graph: Graph, feeds: Mapping[str, Any]) -> dict[str, int]:
+    """The size that these feeds give each symbolic dimension."""
+    return {
+        str(dim): size
+        for value in graph.inputs
+        for dim, size in zip(value.dims or (), _shape(feeds.get(value.name)), strict=False)
+        if isinstance(dim, str)
+    }
+
+
 class Sampler:
     """Makes samples for one graph. The same graph always gets the same ones."""
 
@@ -81,14 +91,8 @@ class Sampler:
             if needed <= feeds.keys():
                 yield Sample(feeds, "your inputs", next(self._seeds), _GIVEN_ITERATIONS, True)
                 continue
-            sizes = {
-                str(dim): size
-                for value in self.graph.inputs
-                for dim, size in zip(value.dims or (), _shape(feeds.get(value.name)), strict=False)
-                if isinstance(dim, str)
-            }
             for _ in range(2):
-                sample = self._draw("your inputs and seeded ones", sizes)
+                sample = self._draw("your inputs and seeded ones", sizes_in(self.graph, feeds))
                 yield sample._replace(feeds={**sample.feeds, **feeds})
 
     def ordinary(self) -> Iterator[Sample]:

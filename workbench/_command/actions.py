@@ -1,0 +1,229 @@
+"""What each command does. Its docstring is its line in `workbench --help`."""
+
+from __future__ import annotations
+
+import io
+import os
+import zipfile
+from argparse import Namespace
+from collections import Counter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..engine import optimize as optimizing
+from ..engine.checks import compare as comparing
+from ..engine.checks.diff import Diff
+from ..engine.checks.diff import diff as find_diff
+from ..engine.checks.sampling import given_feeds, sizes_in
+from ..engine.checks.verdict import Verdict
+from ..engine.errors import WorkbenchError, plural, quote
+from ..engine.executor.samples import sample_inputs
+from ..engine.executor.stats import summarise
+from ..engine.files.atomic import as_path, write_atomically
+from ..engine.graph import Node
+from ..engine.history import History
+from ..engine.passes.catalogue import passes as catalogue
+from ..renderers import picture
+from ..renderers.catalogue_table import catalogue_text
+from ..renderers.markup import table_text
+from ..renderers.report import report_html
+from ..renderers.summaries import costs_change, passes_text
+from ..renderers.verdict_view import largest_rises
+from .arguments import open_model, read_inputs, read_passes
+
+FINE, DIFFERS, BAD_INPUT = 0, 1, 2
+
+_ENTRIES_IN_JSON = 10_000
+_ENTRIES_IN_TEXT = 24
+
+
+class Result(NamedTuple):
+    status: int
+    text: str
+    data: dict[str, Any]  # for --json
+    verbatim: bool = False  # the text is a file's content, already escaped
+
+
+def optimize(given: Namespace) -> Result:
+    """Run passes, check the outputs, and write the model."""
+    passes = None if given.passes is None else read_passes(given.passes)
+    _check_report_name(given.report)
+    history = optimizing.optimize(
+        open_model(given.model),
+        passes,
+        inputs=read_inputs(given.inputs),
+        check=not given.no_check,
+        opset=given.opset,
+        skip=read_passes(given.skip),
+    )
+    verdict, lines = history.verdict, [costs_change(history.original, history.graph)]
+    lines += [passes_text(history.steps), ""] if history.steps else []
+    lines += [str(verdict), *_write_report(given.report, history)]
+    written = verdict.status != "differs" or given.force
+    if written:
+        history.graph.save(given.out)
+    endings = {"same": "", "differs": ", although its outputs differ", "unchecked": ", UNCHECKED"}
+    wrote = f"Wrote {quote(given.out)}{endings[verdict.status]}."
+    lines.append(wrote if written else "No model was written. --force writes it all the same.")
+    data = {
+        **_verdict_data(verdict),
+        "written": given.out if written else None,
+        "ops_before": len(history.original.ops),
+        "ops_after": len(history.graph.ops),
+        "steps": dict(Counter(step.name for step in history.steps)),
+        "report": given.report,
+    }
+    return Result(DIFFERS if verdict.status == "differs" else FINE, "\n".join(lines), data)
+
+
+def compare(given: Namespace) -> Result:
+    """Run two models on the same inputs, and find where they part."""
+    a, b = open_model(given.a), None if given.b is None else open_model(given.b)
+    backends = given.backends and given.backends.split(",")
+    verdict = comparing.compare(a, b, read_inputs(given.inputs), backends=backends)
+    lines, data = [str(verdict)], _verdict_data(verdict)
+    if verdict.status == "differs":
+        data["errors"] = [{**_node_data(n), "error": error} for n, error in verdict.errors]
+        rises = largest_rises(verdict.errors)
+        if rows := [(node.label, f"{was:.2g}", f"{now:.2g}") for node, was, now in rises]:
+            lines += ["", table_text(("where the error grows most", "from", "to"), rows, (1, 2))]
+    status = {"same": FINE, "differs": DIFFERS, "unchecked": BAD_INPUT}[verdict.status]
+    return Result(status, "\n".join(lines), data)
+
+
+def diff(given: Namespace) -> Result:
+    """List the nodes that were added, removed and changed."""
+    _check_report_name(given.report)
+    found = find_diff(open_model(given.a), open_model(given.b))
+    changes = found._changes.items()
+    data = {
+        "status": "differs" if found else "same",
+        "added": [_node_data(node) for node in found.added],
+        "removed": [_node_data(node) for node in found.removed],
+        "changed": [{**_node_data(n), "kinds": how.kinds, "how": how.text} for n, how in changes],
+        "notes": found._notes,
+        "report": given.report,
+    }
+    text = "\n".join([str(found), *_write_report(given.report, found)])
+    return Result(DIFFERS if found else FINE, text, data)
+
+
+def draw(given: Namespace) -> Result:
+    """Draw a model."""
+    options = {"direction": given.direction, "open": given.open, "around": given.around}
+    drawn, out = picture.draw(open_model(given.model), **options), given.out or given.output
+    if out is None:
+        return Result(FINE, drawn.svg, {"svg": drawn.svg}, verbatim=True)
+    drawn.save(out)
+    return Result(FINE, f"Wrote {quote(out)}.", {"written": out})
+
+
+def run(given: Namespace) -> Result:
+    """Run a model, and summarise its outputs."""
+    graph, sets = open_model(given.model), read_inputs(given.inputs)
+    if len(sets) > 1:
+        raise WorkbenchError("`run` takes one file of inputs.")
+    if given.seed < 0:
+        raise WorkbenchError(f"--seed is a whole number from 0 up, not {given.seed}.")
+    feeds = next(iter(given_feeds(graph, sets)), {})
+    missing = [v.name for v in graph.inputs if v.name not in feeds and v._default is None]
+    if missing:
+        feeds = sample_inputs(graph, given.seed, sizes_in(graph, feeds)) | feeds
+    outputs = graph.run(feeds, given.outputs, given.backend, seed=given.seed)
+    lines = [f"Drew {', '.join(map(quote, missing))} from seed {given.seed}."] if missing else []
+    lines += [_output_text(name, value) for name, value in outputs.items()]
+    if given.save is not None:
+        _save_arrays(given.save, outputs)
+        lines.append(f"Wrote {quote(given.save)}.")
+    data = {"outputs": {name: _output_data(value) for name, value in outputs.items()}}
+    return Result(FINE, "\n".join(lines), {**data, "drawn": missing, "written": given.save})
+
+
+def passes(given: Namespace) -> Result:
+    """List the passes."""
+    counts = None if given.model is None else catalogue.applicable(open_model(given.model))
+    default = {pass_.name for pass_ in catalogue.default}
+    data = [
+        {"name": p.name, "kind": p.kind, "default": p.name in default, "summary": p.summary}
+        | {"options": dict(p.options)}
+        | ({} if counts is None else {"rewrites": counts[p.name]})
+        for p in catalogue
+        if counts is None or p.name in counts
+    ]
+    if counts is None:
+        return Result(FINE, catalogue_text(catalogue), {"passes": data})
+    rows = [(name, catalogue[name].kind, plural(n, "rewrite")) for name, n in counts.items()]
+    text = table_text(("pass", "kind", "would make"), rows) if rows else "No pass would change it."
+    return Result(FINE, text, {"passes": data})
+
+
+def _check_report_name(name: str | None) -> None:
+    """Refused before the work starts. It also keeps a report from overwriting a model."""
+    if name is None:
+        return
+    path = as_path(name)
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise WorkbenchError(f"A report is an .html file, not {quote(name)}.")
+    if not os.path.isdir(path.parent):
+        raise WorkbenchError(f"Cannot write {quote(name)}: its folder does not exist.")
+
+
+def _write_report(name: str | None, subject: History | Diff) -> list[str]:
+    if name is None:
+        return []
+    write_atomically(name, report_html(subject).encode())
+    return [f"Wrote the report {quote(name)}."]
+
+
+def _verdict_data(verdict: Verdict) -> dict[str, Any]:
+    step = verdict.step and {"name": verdict.step.name, "reason": verdict.step.reason}
+    return {
+        "status": verdict.status,
+        "message": str(verdict),
+        "max_difference": verdict._largest,
+        "step": step,
+        "node": verdict.node and _node_data(verdict.node),
+    }
+
+
+def _node_data(node: Node) -> dict[str, Any]:
+    return {"name": node.name, "op": node.op, "outputs": [v.name for v in node.outputs if v]}
+
+
+def _output_text(name: str, value: Any) -> str:
+    stats = summarise(value)
+    facts = [stats.type]
+    if isinstance(value, np.ndarray) and value.size <= _ENTRIES_IN_TEXT:
+        facts.append(" ".join(np.array2string(value, precision=5, separator=", ").split()))
+    elif stats.mean is not None:
+        facts.append(f"min {stats.min:.5g}  mean {stats.mean:.5g}  max {stats.max:.5g}")
+    counts = {"NaN": stats.nans, "infinite": stats.infinities}
+    facts += [f"{count:,} {what}" for what, count in counts.items() if count]
+    return f"{quote(name)}: {'  '.join(facts)}"
+
+
+def _output_data(value: Any) -> dict[str, Any]:
+    data = summarise(value)._asdict()
+    if isinstance(value, np.ndarray):
+        data |= {"shape": value.shape, "dtype": data["type"].partition("[")[0]}
+        data["values"] = value.tolist() if value.size <= _ENTRIES_IN_JSON else None
+    return data
+
+
+def _save_arrays(path: str, arrays: dict[str, Any]) -> None:
+    """An .npz file. `np.savez` takes names as keywords, and so refuses an output called 'file'."""
+    if as_path(path).suffix.lower() != ".npz":
+        raise WorkbenchError(f"Outputs are saved as an .npz file, not {quote(path)}.")
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, value in arrays.items():
+            if not isinstance(value, np.ndarray):
+                raise WorkbenchError(
+                    f"The output {quote(name)} is not a tensor, so cannot be saved."
+                )
+            if value.dtype.kind == "O" or value.dtype.isbuiltin == 2:  # types that .npy lacks
+                value = value.astype(str if value.dtype.kind == "O" else np.float32)
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                np.save(file, value, allow_pickle=False)
+    write_atomically(path, buffer.getvalue())

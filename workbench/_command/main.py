@@ -1,0 +1,179 @@
+"""The command line: its arguments, its output, and its exit status."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import math
+import os
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from importlib import metadata
+from typing import Any, NoReturn
+
+from ..engine.errors import WorkbenchError, printable, quote, suggest
+from . import actions, launch
+from .actions import BAD_INPUT, Result
+
+_INTERRUPTED = 130
+_LONGEST_LINE = 10_000
+_MODEL = "a model file, or the name of an example"
+_INPUTS = "an .npz or .json file of arrays by input name, or NAME=FILE.npy"
+_EXIT = "Exit status: 0 fine, 1 the models differ, 2 bad input or nothing could be compared."
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise WorkbenchError(f"{message}. See `{self.prog} --help`.")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    try:
+        result = _dispatch(words)
+    except SystemExit as end:  # --help and --version
+        return end.code if isinstance(end.code, int) else int(end.code is not None)
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except Exception as error:  # left to Python, it would exit with 1, which means "differs"
+        known = isinstance(error, WorkbenchError)
+        message = str(error) if known else f"{type(error).__name__}: {error}"
+        _write(f"workbench: {message}", sys.stderr)
+        result = Result(BAD_INPUT, "", {"error": message})
+    if "--json" in words:
+        _write(json.dumps(_strict(result.data), indent=2), sys.stdout, limit=None)
+    elif result.text:
+        _write(result.text, sys.stdout, limit=None if result.verbatim else _LONGEST_LINE)
+    return result.status
+
+
+def _dispatch(words: list[str]) -> Result:
+    commands = _commands()
+    if not words or words[0] not in commands:
+        arguments = _launch_parser(commands).parse_args(_not_a_misspelt_command(words, commands))
+        return Result(launch.launch(arguments), "", {})
+    arguments, extra = commands[words[0]].parse_known_args(words[1:])
+    if getattr(arguments, "passes", None) and not any(word.startswith("-") for word in extra):
+        arguments.passes += extra  # --passes one two
+    else:
+        arguments = commands[words[0]].parse_intermixed_args(words[1:])
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        result: Result = arguments.action(arguments)
+    for message in dict.fromkeys(str(warning.message) for warning in caught):
+        if message not in result.text:
+            _write(f"workbench: warning: {message}", sys.stderr)
+    return result
+
+
+def _not_a_misspelt_command(words: list[str], commands: dict[str, _Parser]) -> list[str]:
+    first = words[0] if words else ""
+    if first.isalpha() and not os.path.exists(first) and (hint := suggest(first, commands)):
+        raise WorkbenchError(f"There is no command or file {quote(first)}.{hint}")
+    return words
+
+
+def _launch_parser(commands: dict[str, _Parser]) -> _Parser:
+    listed = "\n".join(f"  {name:10}{parser.description}" for name, parser in commands.items())
+    parser = _Parser(
+        prog="workbench",
+        usage="workbench [model] [--port PORT] [--no-browser]\n       workbench COMMAND ...",
+        description="Open JupyterLab on the tour or on a model, or run a command without it.",
+        epilog=f"commands (each has --help and --json):\n{listed}\n\n{_EXIT}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    launch.add_arguments(parser)
+    parser.add_argument("--version", action="version", version=_version())
+    return parser
+
+
+def _version() -> str:
+    try:
+        return f"graph-workbench {metadata.version('graph-workbench')}"
+    except metadata.PackageNotFoundError:
+        return "graph-workbench, not installed"
+
+
+def _commands() -> dict[str, _Parser]:
+    commands = {}
+
+    def command(action: Callable[[argparse.Namespace], Result], *models: str) -> Callable[..., Any]:
+        name = action.__name__
+        parser = commands[name] = _Parser(
+            f"workbench {name}", description=action.__doc__, epilog=_EXIT, allow_abbrev=False
+        )
+        parser.set_defaults(action=action)
+        for model in models:
+            parser.add_argument(model.lower(), metavar=model, help=_MODEL)
+        parser.add_argument("--json", action="store_true", help="print one JSON object")
+        return parser.add_argument
+
+    samples: dict[str, Any] = {
+        "action": "append",
+        "default": [],
+        "metavar": "FILE",
+        "help": _INPUTS,
+    }
+    add = command(actions.optimize, "MODEL")
+    add("out", metavar="OUT", help="the file to write")
+    add("--passes", action="append", help="as in 'fuse_conv_bias,cast_optimization(lossy=True)'")
+    add("--skip", action="append", default=[], metavar="PASSES", help="passes to leave out")
+    add("--opset", type=int, help="upgrade to this opset first")
+    add("--inputs", **samples)
+    add("--report", metavar="FILE.html", help="write a report of every step")
+    add("--force", action="store_true", help="write the model even if its outputs differ")
+    add("--no-check", action="store_true", help="do not run the models")
+
+    add = command(actions.compare, "A")
+    add("b", metavar="B", nargs="?", help="without it, A is run on numpy and on onnxruntime")
+    add("--inputs", **samples)
+    add("--backends", metavar="ONE,OTHER", help="each is numpy or onnxruntime")
+
+    add = command(actions.diff, "A", "B")
+    add("--report", metavar="FILE.html", help="write a report with pictures")
+
+    add = command(actions.draw, "MODEL")
+    add(
+        "out",
+        metavar="OUT",
+        nargs="?",
+        help="an .svg, .png, .pdf or .dot file; else SVG is printed",
+    )
+    add("-o", "--output", metavar="OUT", help="another way to give OUT")
+    add("--direction", choices=("down", "right"), default="down")
+    add("--open", action="append", metavar="SCOPE", help="a scope to unfold")
+    add("--around", action="append", metavar="NAME", help="draw only what is near this node")
+
+    add = command(actions.run, "MODEL")
+    add("--inputs", **samples)
+    add("--outputs", action="append", metavar="NAME", help="a value to compute, inner ones too")
+    add("--backend", choices=("numpy", "onnxruntime"), default="numpy")
+    add("--seed", type=int, default=0, help="for inputs that are not given, and for random ops")
+    add("--save", metavar="FILE.npz", help="write the outputs")
+
+    add = command(actions.passes)
+    add("model", metavar="MODEL", nargs="?", help="list only those that would change this model")
+    return commands
+
+
+def _strict(data: Any) -> Any:
+    """JSON has no NaN or infinity, so they become strings."""
+    if isinstance(data, dict):
+        return {str(key): _strict(value) for key, value in data.items()}
+    if isinstance(data, list | tuple):
+        return [_strict(item) for item in data]
+    if isinstance(data, float) and not math.isfinite(data):
+        return json.dumps(data)
+    return data if isinstance(data, str | int | float | None) else str(data)
+
+
+def _write(text: str, stream: Any, limit: int | None = _LONGEST_LINE) -> None:
+    """Print what the terminal can show. A reader that has left, like `head`, is no error."""
+    if limit is not None:
+        text = "\n".join(printable(line, limit) for line in text.split("\n"))
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+    try:
+        print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
