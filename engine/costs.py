@@ -53,14 +53,15 @@ def count_parameters(values: Iterable[Value]) -> int:
 
 
 # Ops that move, pick or make entries, and do no arithmetic on them.
-_FREE = frozenset(
-    """BitCast Cast CastLike CenterCropPad Compress Concat ConcatFromSequence Constant ConstantOfShape
-    DepthToSpace Dropout Expand EyeLike Flatten Gather GatherElements GatherND Identity NonZero OneHot
-    Optional OptionalGetElement OptionalHasElement Pad Range Reshape ReverseSequence Scatter
-    ScatterElements ScatterND SequenceAt SequenceConstruct SequenceEmpty SequenceErase SequenceInsert
-    SequenceLength Shape Size Slice SpaceToDepth Split SplitToSequence Squeeze Tile Transpose Trilu
-    Unsqueeze""".split()  # noqa: SIM905
-)
+_FREE_OPS = """
+    BitCast Cast CastLike CenterCropPad Compress Concat ConcatFromSequence Constant
+    ConstantOfShape DepthToSpace Dropout Expand EyeLike Flatten Gather GatherElements GatherND
+    Identity NonZero OneHot Optional OptionalGetElement OptionalHasElement Pad Range Reshape
+    ReverseSequence Scatter ScatterElements ScatterND SequenceAt SequenceConstruct SequenceEmpty
+    SequenceErase SequenceInsert SequenceLength Shape Size Slice SpaceToDepth Split
+    SplitToSequence Squeeze Tile Transpose Trilu Unsqueeze
+"""
+_FREE = frozenset(_FREE_OPS.split())
 # FLOPs for each entry of the result, where that is not one.
 _PER_ENTRY = {
     "BatchNormalization": 2,

@@ -94,7 +94,14 @@ def _value_face(card: Card) -> Face:
     width = _even(2 * _PAD + 8 + max(text_width(card.title, "name"), *map(_row_width, rows), 24))
     height = 17 + _block_height(rows) + 1
     figures: list[Figure] = [
-        Rect(card.kind, 0, 0, width, height, RADIUS if card.kind == "weight" else 13),
+        Rect(
+            "weight" if card.is_captured else card.kind,
+            0,
+            0,
+            width,
+            height,
+            RADIUS if card.kind == "weight" else 13,
+        ),
         Text("name", width / 2, 15.5, card.title, "middle", width - 12),
         *_rows(rows, 16, width),
     ]

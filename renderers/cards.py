@@ -18,6 +18,23 @@ from .outline import Group, with_bodies
 
 _ROWS_OF_A_KIND = 5
 
+# Their operands look alike but cannot be swapped, so a picture says which is which.
+ORDER_MATTERS = frozenset(
+    {
+        "Div",
+        "Gemm",
+        "Greater",
+        "GreaterOrEqual",
+        "Less",
+        "LessOrEqual",
+        "MatMul",
+        "Mod",
+        "Pow",
+        "Sub",
+        "Where",
+    }
+)
+
 
 class Row(NamedTuple):
     """A line on a card: a label at the left, a text at the right."""
@@ -38,6 +55,7 @@ class Card:
     family: str = ""
     mark: str = ""  # "added", "removed" or "changed"
     has_problem: bool = False
+    is_captured: bool = False  # an input that is a value of an enclosing graph
     node: Node | None = None
     value: Value | None = None  # of an input, output, weight or stub
     scope: str | None = None  # the key that opens a folded scope
@@ -116,8 +134,9 @@ def output_label(node: Node, index: int, header: Header) -> str:
 def _weight_row(node: Node, index: int, header: Header) -> Row:
     value, slot = node.inputs[index], labels.slot_name(node, index, header)
     name = labels.weight_name(value)
-    label = slot if name.lower() in ("", slot.lower()) else f"{slot}: {name}"
-    return Row(label, labels.weight_label(value))
+    if name and node.op in ORDER_MATTERS and index == 0:
+        name = f"{slot}: {name}"
+    return Row(name or slot, labels.weight_label(value))
 
 
 def _capped(rows: list[Row], count: int, noun: str) -> list[Row]:

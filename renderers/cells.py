@@ -27,13 +27,10 @@ from .oplist import listing_html, listing_text, oplist_html, oplist_text
 from .picture import Picture, draw, draw_comparison
 from .summaries import costs_change, costs_line, passes_html, passes_text
 from .trace_table import trace_html, trace_text
+from .verdict_view import verdict_html
 
 _TALLEST = 900  # pixels; a taller picture scrolls
 _LEAST_SCALE = 0.65  # a wide picture shrinks this far, and then scrolls
-
-
-def verdict_html(verdict: Verdict) -> str:
-    return block(escape(verdict))
 
 
 @singledispatch

@@ -7,13 +7,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ..engine.checks.diff import Diff, diff
-from ..engine.graph import Graph, Node, Value, all_nodes
+from ..engine.graph import Graph, Node, Value
 from ..engine.history import History, Step
-from .outline import FOLD_PAST, is_constant, outline_of
+from .outline import outline_of
 from .scene import Scene, build_scene
 from .view import View
 
-_SHOWN_WHOLE = 12  # ops; a graph this small is not cut down to the change
+_SHOWN_WHOLE = 8  # ops; a graph this small is not cut down to the change
+_MOST_MARKED = 40  # of a step; the op list has the rest
 _FEW_CHANGES = 8  # of a history or diff: more are shown in the whole graph
 
 
@@ -25,7 +26,7 @@ class Comparison:
     pairs: Mapping[int, int] | None = None
     # What changed, by the id of the node before; None to work that out from the records.
     changed: Mapping[int, str] | None = None
-    step: Step | None = None
+    is_step: bool = False  # its pictures are cut down to the change, however large that is
 
     @staticmethod
     def of(source: Step | History | Diff) -> Comparison:
@@ -39,18 +40,16 @@ class Comparison:
             before, after, steps = source.original, source.graph, list(source.steps)
         if any(step._patch is None for step in steps):  # the nodes are all new records
             return Comparison.of(diff(before, after))
-        return Comparison(before, after, step=source if isinstance(source, Step) else None)
+        return Comparison(before, after, is_step=isinstance(source, Step))
 
     @cached_property
     def partners(self) -> dict[Node, Node]:
         """Each op before that is still there, with what it has become."""
-        later = {node.id: node for node in all_nodes(self.after) if not is_constant(node)}
-        found = {}
-        for node in all_nodes(self.before):
-            partner = later.get(node.id if self.pairs is None else self.pairs.get(node.id, 0))
-            if partner is not None and not is_constant(node):
-                found[node] = partner
-        return found
+        later, pairs = {node.id: node for node in _ops(self.after)}, self.pairs
+        ids = (
+            (node, node.id if pairs is None else pairs.get(node.id)) for node in _ops(self.before)
+        )
+        return {node: later[id_] for node, id_ in ids if id_ in later}
 
     @cached_property
     def changes(self) -> dict[Node, str]:
@@ -70,69 +69,77 @@ class Comparison:
             before[old.id] = after[self.partners[old].id] = "changed"
         if self.pairs is None:
             old_ports, new_ports = _ports(self.before), _ports(self.after)
-            before.update((v.id, "removed") for k, v in old_ports.items() if k not in new_ports)
-            after.update((v.id, "added") for k, v in new_ports.items() if k not in old_ports)
+            before.update(dict.fromkeys(old_ports - new_ports, "removed"))
+            after.update(dict.fromkeys(new_ports - old_ports, "added"))
         return before, after
 
     def scenes(self, view: View | None = None, centred: bool = True) -> tuple[Scene, Scene]:
         """Both graphs, marked. Unless the view says what to show, a small change fills them."""
-        view = view or View()
-        views = [view, view]
-        if centred and not (view.around or view.open or view.fold or view.open_all):
-            views = self._centred(view)
-        elif self.pairs is not None:
-            both = {**self.pairs, **{new: old for old, new in self.pairs.items()}}
-            around = (*view.around, *(both[id_] for id_ in view.around if id_ in both))
-            views = [replace(view, around=around)] * 2
-        marks = self.marks
-        return build_scene(self.before, views[0], marks[0]), build_scene(
-            self.after, views[1], marks[1]
+        old = new = view = view or View()
+        if view.around:
+            old = new = replace(view, around=self._with_partners(view.around))
+        elif centred and not (view.open or view.fold or view.open_all or view.reveal):
+            old, new = self._centred(view)
+        old_marks, new_marks = self.marks
+        return build_scene(self.before, old, old_marks), build_scene(self.after, new, new_marks)
+
+    def _with_partners(self, ids: tuple[int, ...]) -> tuple[int, ...]:
+        pairs = self.pairs or {}
+        both = {**pairs, **{new: old for old, new in pairs.items()}}
+        return (*ids, *(both[id_] for id_ in ids if id_ in both))
+
+    def _centred(self, view: View) -> tuple[View, View]:
+        """The marked ops of each side, among the same unchanged ones."""
+        old, new = (
+            [node for node in _ops(graph) if node.id in marks]
+            for graph, marks in zip((self.before, self.after), self.marks, strict=True)
         )
+        size = max(len(_ops(self.before)), len(_ops(self.after)))
+        if size <= _SHOWN_WHOLE or (max(len(old), len(new)) > _FEW_CHANGES and not self.is_step):
+            return view, view
+        old, new = old[:_MOST_MARKED], new[:_MOST_MARKED]
+        near = self._context(old, new)
+        old, new = old + near, new + [self.partners[node] for node in near]
+        return _just(old, view), _just(new, view)
 
-    def _centred(self, view: View) -> list[View]:
-        size = max(outline_of(graph).size for graph in (self.before, self.after))
-        most = FOLD_PAST // 4 if self.step else _FEW_CHANGES
-        if size <= _SHOWN_WHOLE or (max(map(len, self.marks)) > most and not self.step):
-            return [view, view]
-        # Both sides show the same unchanged nodes: those next to the change on either side.
-        near = self._next_to_the_change()
-        changed = [
-            [node.id for node in _ops(g) if node.id in marks][:most] for g, marks in self._sides()
-        ]
-        old_ids = (*changed[0], *(old.id for old in near[:most]))
-        new_ids = (*changed[1], *(self.partners[old].id for old in near[:most]))
-        if not (old_ids and new_ids):
-            return [replace(view, around=ids, radius=1) for ids in (old_ids, new_ids)]
-        return [replace(view, around=ids, radius=0) for ids in (old_ids, new_ids)]
+    def _context(self, old: list[Node], new: list[Node]) -> list[Node]:
+        """Records before: the unchanged ops next to the marked ones, or else those rewired."""
+        earlier = {after: before for before, after in self.partners.items()}
+        near = _next_to(old, self.before) + [earlier.get(n, n) for n in _next_to(new, self.after)]
+        if not (old or new) and self.pairs is None:
+            near = [before for after, before in earlier.items() if before is not after]
+        near = [n for n in dict.fromkeys(near) if n in self.partners and n not in self.changes]
+        near = near[:_MOST_MARKED]
+        if self.pairs is None:  # a node that was merged into its twin is shown with that twin
+            read = {v for node in near for v in set(self.partners[node].inputs) - set(node.inputs)}
+            near += [earlier[node] for node in _makers(read, self.after) if node in earlier]
+        return near
 
-    def _sides(self) -> list[tuple[Graph, dict[int, str]]]:
-        return list(zip((self.before, self.after), self.marks, strict=True))
 
-    def _next_to_the_change(self) -> list[Node]:
-        """Records before: the unchanged ops that feed or read a marked one, or else were rewired."""
-        earlier = {new: old for old, new in self.partners.items()}
-        near: list[Node] = []
-        for graph, marks in self._sides():
-            ops = _ops(graph)
-            marked = [node for node in ops if node.id in marks]
-            read = {value for node in marked for value in node.inputs if value}
-            made = {value for node in marked for value in node.outputs if value}
-            found = [n for n in ops if not read.isdisjoint(n.outputs)]
-            found += [n for n in ops if not made.isdisjoint(n.inputs)][:_FEW_CHANGES]
-            near += [earlier.get(node, node) for node in found if node.id not in marks]
-        if not near and self.pairs is None:
-            near = [old for old, new in self.partners.items() if old is not new][:_FEW_CHANGES]
-        return list(dict.fromkeys(near))
+def _just(nodes: list[Node], view: View) -> View:
+    return replace(view, around=tuple(dict.fromkeys(node.id for node in nodes)), radius=0)
+
+
+def _next_to(nodes: list[Node], graph: Graph) -> list[Node]:
+    if not nodes:
+        return []
+    made = {value for node in nodes for value in node.outputs if value}
+    readers = [n for n in _ops(graph) if not made.isdisjoint(n.inputs) and n not in nodes]
+    read = {value for node in nodes for value in node.inputs if value}
+    return _makers(read, graph) + readers[:_FEW_CHANGES]
+
+
+def _makers(values: set[Value], graph: Graph) -> list[Node]:
+    return [node for node in _ops(graph) if not values.isdisjoint(node.outputs)] if values else []
 
 
 def _ops(graph: Graph) -> list[Node]:
-    return [node for node in all_nodes(graph) if not is_constant(node)]
+    return outline_of(graph).all_ops
 
 
-def _ports(graph: Graph) -> dict[object, Value]:
-    """The values that may have cards of their own, under keys that outlast a rewrite."""
-    constants = (*graph.weights, *outline_of(graph).constants)
-    return {value.id: value for value in (*graph.inputs, *constants)}
+def _ports(graph: Graph) -> set[int]:
+    """The ids of the values that may have cards of their own."""
+    return {value.id for value in (*graph.inputs, *graph.weights, *outline_of(graph).constants)}
 
 
 def _what_changed(old: Node, new: Node) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import graphviz
 
 from .cards import Box, Card, Edge, Panel, Row
+from .layout import nest
 from .markup import AMBER, GREEN, GREY, RED
 from .painting import Paint
 from .scene import Scene
@@ -43,8 +44,7 @@ class _Writer:
         clusters = {box: self._box(box) for box in panel.boxes}
         for card in panel.cards:
             self._card(clusters[card.box] if card.box else dot, card)
-        for box in reversed(panel.boxes):
-            (clusters[box.outer] if box.outer else dot).subgraph(clusters[box])
+        nest(dot, clusters)
         for edge in panel.edges:
             self._edge(dot, edge)
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import heapq
-
 from ..engine.graph import Node
 from .outline import FOLD_PAST, Group, Outline, Run
 from .view import View
 
-_FIRST_VIEW = 48  # cards: enough to show a large model's structure, few enough to read
+_FIRST_VIEW = 120  # cards
+_MOST = 0.6
 _OPENS_WHOLE = 32  # a group with no more ops than this opens with all that is in it
 
 
@@ -39,21 +38,14 @@ def _opens_whole(group: Group) -> bool:
 
 
 def _first_view(root: Group) -> set[Group]:
-    """Open the largest scopes while they fit. Repeated blocks say more folded, side by side."""
-    opened: set[Group] = set()
-    waiting = [(0, 0, root)]
-    cards = 1
-    while waiting:
-        group = heapq.heappop(waiting)[2]
-        more = len(group.members) - 1
-        if group is root or cards + more <= _FIRST_VIEW:
-            opened.add(group)
-            cards += more
-            for inner in group.members:
-                if isinstance(inner, Group) and _holds_blocks(inner):
-                    heapq.heappush(waiting, (-len(inner.nodes), inner.nodes[0].id, inner))
+    """Open the scope that holds most of the model, and so on inwards, while the cards fit."""
+    opened, cards, group = {root}, len(root.members), root
+    while scopes := [m for m in group.members if isinstance(m, Group) and not isinstance(m, Run)]:
+        group = max(scopes, key=lambda scope: len(scope.nodes))
+        if len(group.nodes) < _MOST * len(root.nodes):
+            break
+        cards += len(group.members) - 1
+        if cards > _FIRST_VIEW:
+            break
+        opened.add(group)
     return opened
-
-
-def _holds_blocks(group: Group) -> bool:
-    return not (isinstance(group, Run) or group.repeat or _opens_whole(group))

@@ -23,15 +23,16 @@ _MADE_UP_WEIGHT = re.compile(r"(init_input|const|constant|val)?[_\d]*|.*(::|_out
 
 
 def type_label(type_: Type, gap: str = " ") -> str:
-    """'N × 3 × 8', with the dtype before it unless that is float32."""
+    """'‹N × 3 × 8›', with the dtype before it unless that is float32."""
     if type_.container or not type_.is_known:
         return printable(str(type_), 40)
-    dtype = "" if type_.element == TensorProto.FLOAT else f"{element_name(type_.element)} · "
+    dtype = "" if type_.element == TensorProto.FLOAT else f"{element_name(type_.element)} "
     if not type_.shape:
         return dtype + ("any shape" if type_.shape is None else "scalar")
     sizes = ["?" if size is None else str(size) for size in type_.shape]
-    limit = 16 if sum(map(len, sizes)) <= 34 else 9
-    return dtype + printable(f"{gap}×{gap}".join(printable(size, limit) for size in sizes), 48)
+    limit = 16 if sum(map(len, sizes)) <= 34 else 11
+    shape = f"{gap}×{gap}".join(s if len(s) <= limit else f"{s[: limit - 1]}…" for s in sizes)
+    return f"{dtype}‹{printable(shape, 48)}›"
 
 
 def weight_label(value: Value) -> str:
@@ -42,7 +43,7 @@ def weight_label(value: Value) -> str:
             return attribute_label(tensor.array(keep=False).tolist())
         except WorkbenchError:  # its weights file is missing
             pass
-    return f"‹{type_label(value.type, gap='')}›"
+    return type_label(value.type, gap="")
 
 
 def weight_name(value: Value) -> str:
@@ -52,15 +53,16 @@ def weight_name(value: Value) -> str:
 
 
 def node_name(node: Node) -> str:
-    """The end of a node's name, unless it only repeats the op."""
+    """The end of a node's name, unless a program made it up from the op."""
     name = _leaf(node.name)
-    stem = name.removeprefix("node_").rstrip("0123456789").rstrip("_")
-    return "" if stem.lower() == node.op_type.lower() else printable(name, 24)
+    stem = name.rstrip("0123456789").rstrip("_/")
+    is_made_up = stem.lower() == node.op_type.lower() or name.startswith("node_")
+    return "" if is_made_up else printable(name, 24)
 
 
 def value_name(value: Value, limit: int = 28) -> str:
     """A value's name; the end of it, when it is long."""
-    name = value.name if len(value.name) <= limit else value.name.removesuffix("_output_0")
+    name = value.name.removesuffix("_output_0") if "/" in value.name else value.name
     return printable(name if len(name) <= limit else f"…{name[1 - limit :]}", 2 * limit)
 
 
@@ -112,7 +114,7 @@ def _tensor_attribute_label(attribute: AttributeProto) -> str:
             return attribute_label(decode_attribute(attribute).item())
         except WorkbenchError:
             pass
-    return f"‹{type_label(Type(tensor.data_type, tuple(tensor.dims)), gap='')}›"
+    return type_label(Type(tensor.data_type, tuple(tensor.dims)), gap="")
 
 
 def attribute_label(value: Any) -> str:

@@ -16,7 +16,7 @@ import graphviz
 from .cards import Box, Card, Edge, Panel
 from .graphviz_process import LayoutError, run_graphviz
 
-__all__ = ["LayoutError", "Placement", "place"]
+__all__ = ["LayoutError", "Placement", "nest", "place"]
 
 Point = tuple[float, float]
 Size = tuple[float, float]
@@ -84,15 +84,23 @@ def _dot(
         width, height = (f"{length / _PER_INCH:.4f}" for length in sizes[card])
         holder = clusters.get(card.box, dot) if card.box else dot
         holder.body.append(f"{names[card]} [width={width} height={height}]\n")
-    for box in reversed(boxes):  # inner ones first
-        (clusters[box.outer] if box.outer else dot).subgraph(clusters[box])
+    nest(dot, clusters)
     by_id = {card.id: names[card] for card in panel.cards}
     for number, edge in enumerate(panel.edges):
         weight = _SPINE_WEIGHT if edge.is_spine else "1"
-        dot.body.append(
-            f"{by_id[edge.source]} -> {by_id[edge.target]} [id={number} weight={weight}]\n"
-        )
+        ends = f"{by_id[edge.source]} -> {by_id[edge.target]}"
+        dot.body.append(f"{ends} [id={number} weight={weight}]\n")
     return str(dot.source)
+
+
+def nest(dot: graphviz.Digraph, clusters: Mapping[Box, graphviz.Digraph]) -> None:
+    """Put each finished cluster into the one around it. That copies it, so the deepest go first."""
+    for box in sorted(clusters, key=_depth, reverse=True):
+        (clusters[box.outer] if box.outer else dot).subgraph(clusters[box])
+
+
+def _depth(box: Box) -> int:
+    return 1 + _depth(box.outer) if box.outer else 0
 
 
 def _cluster(name: str, title: Size) -> graphviz.Digraph:

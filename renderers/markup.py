@@ -50,12 +50,16 @@ def table_html(
     """A table. Cells are HTML, so `escape` them; the columns numbered in `right` align right."""
 
     def line(tag: str, cells: Iterable[str]) -> str:
-        sides = (("right" if i in right else "left", cell) for i, cell in enumerate(cells))
-        inner = "".join(f'<{tag} style="text-align:{side}">{cell}</{tag}>' for side, cell in sides)
+        inner = "".join(
+            f'<{tag} style="padding:3px 8px;text-align:{"right" if i in right else "left"}">'
+            f"{cell}</{tag}>"
+            for i, cell in enumerate(cells)
+        )
         return f"<tr>{inner}</tr>"
 
     head, body = line("th", map(escape, columns)), "".join(line("td", row) for row in rows)
-    return f'<table style="margin:6px 0"><thead>{head}</thead><tbody>{body}</tbody></table>'
+    look = "margin:6px 0;table-layout:auto;font-size:12px"
+    return f'<table style="{look}"><thead>{head}</thead><tbody>{body}</tbody></table>'
 
 
 def table_text(

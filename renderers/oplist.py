@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import itertools
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -43,8 +44,9 @@ def describe(node: Node) -> tuple[str, str, str]:
     """The op, name and output types that a row shows: printable, but not escaped."""
     made = [value for value in node.outputs if value]
     name = node.name or (made[0].name if made else "")
+    name = "" if name == node.op_type else name if len(name) <= 44 else f"…{name[-43:]}"
     types = ", ".join(str(value.type) for value in made[:2]) + ", …" * (len(made) > 2)
-    return printable(node.op_type, 32), printable(name, 44), printable(types, 48)
+    return printable(node.op_type, 32), printable(name), printable(types, 48)
 
 
 def op_rows(comparison: Comparison) -> list[Row]:
@@ -67,18 +69,26 @@ def _rows(how: Comparison, before: Graph | None, after: Graph | None, depth: int
 def _aligned(
     old: Sequence[Node], new: Sequence[Node], partners: dict[Node, Node]
 ) -> Iterator[tuple[Node | None, Node | None]]:
-    """A node that only moved is listed with its partner, where it stood before."""
+    """A node that only moved is listed with its partner, where it stood before.
+
+    An added node follows the removed one whose output it took over.
+    """
     place = {node: index for index, node in enumerate(new)}
     paired = {node: partners[node] for node in old if partners.get(node) in place}
-    in_order = _longest_rising([place[partner] for partner in paired.values()])
     taken = set(paired.values())
+    makers = {v.name: node for node in new if node not in taken for v in node.outputs if v}
+    heirs = {n: makers.pop(v.name) for n in old for v in n.outputs if v.name in makers}
+    anchors = {node: place[other] for node in old if (other := paired.get(node) or heirs.get(node))}
+    in_order = _longest_rising(list(anchors.values()))
     done = 0
     for node in old:
-        partner = paired.get(node)
-        if partner is not None and place[partner] in in_order:
-            yield from ((None, n) for n in new[done : place[partner]] if n not in taken)
-            done = place[partner] + 1
-        yield node, partner
+        if node not in paired:
+            yield node, None
+        if node in anchors and anchors[node] in in_order:
+            yield from ((None, n) for n in new[done : anchors[node] + 1] if n not in taken)
+            done = anchors[node] + 1
+        if node in paired:
+            yield node, paired[node]
     yield from ((None, node) for node in new[done:] if node not in taken)
 
 
@@ -118,19 +128,19 @@ def fold_rows(rows: Sequence[Row]) -> list[Row | Fold]:
 def oplist_html(comparison: Comparison, limit: int = _ROWS_SHOWN) -> str:
     """At most `limit` rows, and a line that counts the rest."""
     rows, rest = _shown(comparison, limit)
-    rule = f"text-align:left;border-bottom:1px solid {RULE}"
+    rule = f"text-align:left;width:50%;padding:2px 6px;border-bottom:1px solid {RULE}"
     head = "".join(f'<th style="{rule}">{text}</th>' for text in _headings(comparison))
-    lines = [_wide(f"⋯ {row}") if isinstance(row, Fold) else _row_html(row) for row in rows]
+    lines = [_wide(f"⋯ {line}") if isinstance(line, Fold) else _line_html(line) for line in rows]
     return _table(f"<thead><tr>{head}</tr></thead>", [*lines, *map(_wide, rest)])
 
 
 def oplist_text(comparison: Comparison, limit: int = 5 * _ROWS_SHOWN) -> str:
     rows, rest = _shown(comparison, limit)
     cells = [
-        [f"  ⋯ {row}", ""]
-        if isinstance(row, Fold)
-        else [_cell_text(row, row.before), _cell_text(row, row.after, is_after=True)]
-        for row in rows
+        [f"  ⋯ {line}", ""]
+        if isinstance(line, Fold)
+        else [_cell_text(line[0]), _cell_text(line[1], is_after=True)]
+        for line in rows
     ]
     return "\n".join([table_text(_headings(comparison), cells), *rest])
 
@@ -138,13 +148,13 @@ def oplist_text(comparison: Comparison, limit: int = 5 * _ROWS_SHOWN) -> str:
 def listing_html(graph: Graph, limit: int = _ROWS_SHOWN) -> str:
     """The op list of one graph."""
     rows, rest = _listing(graph, limit)
-    lines = [f"<tr>{_cell_html(row, row.before)}</tr>" for row in rows]
+    lines = [f'<tr style="background:none">{_cell_html(row)}</tr>' for row in rows]
     return _table("", [*lines, *map(_wide, rest)])
 
 
 def listing_text(graph: Graph, limit: int = _ROWS_SHOWN) -> str:
     rows, rest = _listing(graph, limit)
-    return "\n".join([*(_cell_text(row, row.before) for row in rows), *rest])
+    return "\n".join([*(_cell_text(row) for row in rows), *rest])
 
 
 def _listing(graph: Graph, limit: int) -> tuple[list[Row], list[str]]:
@@ -153,11 +163,35 @@ def _listing(graph: Graph, limit: int) -> tuple[list[Row], list[str]]:
     return rows, [f"… and {plural(left, 'more op')}"] * (left > 0)
 
 
-def _shown(comparison: Comparison, limit: int) -> tuple[list[Row | Fold], list[str]]:
-    rows = fold_rows(op_rows(comparison))
-    rest = [row.status for row in rows[limit:] if isinstance(row, Row)]
-    counts = [f"{rest.count(status):,} {status}" for status in _SIGNS if status in rest]
-    return (rows[:limit], [f"… and further on: {', '.join(counts)}"]) if counts else (rows, [])
+def _shown(comparison: Comparison, limit: int) -> tuple[list[tuple[Row, Row] | Fold], list[str]]:
+    """The first lines, and a sentence on the changes past them."""
+    lines = _side_by_side(fold_rows(op_rows(comparison)))
+    later = (line for line in lines[limit:] if not isinstance(line, Fold))
+    rest = Counter(row.status for line in later for row in set(line))
+    counts = [f"{rest[status]:,} {status}" for status in _SIGNS if rest[status]]
+    if not counts:
+        return lines, []
+    return lines[:limit], [f"… and further on: {', '.join(counts)}"]
+
+
+def _side_by_side(rows: Sequence[Row | Fold]) -> list[tuple[Row, Row] | Fold]:
+    """The row for each side of each line. What was added goes beside what it replaced."""
+    lines: list[tuple[Row, Row] | Fold] = []
+    free: deque[tuple[int, Row]] = deque()  # the latest removed rows with nothing beside them
+    previous = None
+    for row in rows:
+        kind = (row.status, row.depth) if isinstance(row, Row) else None
+        if isinstance(row, Row) and free and kind == ("added", free[0][1].depth):
+            index, removed = free.popleft()
+            lines[index] = removed, row
+        else:
+            if kind != previous:
+                free.clear()
+            if isinstance(row, Row) and row.status == "removed":
+                free.append((len(lines), row))
+            lines.append(row if isinstance(row, Fold) else (row, row))
+        previous = kind
+    return lines
 
 
 def _headings(comparison: Comparison) -> list[str]:
@@ -165,18 +199,19 @@ def _headings(comparison: Comparison) -> list[str]:
     return [f"{when}: {plural(outline_of(graph).size, 'op')}" for when, graph in graphs.items()]
 
 
-def _cell_text(row: Row, node: Node | None, is_after: bool = False) -> str:
+def _cell_text(row: Row, is_after: bool = False) -> str:
+    node = row.after if is_after else row.before
     if node is None:
         return ""
     indent = "    " * row.depth
     if row.status == "body":
         return f"{indent}{printable(row.note, 32)}:"
     note = f"  ({printable(row.note)})" if row.note and is_after else ""
-    return f"{_SIGNS.get(row.status, ' ')} {indent}{'  '.join(describe(node))}{note}"
+    return f"{_SIGNS.get(row.status, ' ')} {indent}{'  '.join(filter(None, describe(node)))}{note}"
 
 
 def _table(head: str, lines: Sequence[str]) -> str:
-    look = "margin:0;border-collapse:collapse;table-layout:auto;white-space:nowrap"
+    look = "margin:0;border-collapse:collapse;table-layout:auto;font-size:12px"
     table = f'<table style="{look}">{head}<tbody>{"".join(lines)}</tbody></table>'
     return block(table, "margin:6px 0;overflow:auto")
 
@@ -186,12 +221,13 @@ def _wide(text: str) -> str:
     return f'<tr style="background:none"><td colspan="2" style="{look}">{escape(text)}</td></tr>'
 
 
-def _row_html(row: Row) -> str:
-    cells = _cell_html(row, row.before) + _cell_html(row, row.after, is_after=True)
+def _line_html(line: tuple[Row, Row]) -> str:
+    cells = _cell_html(line[0]) + _cell_html(line[1], is_after=True)
     return f'<tr style="background:none">{cells}</tr>'
 
 
-def _cell_html(row: Row, node: Node | None, is_after: bool = False) -> str:
+def _cell_html(row: Row, is_after: bool = False) -> str:
+    node = row.after if is_after else row.before
     if node is None:
         return "<td></td>"
     look = f"text-align:left;padding:2px 14px 2px {6 + 18 * row.depth}px"
@@ -202,6 +238,6 @@ def _cell_html(row: Row, node: Node | None, is_after: bool = False) -> str:
     if row.status in _SIGNS:
         look += f";background:rgba({_TINTS[row.status]},0.14)"
         sign = span(_SIGNS[row.status].replace("-", "−"), f"color:{_COLOURS[row.status]}")
-    details = span(f"{name} · {types}", f"color:{GREY}")
+    details = span(" · ".join(filter(None, (name, types))), f"color:{GREY}")
     note = f"<br>\N{EM SPACE}<i>{escape(row.note, 90)}</i>" if row.note and is_after else ""
     return f'<td style="{look}"><b>{sign} <{tag}>{escape(op)}</{tag}></b> {details}{note}</td>'

@@ -15,12 +15,14 @@ from functools import cached_property, reduce
 from weakref import WeakKeyDictionary
 
 from ..engine.graph import Graph, Node, Value, all_nodes
+from ..engine.problems import Problem
 from .scopes import ScopePath, scopes_of, shared_scope
 
 FOLD_PAST = 200  # a graph with more ops than this starts folded
-_LEVEL_LIMIT = 100  # a longer level is cut into runs
+_LEVEL_LIMIT = 100  # members; a longer level is cut into runs
+_OVERVIEW_LIMIT = 20  # the same for a level that is mostly large scopes
 _RUN_LENGTH = 40  # the longest run, in members
-_SHORTEST_RUN = 4
+_SHORTEST_RUN = 6
 
 
 class Group:
@@ -49,7 +51,10 @@ class Group:
         for group, place in _alike(groups, [group.key for group in groups]):
             group.part = place
         _mark_repeats([group for group in groups if not group.part])
-        return _shortened(members, self) if len(members) > _LEVEL_LIMIT else members
+        in_scopes = sum(len(group.nodes) for group in groups)
+        is_overview = in_scopes > max(FOLD_PAST, 0.75 * len(self.nodes))
+        is_long = len(members) > (_OVERVIEW_LIMIT if is_overview else _LEVEL_LIMIT)
+        return _shortened(members, self) if is_long and len(self._paths) > FOLD_PAST else members
 
     @cached_property
     def ops(self) -> Counter[str]:
@@ -96,9 +101,19 @@ class Outline:
     """What every picture of one graph needs. It does not keep the graph alive."""
 
     def __init__(self, graph: Graph) -> None:
-        self.ops = [node for node in graph.nodes if not is_constant(node)]
-        self.constants = {node.output: node for node in graph.nodes if is_constant(node)}
-        self.size = sum(not is_constant(node) for node in with_bodies(self.ops))
+        self.ops: list[Node] = []
+        self.constants: dict[Value, Node] = {}
+        self.all_ops: list[Node] = []  # each followed by those in its bodies
+        for node in graph.nodes:
+            if is_constant(node):
+                self.constants[node.output] = node
+                continue
+            self.ops.append(node)
+            self.all_ops.append(node)
+            for body in node.bodies.values():
+                self.all_ops += outline_of(body).all_ops
+        self.size = len(self.all_ops)
+        self.problems: list[Problem] | None = None  # see `problems_of`
 
     @cached_property
     def paths(self) -> dict[Node, ScopePath]:
@@ -126,6 +141,14 @@ _outlines: WeakKeyDictionary[Graph, Outline] = WeakKeyDictionary()
 
 def outline_of(graph: Graph) -> Outline:
     return _outlines.get(graph) or _outlines.setdefault(graph, Outline(graph))
+
+
+def problems_of(graph: Graph) -> list[Problem]:
+    """`graph.problems`, found once."""
+    outline = outline_of(graph)
+    if outline.problems is None:
+        outline.problems = graph.problems
+    return outline.problems
 
 
 def is_constant(node: Node) -> bool:
@@ -206,19 +229,19 @@ def _shortened(members: list[Group | Node], scope: Group) -> list[Group | Node]:
     in_order = (node for member in members for node in nodes_of(member))
     numbers = {node: number for number, node in enumerate(in_order, 1)}
 
-    def runs(stretch: list[Group | Node]) -> list[Group | Node]:
+    def runs(stretch: list[Group | Node], length: int = _RUN_LENGTH) -> list[Group | Node]:
         if len(stretch) < _SHORTEST_RUN:
             return stretch
-        return [Run(piece, scope, numbers) for piece in _pieces(stretch)]
+        return [Run(piece, scope, numbers) for piece in _pieces(stretch, length)]
 
     stretches = itertools.groupby(members, lambda member: isinstance(member, Node))
     members = [m for loose, some in stretches for m in (runs(list(some)) if loose else some)]
     while len(members) > _LEVEL_LIMIT:
-        members = runs(members)
+        members = runs(members, min(_RUN_LENGTH, 2 + len(members) // 16))
     return members
 
 
-def _pieces(members: list[Group | Node]) -> Iterator[list[Group | Node]]:
+def _pieces(members: list[Group | Node], length: int) -> Iterator[list[Group | Node]]:
     """Cut where the fewest values cross, which is between a network's blocks."""
     made_at: dict[Value, int] = {}
     last_read: dict[Value, int] = {}
@@ -231,9 +254,9 @@ def _pieces(members: list[Group | Node]) -> Iterator[list[Group | Node]]:
         changes[index + 1] -= 1
     crossing = list(itertools.accumulate(changes))  # the values that cross just before each member
     start = 0
-    while len(members) - start > _RUN_LENGTH:
-        latest = min(start + _RUN_LENGTH, len(members) - _SHORTEST_RUN)
-        end = min(range(latest, start + _RUN_LENGTH // 2, -1), key=crossing.__getitem__)
+    while len(members) - start > length:
+        latest = min(start + length, len(members) - 2)
+        end = min(range(latest, start + length // 2, -1), key=crossing.__getitem__)
         yield members[start:end]
         start = end
     yield members[start:]

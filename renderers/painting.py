@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 import textwrap
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from operator import mul
 
 from ..engine.errors import printable
 from .card_art import face
@@ -52,11 +53,13 @@ class _Painter:
     def panel(self, panel: Panel) -> Drawing:
         cards = {card: self._card(card) for card in panel.cards}
         sizes: dict[Card | Box, Size] = {card: (d.width, d.height) for card, d in cards.items()}
-        sizes.update((box, (_title_width(box) - 16, _BOX_TITLE - 14)) for box in panel.boxes)
+        sizes.update((box, (_title_width(box) - 12, _BOX_TITLE - 14)) for box in panel.boxes)
         placement = place(panel, sizes, self.direction)
         drawing = Drawing(*placement.size)
-        drawing.items += [_box(b, placement.areas[b]) for b in panel.boxes if b in placement.areas]
+        boxes = [(box, placement.areas[box]) for box in panel.boxes if box in placement.areas]
+        drawing.items += [_box(*placed) for placed in boxes]
         drawing.items += [_edge(edge, route) for edge, route in placement.routes.items()]
+        drawing.items += [_box_title(*placed) for placed in boxes]
         for card, drawn in cards.items():
             drawing.include(drawn, *placement.areas[card][:2])
         return drawing
@@ -77,55 +80,67 @@ class _Painter:
     def _body(self, panel: Panel) -> Drawing:
         assert panel.frame
         content = self.panel(panel)
-        width = math.ceil(max(content.width + 2 * _MARGIN, _title_width(panel.frame)))
+        width = math.ceil(max(content.width + 2 * _MARGIN, _title_width(panel.frame) + 2))
         height = math.ceil(content.height + _BOX_TITLE + _MARGIN + 4)
-        drawing = Drawing(width, height, [_box(panel.frame, Area(0, 0, width, height))])
+        frame = panel.frame, Area(0, 0, width, height)
+        drawing = Drawing(width, height, [_box(*frame), _box_title(*frame)])
         drawing.include(content, round((width - content.width) / 2), _BOX_TITLE + 4)
         return drawing
 
 
 def _title_width(box: Box) -> float:
-    return text_width(box.title, "legend") + 32
+    return text_width(box.title, "quiet") + 26
 
 
 def _box(box: Box, area: Area) -> Item:
+    frame = Rect("backward-box" if box.is_backward else "box", 0, 0, area.width, area.height, 9)
+    return Item("cluster", [frame], area[:2], {"id": box.id}, printable(box.scope))
+
+
+def _box_title(box: Box, area: Area) -> Item:
+    """Apart from its box, so that it can lie over the edges. Clicks go through it to the box."""
+    width = min(_title_width(box) - 4, area.width - 6)
     figures = (
-        Rect("backward-box" if box.is_backward else "box", 0, 0, area.width, area.height, 9),
-        Line("chevron", [(8, 9.5), (11, 12.5), (14, 9.5)]),
-        Text("legend", 19, 14.5, box.title, room=area.width - 24),
+        Rect("tab", 3, 3, width, 15, 6),
+        Line("chevron", [(8, 9), (11, 12), (14, 9)]),
+        Text("quiet", 18, 14, box.title, room=width - 17),
     )
-    return Item("cluster", figures, area[:2], {"id": box.id}, printable(box.scope))
+    return Item("wb-box-title", figures, area[:2])
 
 
 def _edge(edge: Edge, route: Route) -> Item:
     points, tip = route
     along = _unit(points[-1], tip) or _unit(points[0], tip) or (0, 1)
-    tip = _moved(tip, along, 0.8, 0)
     corners = [_moved(tip, along, -_TIP_LENGTH, side * _TIP_HALF_WIDTH) for side in (-1, 1)]
     figures: list[Figure] = [
         Line(edge.style, points, is_curve=True),
         Line("faint-tip" if edge.style == "shape" else "tip", [tip, *corners]),
     ]
-    figures += _end_labels(edge, route, along)
+    if edge.tail:
+        figures += _badge(edge.tail, _along(points, 7))
+    if edge.head:
+        figures += _badge(edge.head, _along(points[::-1], 6))
     return Item("edge", figures, data={"id": edge.id, "from": edge.source, "to": edge.target})
 
 
-def _end_labels(edge: Edge, route: Route, arriving: Point) -> Iterator[Figure]:
-    if edge.tail:
-        start = route.points[0]
-        leaving = _unit(start, route.points[1]) or arriving
-        x, y = _moved(start, leaving, 8, 0)
-        half = max(5, text_width(edge.tail, "small") / 2 + 2)
-        yield Rect("dot", x - half, y - 5, 2 * half, 10, 5)
-        yield Text("small", x, y + 3, edge.tail, "middle")
-    if edge.head:  # on the side that the edge does not come from
-        x, y = route.tip
-        if abs(arriving[1]) < 0.5:
-            yield Text("margin", x - 4, y + (11 if arriving[1] < -0.05 else -5), edge.head, "end")
-        elif arriving[0] < -0.05:
-            yield Text("margin", x - 4, y - 4, edge.head, "end")
-        else:
-            yield Text("margin", x + 5, y - 4, edge.head)
+def _badge(text: str, centre: Point) -> list[Figure]:
+    (x, y), half = centre, max(5, text_width(text, "small") / 2 + 2)
+    return [Rect("dot", x - half, y - 5, 2 * half, 10, 5), Text("small", x, y + 3, text, "middle")]
+
+
+def _along(curves: Sequence[Point], distance: float) -> Point:
+    """The first point of the curves that is this far from their start."""
+    for first in range(0, len(curves) - 3, 3):
+        for step in range(1, 101):
+            t = (step / 100) ** 2  # small steps first, since a curve may be very long
+            weights = (1 - t) ** 3, 3 * t * (1 - t) ** 2, 3 * t * t * (1 - t), t**3
+            x, y = (
+                sum(map(mul, weights, axis))
+                for axis in zip(*curves[first : first + 4], strict=True)
+            )
+            if math.dist((x, y), curves[0]) >= distance:
+                return x, y
+    return curves[-1]
 
 
 def _unit(start: Point, end: Point) -> Point | None:

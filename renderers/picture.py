@@ -10,13 +10,13 @@ from functools import cached_property
 from typing import Any
 
 from ..engine.builder.builder import Builder
-from ..engine.checks.diff import Diff
+from ..engine.checks.diff import Diff, diff
 from ..engine.display import Drawn
 from ..engine.errors import WorkbenchError, plural, quote, suggest
 from ..engine.executor.trace import Trace
 from ..engine.files.atomic import as_path, write_atomically
 from ..engine.files.loading import Source, load
-from ..engine.graph import Graph
+from ..engine.graph import Graph, all_graphs
 from ..engine.history import History, Step
 from . import options
 from .colouring import Colouring, colouring
@@ -148,7 +148,7 @@ def draw(
     if comparison is None:
         scenes: Sequence[Scene] = [build_scene(graphs[0], view)]
     else:
-        scenes = replace(comparison, before=graphs[0], after=graphs[1]).scenes(view)
+        scenes = _entered(comparison, *graphs).scenes(view)
     captions = _CAPTIONS if comparison else ("",)
     colours = _colourings(scenes, color_by, trace)
     sides = [
@@ -181,6 +181,13 @@ def _check(
         raise WorkbenchError(
             f"trace is what graph.trace(feeds) gives, not a {type(trace).__name__}."
         )
+
+
+def _entered(comparison: Comparison, before: Graph, after: Graph) -> Comparison:
+    """The same comparison, of two graphs inside its own."""
+    if before in all_graphs(comparison.before):
+        return replace(comparison, before=before, after=after)
+    return Comparison.of(diff(before, after))  # a function's nodes are made anew for each call
 
 
 def _traced(graph: Source, trace: Trace | None) -> Graph:

@@ -33,7 +33,8 @@ def to_print(drawing: Drawing, format_: str) -> bytes:
     # One quoted string may not be very long, so they are joined.
     background = "+".join(f'"{operation} "' for operation in operations)
     dot = (
-        f"graph{{pad=0 dpi={72 * scale:.4f} bgcolor=white notranslate=true _background={background} "
+        f"graph{{pad=0 dpi={72 * scale:.4f} bgcolor=white notranslate=true "
+        f"_background={background} "
         f'node[shape=point width=0 style=invis] a[pos="0,0"] b[pos="{width},{height}"]}}'
     )
     return run_graphviz(dot, format_, "nop2")

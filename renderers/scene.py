@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from ..engine.datatypes import is_integer
+from ..engine.datatypes import is_float, is_integer
 from ..engine.errors import printable
 from ..engine.graph import Graph, Node, Value, all_graphs
 from ..engine.progress import checkpoint
@@ -19,7 +19,7 @@ from . import cards, labels
 from .cards import Box, Card, Edge, Panel
 from .folding import Folding, body_key
 from .navigation import neighbourhood
-from .outline import FOLD_PAST, Group, outline_of
+from .outline import FOLD_PAST, Group, outline_of, problems_of
 from .stubs import tidy_edges
 from .view import View
 
@@ -28,8 +28,6 @@ _PORTS = 16  # cards for the inputs of a graph; likewise its outputs, and its un
 _BOX_DEPTH = 3  # of scopes that are open only because the graph is small
 _BODY_OPS = 40  # a larger body of a large graph starts folded
 _CARDS_PER_RING = 8  # in a neighbourhood
-_ORDER_MATTERS = {"Sub", "Div", "Pow", "Mod", "MatMul", "Gemm", "Where", "Less", "Greater"}
-_ORDER_MATTERS |= {"LessOrEqual", "GreaterOrEqual"}
 
 
 @dataclass(eq=False)
@@ -94,7 +92,7 @@ class _Shared:
         self.marks = marks
         self.opened: set[str] = set()
         self.problems: dict[int, list[str]] = {}
-        for problem in scene.graph.problems:
+        for problem in problems_of(scene.graph):
             if problem.node is None:
                 scene.notes.append(problem)
             else:
@@ -185,9 +183,9 @@ class _PanelMaker:
         captured = [v for v in node.reads[len(in_rows) + len(wired) :] if not self._is_row(v)]
         self._add_reader(card, [value for _, value in wired] + captured, box)
         edges = self.panel.edges[len(self.panel.edges) - min(len(wired + captured), _FAN_IN) :]
-        if node.op in _ORDER_MATTERS and len(wired) > 1:
+        if node.op in cards.ORDER_MATTERS and len(wired) > 1:
             for edge, (index, _) in zip(edges, wired, strict=False):
-                edge.head = labels.slot_name(node, index, self.header)[:4]
+                edge.head = labels.slot_name(node, index, self.header)[:1]
         for edge in edges[len(wired) :]:
             edge.style = "capture"
         card.bodies = [self._body(node, name) for name in cards.body_names(node)[:_PORTS]]
@@ -201,9 +199,9 @@ class _PanelMaker:
             if value in self.results or not inside.issuperset(readers.get(value, ()))
         ]
         # One edge from each card, and that for the value that says most.
-        read = sorted((v for v in group.reads if not self._is_row(v)), key=_is_shape, reverse=True)
+        read = sorted((v for v in group.reads if not self._is_row(v)), key=_importance)
         by_source = {self.sources.get(value, value): value for value in read}
-        card = cards.scope_card(group, sorted(results, key=_is_shape, reverse=True))
+        card = cards.scope_card(group, sorted(results, key=_importance))
         self._add_reader(card, sorted(by_source.values(), key=_is_shape), box)
 
     def _add_reader(self, card: Card, read: Sequence[Value], box: Box | None) -> None:
@@ -253,6 +251,7 @@ class _PanelMaker:
             if kind == "weight" and value in self.outline.constants:
                 card.node = self.outline.constants[value]
                 card.nodes = (card.node,)
+            card.is_captured = kind == "input" and value in self.graph._captures
             self._add(card)
         if rest := values[count:]:
             more = self._add(cards.more_card(kind, rest))
@@ -297,6 +296,11 @@ class _PanelMaker:
 
 def _is_shape(value: Value) -> bool:
     return value.type.data is not None and is_integer(value.dtype) and not value.is_constant
+
+
+def _importance(value: Value) -> tuple[bool, bool, bool]:
+    """Activations before masks, scalars and shapes."""
+    return not _is_shape(value), value.rank != 0, is_float(value.dtype)
 
 
 def _mark(card: Card, counts: Counter[str]) -> None:

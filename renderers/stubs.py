@@ -12,7 +12,7 @@ from .cards import Card, Edge, Panel, stub_card
 
 _LONGEST_EDGE = 12  # ranks
 _LONGEST_IN_A_SMALL_PANEL = 24
-_SMALL_PANEL = 40  # cards
+_SMALL_PANEL = 80  # cards
 _CROSSED_RANKS = 500  # the most that all of a panel's edges may cross
 _STUBS_PER_CARD = 2
 
@@ -46,14 +46,16 @@ def _ranks(panel: Panel) -> dict[str, int]:
 
 
 def _mark_spines(panel: Panel, spans: dict[Edge, int]) -> None:
-    """Give each card one edge in and one out that stay straight, along the longest paths of data."""
+    """Keep one edge into and out of each card straight, along the paths with the most ops."""
     order = {card.id: number for number, card in enumerate(panel.cards)}
-    above, below = dict.fromkeys(order, 0), dict.fromkeys(order, 0)
+    on_data = {edge.source for edge in panel.edges if edge.style == "data"}
+    ops = {card.id: len(card.nodes) * (card.id in on_data) for card in panel.cards}
+    above, below = dict(ops), dict(ops)
     edges = sorted(panel.edges, key=lambda edge: order[edge.target])
     for edge in edges:
-        above[edge.target] = max(above[edge.target], above[edge.source] + (edge.style == "data"))
+        above[edge.target] = max(above[edge.target], above[edge.source] + ops[edge.target])
     for edge in reversed(edges):
-        below[edge.source] = max(below[edge.source], below[edge.target] + (edge.style == "data"))
+        below[edge.source] = max(below[edge.source], below[edge.target] + ops[edge.source])
     leaving, entering = set(), set()
     for edge in sorted(
         edges, key=lambda e: (e.style != "data", -above[e.source] - below[e.target])

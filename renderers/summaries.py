@@ -10,7 +10,7 @@ from ..engine.graph import Graph
 from ..engine.history import Step
 from .markup import escape, short_count, table_html, table_text
 
-_COLUMNS = ("pass", "steps", "ops", "first step")
+_COLUMNS = ("pass", "steps", "ops", "the first", "its reason")
 _NUMBERS = (1, 2)
 
 
@@ -63,8 +63,8 @@ def _by_pass(steps: Sequence[Step]) -> list[list[str]]:
     rows = []
     for name, numbers in numbered.items():
         growth = sum(_growth(steps[number]) for number in numbers)
-        first = f"{numbers[0]}: {printable(steps[numbers[0]].reason, 100)}"
-        rows.append([name, f"{len(numbers):,}", f"{growth:+,}" if growth else "0", first])
+        first = f"steps[{numbers[0]}]", printable(steps[numbers[0]].reason, 100)
+        rows.append([name, f"{len(numbers):,}", f"{growth:+,}" if growth else "0", *first])
     return rows
 
 

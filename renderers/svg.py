@@ -18,7 +18,7 @@ from .scene import Scene
 from .theme import FONTS, MATCH, SELECTED, STYLES, Colour, Style, text_width
 
 _WIDEST_FONT = 1.22  # Verdana or DejaVu Sans, against Helvetica
-_OUTLINED = ">:is(.wb-card,rect.wb-input,rect.wb-output,rect.wb-weight,.wb-tag)"
+_OUTLINED = ">:is(.wp-card,.wp-input,.wp-output,.wp-weight,.wp-tag)"
 
 
 def scene_svg(scene: Scene) -> str:
@@ -39,24 +39,19 @@ def to_svg(drawing: Drawing) -> str:
 
 
 def _css(used: list[str]) -> str:
-    """A class `wb-x` for each style. Without CSS variables or a dark theme, it is light."""
-    light = "".join(f"{_selector(name)}{{{_declarations(STYLES[name])}}}" for name in used)
+    """A class `wp-x` for each style. Without CSS variables or a dark theme, it is light."""
+    light = "".join(f".wp-{name}{{{_declarations(STYLES[name])}}}" for name in used)
+    # `g>` makes the dark rules outrank the light ones of any later picture on the page.
     dark = "".join(
-        f"{_selector(name)}{{{colours}}}" for name in used if (colours := _dark(STYLES[name]))
+        f"g>.wp-{name}{{{colours}}}" for name in used if (colours := _dark(STYLES[name]))
     )
     states = (
         f"g.wb-match{_OUTLINED}{{stroke:{MATCH.light};stroke-width:8}}"
         f"g.wb-selected{_OUTLINED}{{stroke:{_css_colour(SELECTED)};stroke-width:6}}"
         f"g.edge.wb-selected>path{{stroke:{_css_colour(SELECTED)};stroke-width:1.8}}"
-        ".wb-picture .wb-dim{opacity:.3}"
+        ".wb-picture .wb-dim{opacity:.3}g.wb-box-title{pointer-events:none}"
     )
-    # The dark rules outrank the light ones of any later picture on the page.
-    dark = dark.replace("g>", "svg g>")
     return f"{light}@media(prefers-color-scheme:dark){{{dark}}}{states}"
-
-
-def _selector(name: str) -> str:
-    return f"g>.wb-{name}"
 
 
 def _css_colour(colour: Colour, dark: bool = False) -> str:
@@ -91,7 +86,7 @@ def _group(item: Item) -> str:
 
 
 def _figure(figure: Figure, x: float, y: float) -> str:
-    class_ = f'class="wb-{figure.style}"'
+    class_ = f'class="wp-{figure.style}"'
     if isinstance(figure, Line):
         start, *rest = (_numbers((px + x, py + y)) for px, py in figure.points)
         return f'<path {class_} d="M{start}{"C" if figure.is_curve else "L"}{" ".join(rest)}"/>'

@@ -28,10 +28,10 @@ class Style(NamedTuple):
 
 # What is drawn straight on the page is a mid-tone or translucent, since the page may be any colour.
 _PAPER = Colour("#ffffff", "#212121", "--jp-layout-color1")
-_SHADE = Colour("#eef0f3", "#363a40")
+_SHADE = Colour("#eef0f3", "#363a40", "--jp-layout-color2")
 _INK = Colour("#1f2329", "#e8eaed", "--jp-ui-font-color1")
-_QUIET = Colour("#69717d", "#a3aab4")
-_BORDER = Colour("#c9ced6", "#50555d")
+_QUIET = Colour("#69717d", "#a3aab4", "--jp-ui-font-color2")
+_BORDER = Colour("#c9ced6", "#50555d", "--jp-border-color1")
 _LINE = Colour("#8a929e")
 _FAINT = Colour("#8a929e80")
 _WHITE = Colour("#ffffff")
@@ -42,7 +42,7 @@ MATCH = Colour("#f2b01e")
 # White text is readable on each of these, in both themes.
 FAMILY_COLOURS = {
     "layer": "#3f68a8",
-    "activation": "#ad5a55",
+    "activation": "#b0624f",
     "normalisation": "#3f8265",
     "reduction": "#2f7f92",
     "arithmetic": "#566070",
@@ -63,8 +63,9 @@ STYLES = {
     "output": Style(_SHADE, _QUIET, 3),
     "weight": Style(_PAPER, _BORDER, 2, "3 2"),
     "tag": Style(_PAPER, _FAINT, 2),
+    "tab": Style(_SHADE),
     "rule": Style(None, Colour("#8a929e47")),
-    "box": Style(Colour("#8a929e12"), Colour("#8a929e59")),
+    "box": Style(Colour("#8a929e0d"), Colour("#8a929e59")),
     "backward-box": Style(Colour(f"{_BACKWARD}17"), Colour(f"{_BACKWARD}b0"), 1.2, "6 3"),
     "data": Style(None, _LINE, 1.1),
     "shape": Style(None, _FAINT, 1),
@@ -81,7 +82,6 @@ STYLES = {
     "text": Style(_INK, size=10),
     "quiet": Style(_QUIET, size=10),
     "small": Style(_QUIET, size=8.5),
-    "margin": Style(Colour(GREY), size=8.5),
     "caption": Style(Colour(GREY), size=11, bold=True),
     "legend": Style(Colour(GREY), size=10),
     "error": Style(Colour(RED), size=10),
