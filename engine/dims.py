@@ -8,7 +8,7 @@ still be. Every function here passes `None`, "nothing is known", straight throug
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import reduce
 from typing import NamedTuple, TypeAlias
 
@@ -57,6 +57,24 @@ def is_anonymous(dim: MaybeDim) -> bool:
 def is_nonnegative(dim: MaybeDim) -> bool:
     """True only when `dim` is at least 0 in every run."""
     return dim is not None and all(factor >= 0 for factor in _terms(dim).values())
+
+
+def factors(dim: MaybeDim) -> set[str]:
+    """Sizes that cannot be 0 unless `dim` is: itself, and its symbols if it is their product."""
+    if not isinstance(dim, Symbolic):
+        return set()
+    (atoms, _), *others = dim.terms.items()
+    return {dim} if others else {dim, *(atom.text for atom in atoms)}
+
+
+def is_positive(dim: MaybeDim, nonzero: Collection[str] = ()) -> bool:
+    """True only when `dim` is at least 1 in every run, given sizes that are never 0."""
+    if dim is None or not is_nonnegative(dim):
+        return dim in nonzero
+    return dim in nonzero or any(
+        factor > 0 and all(atom.text in nonzero for atom in atoms)
+        for atoms, factor in _terms(dim).items()
+    )
 
 
 def unknowns_in(dim: MaybeDim) -> set[str]:

@@ -11,6 +11,7 @@ from functools import cached_property
 
 from onnx import NodeProto
 
+from .attributes import ANNOTATION_PREFIX
 from .errors import WorkbenchError, quote
 from .graph import Graph, Node, Value, all_graphs, new_id, own_values
 from .header import Header
@@ -19,6 +20,9 @@ from .names import Names
 from .ordering import in_running_order
 from .patch import Frame, IndexedGraph, Patch, Place, Placed
 from .shapes.retype import refined, retyped, rewired, with_type
+
+# Node metadata that outlives a rewrite: annotations, and the name scope that exporters record.
+_INHERITED = (ANNOTATION_PREFIX, "namespace", "pkg.torch.onnx.name_scopes")
 
 _later = itertools.count().__next__
 
@@ -44,6 +48,7 @@ class Change:
     header: Header | None = None
     name: str | None = None
     sweep: bool = True  # whether what it leaves unread goes too
+    same_values: bool | None = None  # for a pass's change, if not as its kind says: see `change`
 
 
 class Editor(IndexedGraph):
@@ -79,11 +84,14 @@ class Editor(IndexedGraph):
             return self.moment.replay.start
         return super().graph()
 
-    def change(self, change: Change, sweep: bool = True, same_values: bool = True) -> Patch:
+    def change(
+        self, change: Change, sweep: bool = True, same_values: bool = True, inherit: bool = False
+    ) -> Patch:
         """Make the change whole, or not at all.
 
         With `sweep`, what it leaves unread goes too. Without `same_values`, nothing that was known
-        of a replaced value is kept, and all that follows from it is retyped at once.
+        of a replaced value is kept, and all that follows from it is retyped at once. With
+        `inherit`, new nodes get the annotations of those that go.
         """
         replaced: list[tuple[Value, Value]] = []
         with self._recording(replaced):
@@ -96,6 +104,8 @@ class Editor(IndexedGraph):
                 replaced += pairs
             if sweep and change.sweep:
                 self._sweep([*change.replace, *(v for node in change.add for v in node.outputs)])
+            if inherit and change.add:
+                self._inherit(change)
             self._check_touched()
             if not same_values:
                 self._retype(same_values=False)
@@ -103,7 +113,7 @@ class Editor(IndexedGraph):
         return self.moment.patch
 
     def retype(self) -> bool:
-        """Pass on what earlier changes taught about types. False if there was nothing to pass on."""
+        """Pass on what earlier changes taught about types. False if there was nothing."""
         if not self._stale:
             return False
         with self._recording([]):
@@ -235,7 +245,7 @@ class Editor(IndexedGraph):
         return is_own and not self.is_output(value)
 
     def _retire(self, old: Value, heir: Value, readers: list[Node]) -> None:
-        """Hand `old`'s readers, name and id to `heir`. Whatever still needs `old` gets a new one."""
+        """Hand `old`'s readers, name and id to `heir`. What still needs `old` gets a new one."""
         kept = {node.id for node in readers}
         others = [node for node in self.readers(old) if node.id not in kept]
         maker = self.producer(old)
@@ -285,6 +295,24 @@ class Editor(IndexedGraph):
                 suspects += maker.reads
             elif self._weights.get(value.id) is value:
                 self._drop_weight(value)
+
+    def _inherit(self, change: Change) -> None:
+        gone = [was[0] for key, was in self._was.items() if was and key not in self._placed]
+        gone.sort(key=lambda node: node.id == (change.at and change.at.id))  # the root decides
+        entries = {
+            entry.key: entry.value
+            for node in gone
+            for entry in node._proto.metadata_props
+            if entry.key.startswith(_INHERITED)
+        }
+        for added in change.add if entries else ():
+            node = self.current(added)
+            if node is not None and self._was[node.id] is None and not node._proto.metadata_props:
+                proto = NodeProto()
+                proto.CopyFrom(node._proto)
+                for key, value in entries.items():
+                    proto.metadata_props.add(key=key, value=value)
+                self._set_node(replace(node, _proto=proto))
 
     def _retype(self, same_values: bool) -> None:
         queue: list[tuple[Place, int]] = []

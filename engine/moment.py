@@ -24,7 +24,7 @@ class Moment:
 
     @staticmethod
     def of(graph: Graph, host: tuple[Moment, Node, str] | None = None) -> Moment:
-        """The start of a chain. For a body, `host` is where it sits: when, in which node, as what."""
+        """The start of a chain. For a body, `host` says when, in which node and as what."""
         return Moment(_Replay(graph, host), None, None)
 
     def then(self, patch: Patch) -> Moment:

@@ -11,8 +11,10 @@ from .files.loading import Source, load
 from .history import History
 from .passes import catalogue
 from .progress import report
+from .progress_bar import shown_progress
 from .rewriting.base import Pass
 from .rewriting.driver import Driver
+from .rewriting.upgrade import upgrade_pass
 
 
 def optimize(
@@ -44,14 +46,17 @@ def optimize(
     chosen = [pass_ for pass_ in wanted if pass_.name not in skipped]
     original = load(graph)
     driver = Driver(original)
-    if passes is None:
-        driver.run_to_fixed_point(chosen)
-    else:
-        for index, pass_ in enumerate(chosen):
-            report(pass_.name, index / len(chosen))
-            driver.run(pass_)
-    result = driver.graph
-    verdict = judge(original, result, driver.steps, inputs, check)
+    with shown_progress():
+        if opset is not None:
+            driver.run(upgrade_pass(original, opset))
+        if passes is None:
+            driver.run_to_fixed_point([p for p in chosen if p in catalogue.SIMPLIFYING], chosen)
+        else:
+            for index, pass_ in enumerate(chosen):
+                report(pass_.name, index / len(chosen))
+                driver.run(pass_)
+        result = driver.graph
+        verdict = judge(original, result, driver.steps, inputs, check)
     if verdict.status == "differs":
         warnings.warn(str(verdict), stacklevel=2)
     return History(original, result, driver.steps, verdict=verdict)

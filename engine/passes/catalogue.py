@@ -11,7 +11,22 @@ from ..files.loading import Source, load
 from ..progress import report
 from ..rewriting.base import Pass
 from ..rewriting.driver import Driver, PassFailed
-from . import cleanup, constants, fusions, noops
+from . import (
+    casts,
+    cleanup,
+    constants,
+    control,
+    drafts,
+    fusions,
+    interface,
+    loops,
+    noops,
+    reshapes,
+    selection,
+    shapes,
+    slices,
+    transposes,
+)
 
 _OWN_THEMES: dict[str, list[Pass]] = {
     "Clean-up": [
@@ -20,15 +35,68 @@ _OWN_THEMES: dict[str, list[Pass]] = {
         constants.const_deduplication,
         noops.noop_elimination,
         cleanup.remove_redundant_ops,
+        selection.select_optimization,
+        selection.dequantize_quantize_pair_elimination,
+    ],
+    "Shapes": [
+        shapes.fold_shapes,
+        reshapes.remove_symbolic_reshape,
+        reshapes.merge_consecutive_reshapes,
+        reshapes.fuse_squeeze_expand_dims,
+        slices.merge_consecutive_slices,
+        transposes.merge_consecutive_transposes,
+        transposes.reduce_transposes,
+    ],
+    "Casts": [casts.cast_optimization, casts.topological_reorder, casts.add_fp16_cast],
+    **{theme: [] for theme in fusions.THEMES if theme not in ("Clean-up", "Shapes")},
+    "Control flow": [
+        control.inline_constant_if,
+        loops.loop_invariant_elimination,
+        loops.unroll_loop,
+        control.inline_functions,
+        control.split_to_sequence_elimination,
+    ],
+    "Drafts": [drafts.homogenize_input_dtypes, drafts.dedup_op_and_var_names],
+    "Interface": [
+        interface.fix_input_shapes,
+        interface.freeze_initializers,
+        interface.sanitize_input_output_names,
+        interface.adjust_io_to_supported_types,
+        interface.insert_image_preprocessing_ops,
     ],
 }
 
-_DEFAULT: list[Pass] = [
+# These go round on their own first, so that the fusions see their patterns free of clutter and a
+# small fusion cannot take a piece out of a large one.
+SIMPLIFYING: list[Pass] = [
+    # Less for every later pass to look at.
     cleanup.dead_code_elimination,
+    control.inline_constant_if,
+    # CastLike and sequences hide constants and sizes from type inference.
+    casts.cast_optimization,
+    control.split_to_sequence_elimination,
     noops.noop_elimination,
+    # A constant shape drops its whole chain in one step, so fold_shapes gets only what is left.
+    reshapes.remove_symbolic_reshape,
+    shapes.fold_shapes,
     constants.const_elimination,
+    selection.select_optimization,
+    selection.dequantize_quantize_pair_elimination,
+    # With the shape readers gone, neighbours can merge.
+    reshapes.fuse_squeeze_expand_dims,
+    reshapes.merge_consecutive_reshapes,
+    transposes.merge_consecutive_transposes,
+    slices.merge_consecutive_slices,
     cleanup.remove_redundant_ops,
+]
+
+_DEFAULT: list[Pass] = [
+    *SIMPLIFYING,
     *fusions.DEFAULT,
+    # After the fusions, whose patterns expect the exporter's layout and the loop's body whole.
+    transposes.reduce_transposes,
+    loops.loop_invariant_elimination,
+    # Last, since a weight that is shared can no longer be rewritten in place.
     constants.const_deduplication,
 ]
 
@@ -99,10 +167,7 @@ class Catalogue(Drawn):
 
 
 passes = Catalogue(
-    {
-        theme: [*_OWN_THEMES.get(theme, ()), *fusions.THEMES.get(theme, ())]
-        for theme in (*_OWN_THEMES, *fusions.THEMES)
-    },
+    {theme: [*own, *fusions.THEMES.get(theme, ())] for theme, own in _OWN_THEMES.items()},
     _DEFAULT,
 )
 

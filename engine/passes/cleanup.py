@@ -38,12 +38,13 @@ def dead_code_elimination(editor: Editor) -> Iterator[Change | Miss]:
         reason = f"No output depends on {', '.join(names[:3])}{more}."
         at = dead[0] if dead else None
         yield Change(reason, at, remove=dead, remove_weights=weights, sweep=False)
-    if editor.host is None and editor.header.functions:
-        yield from drop_uncalled_functions(editor)
+    yield from drop_uncalled_functions(editor)
 
 
 def drop_uncalled_functions(editor: Editor) -> Iterator[Change]:
     functions = editor.header.functions
+    if not functions or editor.host is not None:
+        return
     called: set[FunctionKey] = set()
     waiting = [node._proto for graph in all_graphs(editor.graph()) for node in graph.nodes]
     while waiting:
@@ -89,9 +90,9 @@ def _op_and_inputs(node: Node) -> Hashable:
     """Small constants count by their contents, since exporters write each anew."""
     inputs = [_identity(value) for value in node.inputs]
     # Max and Min may pick either operand where one is NaN, so their order matters.
-    if len(inputs) == 2 and node.op in COMMUTATIVE and node.op not in ("Max", "Min"):
-        if not node._proto.attribute:  # before opset 7, only the second operand broadcasts
-            return node.op, frozenset(inputs)
+    # So it does before opset 7, where an attribute makes the second operand broadcast.
+    if node.op in COMMUTATIVE and node.op not in ("Max", "Min") and not node._proto.attribute:
+        return node.op, len(inputs), frozenset(inputs) if len(inputs) == 2 else tuple(inputs)
     return node.op, node._proto.overload, tuple(inputs), tuple(map(bool, node.outputs))
 
 

@@ -7,6 +7,14 @@ from ..functions import function_body
 from ..graph import Node, Value
 from ..header import Header
 
+# Each entry of their result depends on the same entry of their first input, and on no other.
+UNARY_OPS = frozenset(
+    """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Cast Ceil Celu Clip Cos Cosh Elu Erf Exp
+    Floor Gelu HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu Log Mish Neg Not Reciprocal Relu
+    Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Swish Tan Tanh
+    ThresholdedRelu""".split()  # noqa: SIM905
+)
+
 
 def is_opaque(node: Node, header: Header) -> bool:
     """True for a custom op: nothing is known of what it does."""

@@ -8,6 +8,7 @@ driver.steps, driver.graph
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -77,20 +78,27 @@ class Driver:
                 self._repeat(pass_)
         return len(self.steps) > start
 
-    def run_to_fixed_point(self, pipeline: Sequence[Pass]) -> None:
-        """Go round the passes until each has seen the graph as it is, and found nothing."""
-        quiet = 0
-        for lap in range(_MAX_ROUNDS):
-            for index, pass_ in enumerate(pipeline):
-                # Each round has less to do than the last, and their number is not known.
-                report(pass_.name, 1 - (1 - index / len(pipeline) / 2) / 2**lap)
-                quiet = 1 if self.run(pass_) else quiet + 1
-                if quiet == len(pipeline):
-                    return
-        if pipeline:
-            names = sorted({step.name for step in self.steps[-len(pipeline) :]})
-            with self._guarding(next(p for p in pipeline if p.name == self.steps[-1].name)):
-                raise WorkbenchError(f"it loops: {', '.join(names)} keep undoing each other.")
+    def run_to_fixed_point(self, *pipelines: Sequence[Pass]) -> None:
+        """Go round each pipeline until all its passes have seen the graph, and found nothing."""
+        seen: dict[Pass, int] = {}  # how many steps there were when each pass last finished
+        done = 0.0
+        for pipeline in pipelines:
+            for turn, pass_ in enumerate(itertools.cycle(pipeline)):
+                if all(seen.get(other) == len(self.steps) for other in pipeline):
+                    break
+                if turn > _MAX_ROUNDS * len(pipeline):
+                    self._refuse_endless(pipeline)
+                if seen.get(pass_) != len(self.steps):
+                    # The number of rounds is not known, but each has less to do than the last.
+                    done += (1 - done) / (2 * len(pipelines[-1]))
+                    report(pass_.name, done)
+                    self.run(pass_)
+                    seen[pass_] = len(self.steps)
+
+    def _refuse_endless(self, pipeline: Sequence[Pass]) -> None:
+        names = sorted({step.name for step in self.steps[-len(pipeline) :]})
+        with self._guarding(next(p for p in pipeline if p.name == self.steps[-1].name)):
+            raise WorkbenchError(f"it loops: {' and '.join(names)} keep undoing each other.")
 
     def count(self, pass_: Pass, at: Node | None = None) -> int:
         """How many rewrites the pass would make. The graph stays as it is."""
@@ -166,7 +174,10 @@ class Driver:
                 f"still wants another ({printable(change.reason.rstrip('.'))})"
             )
         before = editor.moment
-        patch = editor.change(change, same_values=pass_.kind != "interface")
+        same_values = (
+            pass_.kind != "interface" if change.same_values is None else change.same_values
+        )
+        patch = editor.change(change, same_values=same_values, inherit=True)
         step = patch_step(pass_.name, change.reason, patch, self._now, editor.moment, pass_.kind)
         if at is not None and all(n is None or n.id != at.id for n in (change.at, *step.removed)):
             editor.go_back(before)

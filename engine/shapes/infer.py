@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 _READ_FLOATS = frozenset({"OneHot", "Range", "Resize", "Upsample"})
 _CACHE_ENTRIES = 20_000
 _CACHED_ATTRIBUTE_BYTES = 1024
+# Nested functions can call each other exponentially often. Past this, types stay unknown.
+_EXPANSIONS_PER_CALL = 2000
 
 _Found = tuple[tuple[Type, ...], str | None]
 _cache: dict[object, _Found] = {}
@@ -135,6 +137,9 @@ def _op_types(schema: OpSchema, call: Call, header: Header) -> _Found:
     if not all(_is_possible(dim) for type_ in types for dim in type_.dims or ()):
         problem = problem or "its output would have a negative or overflowing size."
         return tuple(Type(type_.element) for type_ in types), problem
+    if any(len(type_.dims or ()) > MAX_RANK for type_ in types):
+        problem = f"its output would have over {MAX_RANK} axes, which is the limit."
+        return tuple(Type(type_.element) for type_ in types), problem
     return tuple(types if problem else track_contents(call, types)), problem
 
 
@@ -155,6 +160,10 @@ def _call_types(
                 f"Function {quote(function.name)} calls itself, or functions are nested over "
                 f"{MAX_NESTING} deep, which is the limit."
             )
+        if not open_calls:
+            header.call_types["last allowed"] = len(header.call_types) + _EXPANSIONS_PER_CALL
+        elif len(header.call_types) > header.call_types["last allowed"]:
+            return (), None
         open_calls.append(id(function))
         try:
             header.call_types[key] = _body_types(function, proto, inputs, header)

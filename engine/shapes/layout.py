@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from .. import dims
-from ..dims import MaybeDim, Symbolic
+from ..dims import MaybeDim
 from ..errors import plural
 from .arithmetic import broadcast_shapes, show
 from .call import Call, Dims, Misfit, Unknown, axes_in, axis_in, differ, shape_rule
@@ -22,33 +22,35 @@ def _reshape(call: Call) -> Sequence[Dims]:
         raise Misfit(f"the shape {show(wanted)} may hold one -1, and no other negative size")
     copies = not call.attributes.get("allowzero")
     new = [_reshaped_size(size, axis, old, copies) for axis, size in enumerate(wanted)]
+    count = None if old is None else dims.product(old)
+    if count is None or dims.product(new) != count:
+        # A size such as n - 1 may be -1 at run time, unless the element count bears it out.
+        new = [
+            s if isinstance(s, int) or s in (old or ()) or dims.is_nonnegative(s) else None
+            for s in new
+        ]
     if old is None:
         return [[None if size == -1 else size for size in new]]
-    count = dims.product(old)
     if -1 in new:
         rest = dims.product(size for size in new if size != -1)
         new[new.index(-1)] = dims.floordiv(count, rest)
         if rest == 0:
             raise Misfit(f"-1 in {show(wanted)} could be any size, since another size is 0")
-    elif new.count(None) == 1 and not copies:
-        new[new.index(None)] = dims.floordiv(count, dims.product(s for s in new if s is not None))
+    elif new.count(None) == 1:
+        rest = dims.product(size for size in new if size is not None)
+        if dims.is_positive(rest):
+            new[new.index(None)] = dims.floordiv(count, rest)
     _check_count(old, new, wanted)
     return [new]
 
 
 def _reshaped_size(size: MaybeDim, axis: int, old: Dims | None, zero_copies: bool) -> MaybeDim:
+    """A symbol is taken at its word. Were it 0, it would copy the size of an unrelated axis."""
     if size == 0 and zero_copies:
         if old is not None and axis >= len(old):
             raise Misfit(f"0 copies the size of axis {axis}, but the input has rank {len(old)}")
         return None if old is None else old[axis]
-    if isinstance(size, Symbolic) and not dims.is_nonnegative(dims.add(size, _lowest_slack(size))):
-        return None  # it may be -1 at run time
     return size
-
-
-def _lowest_slack(size: Symbolic) -> int:
-    """How far `size` rises when each of its symbols is 1, not 0: a reshaped axis is not empty."""
-    return sum(factor for atoms, factor in size.terms.items() if atoms and factor > 0)
 
 
 def _check_count(old: Dims, new: Dims, wanted: Dims) -> None:
@@ -210,6 +212,8 @@ def _sliced_size(size: MaybeDim, start: MaybeDim, end: MaybeDim, step: int) -> M
 
 
 def _clamped(bound: MaybeDim, size: MaybeDim) -> MaybeDim:
+    if bound == size:
+        return size
     if isinstance(bound, int) and abs(bound) >= ENDLESS:
         return size if bound > 0 else 0
     if isinstance(bound, int) and bound < 0:

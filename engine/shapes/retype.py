@@ -83,11 +83,21 @@ def with_type(value: Value, type_: Type) -> Value:
     if type_ == value.type:
         return value
     info = value._info
-    if info is not None and conflict(type_from_proto(info.type), type_):
+    declared = Type() if info is None else type_from_proto(info.type)
+    if (
+        info is not None
+        and conflict(declared, type_)
+        and not _was_stale(declared, value.type, type_)
+    ):
         info = type(info)()
         info.CopyFrom(value._info)  # type: ignore[arg-type]
         info.ClearField("type")
     return replace(value, type=with_symbols(type_), _info=info)
+
+
+def _was_stale(declared: Type, old: Type, new: Type) -> bool:
+    """Learning more of a value is no reason to change how the file declares it."""
+    return not conflict(old, new) and conflict(declared, old)
 
 
 def conflict(a: Type, b: Type) -> bool:

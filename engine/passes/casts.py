@@ -1,0 +1,208 @@
+"""Casts: fewer of them, later, or more of them to compute in float16."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from onnx import TensorProto
+
+from ..builder.wire import Wire
+from ..datatypes import DType, is_float, is_integer
+from ..editor import Change, Editor
+from ..errors import WorkbenchError, plural, quote
+from ..graph import Node, Value
+from ..ordering import in_running_order
+from ..rewriting.base import Miss, graph_pass
+from ..rewriting.local import Made, is_private, made_by, node_pass
+from ..rewriting.rule import Rewrite
+from ..shapes.standard import allowed_elements
+from .facts import why_unrepeatable
+
+_FLOAT16_MAX = float(np.finfo(np.float16).max)
+
+
+@node_pass(
+    "Cast",
+    "CastLike",
+    lossy_with="lossy",
+    example="""(int32[4] x) => (float[4] y) {
+        wide = Cast<to = 7>(x)
+        y = Cast<to = 1>(wide)
+    }""",
+)
+def cast_optimization(b: Rewrite, node: Node, *, lossy: bool = False) -> Made:
+    """Drop Casts that change no number: to the same type, twice the same, or by way of a wider one.
+
+    With `lossy=True` a Cast on the way to another goes even if it rounds, truncates or overflows,
+    so the numbers may change. A Cast to bool stays.
+    """
+    x, wanted = node.inputs[0], node.output.dtype
+    if wanted is None or b.opset < 6:
+        return None
+    if x.dtype == wanted and _is_ordinary(wanted):
+        b.because(f"{quote(x.name)} is {wanted} already.")
+        return x
+    if node.op == "CastLike":
+        b.because(f"The type of {quote(node.inputs[1].name)} is known to be {wanted}.")
+        return b.Cast(x, to=node.output.type.element, **node.attributes)
+    inner = made_by(b, x, "Cast")
+    obstacle = inner and _why_needed(inner, wanted, lossy)
+    if inner and not obstacle:
+        source = inner.inputs[0]
+        how = "is skipped, and so is its rounding" if _why_needed(inner, wanted, False) else ""
+        b.because(f"From {source.dtype} to {wanted}, {x.dtype} {how or 'changes nothing'}.")
+        return source if source.dtype == wanted else b.copy(node, [source])
+    if twin := _earlier_twin(b, node):
+        b.because(f"{twin.label} already casts {quote(x.name)} to {wanted}.")
+        return twin.output
+    if obstacle:
+        raise Miss(obstacle)
+    return None
+
+
+def _earlier_twin(b: Rewrite, node: Node) -> Node | None:
+    def is_twin(other: Node) -> bool:
+        same = other.op == "Cast" and other.output.dtype == node.output.dtype
+        same = same and (other.attributes, other.annotations) == (node.attributes, node.annotations)
+        return same and b._editor.place(other) < b._editor.place(node)
+
+    return next(filter(is_twin, b.readers(node.inputs[0])), None)
+
+
+def _is_ordinary(dtype: DType | None) -> bool:
+    """Strings and the 8-bit and 4-bit types have conversion rules of their own."""
+    if dtype is None:
+        return False
+    return dtype.name in ("float16", "bfloat16", "float32", "float64") or dtype.kind in "iub"
+
+
+def _why_needed(inner: Node, last: DType, lossy: bool) -> str | None:
+    first, middle = inner.inputs[0].dtype, inner.output.dtype
+    if first is None or middle is None or not all(map(_is_ordinary, (first, middle, last))):
+        return "only casts between bool, integers and floats of 16 bits or more are merged"
+    if lossy and middle.kind != "b" and inner.output.type.data is None:
+        return None
+    integers = is_integer(first) and is_integer(middle) and is_integer(last)
+    if integers and last.itemsize <= middle.itemsize:  # both keep the same low bits
+        return None
+    if is_integer(first) and middle.name in ("float32", "float64") and last == np.float16:
+        return None  # an integer that these must round is infinite in float16 either way
+    if not holds(middle, first):
+        return f"{middle} cannot hold every {first}, so the first Cast changes numbers"
+    if is_integer(first) and is_float(middle) and is_integer(last) and not holds(last, first):
+        return f"an integer that {last} cannot hold wraps around, and a float does not"
+    return None
+
+
+def holds(wide: DType, narrow: DType) -> bool:
+    """Whether every number of type `narrow` is also one of type `wide`."""
+    if narrow.kind == "b" or wide.kind == "b":
+        return narrow.kind == "b"
+    if is_float(narrow):
+        if not is_float(wide):
+            return False
+        outer, inner = ml_dtypes.finfo(wide), ml_dtypes.finfo(narrow)
+        return bool(outer.nmant >= inner.nmant and outer.nexp >= inner.nexp)
+    limits = ml_dtypes.iinfo(narrow)
+    if is_float(wide):
+        return bool(limits.max <= 2 ** (ml_dtypes.finfo(wide).nmant + 1))
+    return bool(ml_dtypes.iinfo(wide).min <= limits.min and limits.max <= ml_dtypes.iinfo(wide).max)
+
+
+@graph_pass(
+    example="""(float[2,4] x) => (float[2,4] y, float16[2,4] z) {
+        half = Cast<to = 10>(x)
+        y = Relu(x)
+        z = Neg(half)
+    }""",
+)
+def topological_reorder(editor: Editor) -> Iterator[Change]:
+    """Move each Cast and Transpose down to its first reader, so that its copy lives briefly."""
+    nodes = editor.nodes()
+    movable = [node for node in nodes if node.op in ("Cast", "Transpose")]
+    fixed = [node for node in nodes if node.op not in ("Cast", "Transpose")]
+    # Those that only the graph's outputs read go last: Transposes, and then Casts.
+    last = sorted(movable, key=lambda n: (editor.reader_count(n.output) > 0, n.op == "Cast"))
+    order = in_running_order(
+        fixed + last, lambda n: n.reads, lambda n: n.outputs, lambda n: n.label
+    )
+    groups: list[tuple[Node | None, list[Node]]] = [(None, [])]
+    for node in reversed(order):  # later ones move first, so that none passes its reader
+        if node.op in ("Cast", "Transpose"):
+            groups[-1][1].append(node)
+        else:
+            groups.append((node, []))
+    index = {node: place for place, node in enumerate(nodes)}
+    for reader, backwards in groups:
+        group, end = backwards[::-1], index[reader] if reader else len(nodes)
+        if nodes[end - len(group) : end] != group:
+            more = f" and {plural(len(group) - 1, 'other op')}" * (len(group) > 1)
+            until = reader.label if reader else "the graph's outputs"
+            yield Change(
+                f"{group[0].label}{more} can wait until {until}.", reader, group, sweep=False
+            )
+
+
+@node_pass(kind="lossy", example="(float[2,4] x) => (float[2,4] y) { y = Relu(x) }")
+def add_fp16_cast(
+    b: Rewrite, node: Node, *, select: Callable[[Node], bool] | Collection[str] | None = None
+) -> Made:
+    """Compute in float16, between Casts: about three digits remain, and past 65,504 is infinite.
+
+    `select` picks the nodes: a function of a node, or a list of op types and node names. The
+    graph's inputs and outputs keep their types.
+    """
+    if node.op in ("Cast", "CastLike", "Constant", "Identity") or node.bodies:
+        return None
+    if node.output.dtype != np.float32 or not _is_selected(node, select):
+        return None
+    halved = [_may_be_halved(b, node, index) for index in range(len(node.inputs))]
+    if not any(halved):
+        return None
+    b.require(not why_unrepeatable(node, b._header), "it is a random or a custom op")
+    halves = {v: _half(b, v) for v in dict.fromkeys(itertools.compress(node.inputs, halved))}
+    inputs = [halves[v] if h else v or None for v, h in zip(node.inputs, halved, strict=True)]
+    try:
+        made = b.copy(node, inputs)
+    except WorkbenchError as error:
+        raise Miss(f"it does not work in float16. {error}") from None
+    results = made if isinstance(made, tuple) else (made,)
+    b.require(results[0].dtype == np.float16, "its result would stay float32")
+    b.because(f"{node.label} now computes in float16.")
+    return [
+        b.Cast(new, to=old.type.element) if old and new.dtype != old.dtype else new
+        for old, new in zip(node.outputs, results, strict=True)
+    ]
+
+
+def _is_selected(node: Node, select: Any) -> bool:
+    if select is None or callable(select):
+        return select is None or bool(select(node))
+    names = [select] if isinstance(select, str) else select
+    return node.op_type in names or node.name in names
+
+
+def _may_be_halved(b: Rewrite, node: Node, index: int) -> bool:
+    schema = b._header.schema(node.op_type, node.domain)
+    if node.inputs[index].dtype != np.float32 or schema is None:
+        return node.inputs[index].dtype == np.float32
+    formal = schema.inputs[min(index, len(schema.inputs) - 1)]
+    return TensorProto.FLOAT16 in allowed_elements(formal)
+
+
+def _half(b: Rewrite, value: Value) -> Wire | Value:
+    if (cast := made_by(b, value, "Cast")) and cast.inputs[0].dtype == np.float16:
+        return cast.inputs[0]
+    if (array := value.array) is not None:
+        fits = np.abs(array[np.isfinite(array)]).max(initial=0) <= _FLOAT16_MAX
+        b.require(fits, f"{quote(value.name)} holds numbers that float16 cannot")
+        if is_private(b._editor, value):
+            return b.weight(array.astype(np.float16), value.name)
+    for reader in b.readers(value):
+        if reader.op == "Cast" and reader.output.dtype == np.float16:
+            return reader.output
+    return b.Cast(value, to=TensorProto.FLOAT16)

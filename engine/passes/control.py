@@ -1,0 +1,142 @@
+"""Branches, function calls and sequences that can be replaced by plain nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ..builder.wire import Wire
+from ..errors import plural, quote
+from ..functions import function_body
+from ..graph import Node, all_nodes
+from ..rewriting.base import Miss, combine, graph_pass
+from ..rewriting.local import Made, made_by, node_pass
+from ..rewriting.rule import Rewrite
+from .cleanup import drop_uncalled_functions
+from .facts import known_ints
+from .splicing import Splicer
+
+T = TypeVar("T")
+
+_MAX_PARTS = 256
+
+
+@node_pass(
+    "If",
+    example="""(float[4] x) => (float[4] y) <bool training = {0}> {
+        y = If(training) <
+            then_branch = noisy () => (float[4] a) { a = Sin(x) },
+            else_branch = plain () => (float[4] b) { b = Relu(x) }
+        >
+    }""",
+)
+def inline_constant_if(b: Rewrite, node: Node) -> Made:
+    """An If whose condition is known, if only from shapes, is replaced by the branch it takes."""
+    condition = known_ints(node.inputs[0])
+    if not condition:
+        raise Miss(f"its condition {quote(node.inputs[0].name)} is known only at run time")
+    b.because(f"The condition of {node.label} is always {'true' if condition[0] else 'false'}.")
+    return Splicer(b).splice(node.bodies["then_branch" if condition[0] else "else_branch"])
+
+
+@node_pass()
+def inline_call(b: Rewrite, node: Node) -> Made:
+    """A call is replaced by the nodes of its function."""
+    body = function_body(node, b._header) if b._header.functions else None
+    if body is None:
+        return None
+    for inner in all_nodes(body):
+        if inner.domain not in b._header.opsets:
+            b._header = b._header.with_domain(inner.domain, body._header.opsets[inner.domain])
+        own, outer = (h.schema(inner.op_type, inner.domain) for h in (body._header, b._header))
+        same = (own and own.since_version) == (outer and outer.since_version)
+        b.require(same, f"its {inner.op_type} is of another opset than the graph's")
+    b.because(f"{node.label} is replaced by the {plural(len(body.ops), 'op')} of its function.")
+    return Splicer(b, f"{node.name or node.op_type}/").splice(body)
+
+
+inline_functions = combine(
+    "inline_functions",
+    "Replace each call of a local function or a composite op by its nodes.",
+    inline_call,
+    graph_pass(example="")(drop_uncalled_functions),
+    example="""<ir_version: 10, opset_import: ["": 24, "local": 1]>
+        (float[4] x) => (float[4] y) { y = local.Softsign(x) }
+        <domain: "local", opset_import: ["": 24]>
+        Softsign (a) => (b) {
+            one = Constant<value_float = 1.0>()
+            size = Abs(a)
+            total = Add(size, one)
+            b = Div(a, total)
+        }""",
+)
+
+
+@node_pass("SplitToSequence")
+def split_directly(b: Rewrite, node: Node) -> Made:
+    """A sequence that is only read at fixed places is a Split."""
+    readers = sorted(b.readers(node.output), key=b._editor.place)
+    if not readers:
+        return None
+    b.require(not b._editor.is_output(node.output), "the sequence is a graph output")
+    for reader in readers:
+        fixed = reader.op == "SequenceAt" and known_ints(reader.inputs[1])
+        b.require(fixed, f"{reader.label} needs the sequence itself")
+    parts = _split(b, node)
+    chosen = {reader.output: _item(parts, reader) for reader in readers}
+    if not node.input(1) and not b.attribute(node, "keepdims"):
+        axes = [b.attribute(node, "axis")]
+        chosen = {value: b.Squeeze(part, axes=axes) for value, part in chosen.items()}
+    return b.change(f"The sequence has {plural(len(parts), 'part')}, read one by one.", chosen)
+
+
+def _split(b: Rewrite, node: Node) -> Sequence[Wire]:
+    x, given, axis = node.inputs[0], node.input(1), b.attribute(node, "axis")
+    length = None if x.dims is None else x.dims[axis]
+    each = [1] if not given else known_ints(given) if given.rank == 0 else None
+    sizes: Any = known_ints(given) if given.rank == 1 else None
+    if each and each[0] > 0 and isinstance(length, int):
+        b.require(length <= each[0] * _MAX_PARTS, f"it has over {_MAX_PARTS} parts")
+        sizes = [min(each[0], length - start) for start in range(0, length, each[0])]
+    count = len(sizes or ())
+    if sizes is None and given.rank == 1 and given.dtype == np.int64 and b.opset >= 13:
+        sizes, count = given, (given.type.static_shape or (0,))[0]
+    b.require(0 < count <= _MAX_PARTS, "the number of its parts is not known, or is very large")
+    made: Any = b.Split(x, split=sizes, axis=axis, outputs=count)
+    return made if isinstance(made, tuple) else [made]
+
+
+def _item(items: Sequence[T], reader: Node) -> T:
+    place = known_ints(reader.inputs[1])
+    if not place or not -len(items) <= place[0] < len(items):
+        raise Miss(f"the place that {reader.label} reads is not known to be in the sequence")
+    return items[place[0]]
+
+
+@node_pass("SequenceAt", "ConcatFromSequence")
+def skip_sequence(b: Rewrite, node: Node) -> Made:
+    """Tensors that are put in a sequence only to be taken out again are used directly."""
+    built = made_by(b, node.inputs[0], "SequenceConstruct")
+    if built is None:
+        return None
+    if node.op == "SequenceAt":
+        return _item(built.inputs, node)
+    b.require(not b.attribute(node, "new_axis"), "stacking would take an Unsqueeze for each tensor")
+    return b.Concat(*built.inputs, axis=b.attribute(node, "axis"))
+
+
+split_to_sequence_elimination = combine(
+    "split_to_sequence_elimination",
+    "A sequence whose length is known is replaced by its tensors: SplitToSequence becomes Split.",
+    split_directly,
+    skip_sequence,
+    example="""(float[4,2] x) => (float[2,2] y)
+        <int64 two = {2}, int64 zero = {0}, int64 one = {1}> {
+        halves = SplitToSequence(x, two)
+        top = SequenceAt(halves, zero)
+        bottom = SequenceAt(halves, one)
+        y = Mul(top, bottom)
+    }""",
+)

@@ -1,0 +1,202 @@
+"""Loops: taking out what each iteration repeats, and writing short ones out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from onnx import NodeProto
+
+from ..builder.sketch import unwrap
+from ..editor import Change, Editor
+from ..errors import plural, quote
+from ..graph import Graph, Node, Value
+from ..rewriting.base import Miss, combine
+from ..rewriting.local import Made, node_pass
+from ..rewriting.rule import Rewrite
+from ..shapes.arithmetic import BINARY_OPS
+from .facts import UNARY_OPS, known_ints, why_unrepeatable
+from .splicing import Splicer
+
+# A Loop's inputs are (count, condition, *carried). Its body takes (index, condition, *carried)
+# and gives (condition, *carried, *stacked).
+
+_EXAMPLE = """(float[4] x, float[4] w) => (float[4] y) <int64 count = {3}, bool go = {1}> {
+    y = Loop(count, go, x) <
+        body = step (int64 i, bool more, float[4] h) => (bool again, float[4] next) {
+            again = Identity(more)
+            gain = Sigmoid(w)
+            next = Mul(h, gain)
+        }
+    >
+}"""
+
+
+def _origin(body: Graph, value: Value) -> Value:
+    """What `value` is a copy of."""
+    copies = {node.output: node.inputs[0] for node in body.nodes if node.op == "Identity"}
+    while value in copies:
+        value = copies[value]
+    return value
+
+
+@node_pass("Loop")
+def uncarry(b: Rewrite, node: Node) -> Made:
+    """A carried value that the body hands on unchanged need not be carried."""
+    body, carried = node.bodies["body"], len(node.inputs) - 2
+    kept = (i for i in range(carried) if _origin(body, body.outputs[1 + i]) is body.inputs[2 + i])
+    index = next(kept, None)
+    if index is None:
+        return None
+    start, result = node.inputs[2 + index], node.outputs[index]
+    reason = f"{node.label} never changes {quote(start.name)}."
+    if len(node.outputs) == 1:
+        return b.change(reason, {result: start})
+    b.require(carried > 1 or b.opset >= 11, "before opset 11, a Loop must carry something")
+    inner = b._editor.open_body(node, "body")
+    inputs, outputs = _without(body.inputs, 2 + index), _without(body.outputs, 1 + index)
+    inner.change(Change(inputs=inputs, outputs=outputs, replace={body.inputs[2 + index]: start}))
+    proto = NodeProto()
+    proto.CopyFrom(node._proto)
+    del proto.output[index]
+    inputs, outputs = _without(node.inputs, 2 + index), _without(node.outputs, index)
+    bodies = {"body": inner.graph()}
+    shorter = replace(node, inputs=inputs, outputs=outputs, _proto=proto, bodies=bodies)
+    return b.change(reason, {result: start} if result else {}, update=[shorter])
+
+
+def _without(values: Sequence[Value], index: int) -> tuple[Value, ...]:
+    return (*values[:index], *values[index + 1 :])
+
+
+@node_pass("Loop", "Scan")
+def hoist(b: Rewrite, node: Node) -> Made:
+    """What a body computes from outer values alone is computed once, before the loop."""
+    body = node.bodies["body"]
+    varying, steady = set(body.inputs), []
+    obstacle = None
+    for inner in body.nodes:
+        if varying.isdisjoint(inner.reads) and inner.op not in ("Constant", "Identity"):
+            why = why_unrepeatable(inner, b._header) or _why_risky(node, inner)
+            if why is None:
+                steady.append(inner)
+                continue
+            obstacle = obstacle or why
+        if inner.op != "Constant":
+            varying.update(filter(None, inner.outputs))
+    if not steady:
+        b.require(obstacle is None, str(obstacle))
+        return None
+    read = {value for inner in steady for value in inner.reads}
+    constants = [inner for inner in body.nodes if inner.op == "Constant" and inner.output in read]
+    weights = [weight for weight in body.weights if weight in read]
+    splicer = Splicer(b)
+    splicer.add([*constants, *steady], weights)
+    moved = [*weights, *(v for inner in (*constants, *steady) for v in inner.outputs if v)]
+    editor: Editor = b._editor.open_body(node, "body")
+    editor.change(Change(replace={value: splicer.find(value) for value in moved}))
+    more = f" and {plural(len(steady) - 1, 'other op')}" * (len(steady) > 1)
+    reason = f"Each iteration of {node.label} gets the same from {steady[0].label}{more}."
+    return b.change(reason, update=[replace(node, bodies={"body": editor.graph()})])
+
+
+def _why_risky(loop: Node, inner: Node) -> str | None:
+    """A loop of no iterations never runs its body, so what might fail has to stay there."""
+    if inner.problem:
+        return f"{inner.label} does not fit its inputs"
+    if _runs_at_least_once(loop) or inner.op in (*UNARY_OPS, "Transpose", "Shape", "Size"):
+        return None
+    divides_integers = inner.op in ("Div", "Mod") and "int" in str(inner.output.dtype)
+    fits = all(value.type.static_shape is not None for value in inner.inputs if value)
+    if fits and not divides_integers and inner.op in (*BINARY_OPS, "MatMul", "Gemm", "Concat"):
+        return None
+    return f"the loop may not run at all, and {inner.label} may fail on inputs where it does not"
+
+
+def _runs_at_least_once(loop: Node) -> bool:
+    if loop.op == "Scan":
+        return bool(_scan_length(loop))
+    count = known_ints(loop.input(0)) if loop.input(0) else [1]
+    return bool(count and count[0] > 0) and (not loop.input(1) or loop.input(1).type.data == (1,))
+
+
+def _scan_length(scan: Node) -> int | None:
+    sizes = scan.inputs[-1].dims
+    length = sizes[scan.attributes.get("scan_input_axes", [0])[-1]] if sizes else None
+    return length if isinstance(length, int) else None
+
+
+loop_invariant_elimination = combine(
+    "loop_invariant_elimination",
+    "Move what is the same in every iteration out of a Loop or a Scan.",
+    uncarry,
+    hoist,
+    example=_EXAMPLE,
+)
+
+
+@node_pass("Loop", "Scan", example=_EXAMPLE)
+def unroll_loop(b: Rewrite, node: Node, *, max_iterations: int = 64) -> Made:
+    """Write out a Loop or a Scan whose number of iterations is known, one copy of the body each."""
+    obstacle = why_unrepeatable(node, b._header)
+    b.require(obstacle is None, str(obstacle))
+    unroll = _unroll_loop if node.op == "Loop" else _unroll_scan
+    return unroll(b, node, max_iterations)
+
+
+def _unroll_loop(b: Rewrite, node: Node, limit: int) -> list[Value]:
+    body, splicer, carried = node.bodies["body"], Splicer(b), list(node.inputs[2:])
+    count = known_ints(node.input(0)) if node.input(0) else [limit + 1]
+    if not count:
+        raise Miss("its trip count is known only at run time")
+    index_shape, condition_shape = (value.type.static_shape or () for value in body.inputs[:2])
+    condition = node.input(1) or unwrap(b.weight(np.full(condition_shape, True), "condition"))
+    rows: list[list[Value]] = []
+    while len(rows) < count[0]:
+        going = known_ints(condition)
+        # Runtimes disagree on whether a Loop without a condition input heeds its body's.
+        b.require(going == [1] or (going and node.input(1)), "it may stop early at run time")
+        if going == [0]:
+            break
+        b.require(len(rows) < limit, f"it runs more than max_iterations={limit} times")
+        index = unwrap(b.weight(np.full(index_shape, len(rows), np.int64), "iteration"))
+        condition, *results = splicer.splice(body, [index, condition, *carried])
+        carried, row = results[: len(carried)], results[len(carried) :]
+        rows.append(row)
+    b.require(rows or len(node.outputs) == len(carried), "it stacks results, but never runs")
+    b.because(f"{node.label} always runs {plural(len(rows), 'time')}.")
+    return [*carried, *(_stacked(b, column, 0) for column in zip(*rows, strict=True))]
+
+
+def _unroll_scan(b: Rewrite, node: Node, limit: int) -> list[Value]:
+    b.require(b.opset > 8, "before opset 9, Scan has a batch axis")
+    length, given, splicer = _scan_length(node), node.attributes, Splicer(b)
+    if not length:
+        raise Miss("the length of its scanned axis is not known")
+    b.require(length <= limit, f"it runs more than max_iterations={limit} times")
+    states = len(node.inputs) - given["num_scan_inputs"]
+
+    def setting(name: str, index: int) -> int:
+        return int(given[f"scan_{name}"][index]) if f"scan_{name}" in given else 0
+
+    carried, rows = list(node.inputs[:states]), []
+    for turn in range(length):
+        parts = []
+        for index, value in enumerate(node.inputs[states:]):
+            place = length - 1 - turn if setting("input_directions", index) else turn
+            parts.append(
+                unwrap(b.Gather(value, np.int64(place), axis=setting("input_axes", index)))
+            )
+        results = splicer.splice(node.bodies["body"], [*carried, *parts])
+        carried = results[:states]
+        rows.append(results[states:])
+    for index, column in enumerate(zip(*rows, strict=True)):
+        ordered = column[::-1] if setting("output_directions", index) else column
+        carried.append(_stacked(b, ordered, setting("output_axes", index)))
+    b.because(f"{node.label} always runs {plural(length, 'time')}.")
+    return carried
+
+
+def _stacked(b: Rewrite, values: Sequence[Value], axis: int) -> Value:
+    return unwrap(b.Concat(*(b.Unsqueeze(value, axes=[axis]) for value in values), axis=axis))

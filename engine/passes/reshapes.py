@@ -1,0 +1,199 @@
+"""Ops that only change a tensor's shape: Reshape, Flatten, Squeeze and Unsqueeze.
+
+In a Reshape's shape, 0 copies the input's size on that axis, and -1 stands for what is left over.
+-1 cannot be worked out when another size is 0, as the length of an empty cache is.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from .. import dims
+from ..builder.wire import Wire
+from ..datatypes import shape_text
+from ..dims import MaybeDim
+from ..errors import quote
+from ..graph import Node, Value
+from ..rewriting.base import Miss
+from ..rewriting.local import Made, is_private, made_by, node_pass, require_private
+from ..rewriting.rule import Rewrite
+from .facts import known_ints, same_shape
+
+RESHAPING_OPS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+_HAS_ALLOWZERO = 14
+
+
+@node_pass(
+    "Reshape",
+    example="""(float[N,6] x) => (float[N,2,3] y) <int64[2] rest = {2, 3}> {
+        n = Shape<end = 1>(x)
+        wanted = Concat<axis = 0>(n, rest)
+        y = Reshape(x, wanted)
+    }""",
+)
+def remove_symbolic_reshape(b: Rewrite, node: Node) -> Made:
+    """A Reshape's computed shape becomes a constant, with 0 or -1 for the dynamic sizes.
+
+    -1 is used only where no other size can be 0, so that empty tensors still work.
+    """
+    x, shape = node.inputs[0], node.input(1)
+    if not shape or shape.is_constant:
+        return None
+    numbers = _constant_shape(x, _sizes_of(node), _never_zero(node))
+    b.because(f"The computed shape {quote(shape.name)} can always be written {numbers}.")
+    return b.copy(node, [x, np.array(numbers, np.int64)], allowzero=None)
+
+
+def _sizes_of(node: Node) -> Sequence[MaybeDim]:
+    if node.output.dims is None:
+        raise Miss("the rank of its result is not known")
+    return node.output.dims
+
+
+def _never_zero(*nodes: Node) -> set[str]:
+    """The symbols in sizes that stand beside a -1: were one 0, that Reshape would fail."""
+    found: set[str] = set()
+    for node in nodes:
+        wanted = node.input(1).type.data if node.op == "Reshape" else None
+        if wanted and -1 in wanted and node.output.dims is not None:
+            sizes = zip(wanted, node.output.dims, strict=True)
+            found.update(*(dims.factors(size) for entry, size in sizes if entry != -1))
+    return found
+
+
+def _constant_shape(x: Value, sizes: Sequence[MaybeDim], nonzero: Collection[str]) -> list[int]:
+    old = x.dims or ()
+    numbers, copied = [], []
+    for axis, size in enumerate(sizes):
+        if isinstance(size, int) and size > 0:
+            numbers.append(size)
+        elif axis < len(old) and old[axis] == size:
+            numbers.append(0)
+            copied.append(size)
+        else:
+            numbers.append(-1)
+    if numbers.count(-1) > 1:
+        raise Miss("more than one of its dynamic sizes is not the input's size on the same axis")
+    risky = [size for size in copied if not dims.is_positive(size, nonzero)]
+    if -1 in numbers and risky:
+        raise Miss(f"{shape_text(numbers)} would fail on an input whose size {risky[0]} is 0")
+    return numbers
+
+
+@node_pass(
+    *RESHAPING_OPS,
+    "Transpose",
+    example="""(float[2,3,4] x) => (float[4,6] y) <int64[1] all = {24}, int64[2] last = {4, 6}> {
+        flat = Reshape(x, all)
+        y = Reshape(flat, last)
+    }""",
+)
+def merge_consecutive_reshapes(b: Rewrite, node: Node) -> Made:
+    """Of two ops that only change the shape, one is enough.
+
+    They are Reshape, Flatten, Squeeze, Unsqueeze, and a Transpose that moves only axes of size 1.
+    """
+    inner = made_by(b, node.inputs[0], *RESHAPING_OPS, "Transpose")
+    if inner is None or not (only_reshapes(node) and only_reshapes(inner)) or b.opset < 5:
+        return None
+    x = inner.inputs[0]
+    if same_shape(x, node.output):
+        b.because(f"{node.label} undoes {inner.label}.")
+        return x
+    if node.op != "Reshape" and inner.op != "Reshape" and "Flatten" not in (node.op, inner.op):
+        return None  # fuse_squeeze_expand_dims and merge_consecutive_transposes keep the ops
+    if node.op != "Reshape":
+        require_private(b, inner)
+    b.because(f"{inner.label} only changes the shape, which {node.label} changes again.")
+    if node.op == "Reshape" and _ignores_input_shape(node, x):
+        return b.copy(node, [x, node.inputs[1]])
+    try:
+        numbers = _constant_shape(x, _sizes_of(node), _never_zero(node, inner))
+    except Miss:
+        wanted = node.input(1).type.data if node.op == "Reshape" else None
+        if b.opset < _HAS_ALLOWZERO or wanted is None or not {0, None}.isdisjoint(wanted):
+            raise
+        return b.copy(node, [x, node.inputs[1]], allowzero=1)  # a 0 is then a size of 0
+    return b.Reshape(x, np.array(numbers, np.int64))
+
+
+def only_reshapes(node: Node) -> bool:
+    if node.op != "Transpose":
+        return True
+    sizes, perm = node.inputs[0].dims, node.attributes.get("perm")
+    moved = [] if sizes is None or perm is None else [axis for axis in perm if sizes[axis] != 1]
+    return sizes is not None and perm is not None and moved == sorted(moved)
+
+
+def _ignores_input_shape(reshape: Node, x: Value) -> bool:
+    """Whether the Reshape would give the same on `x`: no 0 in its shape copies another size."""
+    wanted = reshape.inputs[1].type.data
+    if reshape.attributes.get("allowzero"):
+        return True
+    before, after = x.dims or (), reshape.inputs[0].dims or ()
+    return wanted is not None and all(
+        entry == -1
+        or dims.is_positive(entry)
+        or (axis < min(len(before), len(after)) and before[axis] == after[axis])
+        for axis, entry in enumerate(wanted)
+    )
+
+
+@node_pass(
+    "Squeeze",
+    "Unsqueeze",
+    example="""(float[N,1,4] x) => (float[N,1,4] y) <int64[1] axes = {1}> {
+        squeezed = Squeeze(x, axes)
+        back = Unsqueeze(squeezed, axes)
+        y = Relu(back)
+    }""",
+)
+def fuse_squeeze_expand_dims(b: Rewrite, node: Node) -> Made:
+    """Squeezes and Unsqueezes in a row become one, or cancel."""
+    inner = made_by(b, node.inputs[0], "Squeeze", "Unsqueeze")
+    if inner is None:
+        return None
+    x = inner.inputs[0]
+    undoes = node.op != inner.op and _axes(node) == _axes(inner)
+    if undoes or same_shape(x, node.output):
+        b.because(f"{node.label} undoes {inner.label}.")
+        return x
+    if x.rank is None:
+        raise Miss(f"the rank of {quote(x.name)} is not known")
+    # Follow each axis of x through both ops; None marks a new axis of size 1.
+    layout = _after(node, _after(inner, list(range(x.rank))))
+    gone = [axis for axis in range(x.rank) if axis not in layout]
+    new = [place for place, axis in enumerate(layout) if axis is None]
+    b.require(not (gone and new), "one removes axes, and the other adds them elsewhere")
+    b.require(is_private(b._editor, inner.output) or node.op == inner.op, "the first is shared")
+    b.because(f"{inner.label} and {node.label} together only add or remove axes.")
+    return _with_axes(b, x, gone, new)
+
+
+def _with_axes(b: Rewrite, x: Value, gone: list[int], new: list[int]) -> Wire | Value:
+    if gone:
+        return b.Squeeze(x, axes=gone)
+    return b.Unsqueeze(x, axes=new) if new else x
+
+
+def _axes(node: Node) -> list[int]:
+    given = known_ints(node.input(1)) if node.input(1) else node.attributes.get("axes")
+    sizes = node.inputs[0].type.static_shape
+    if not given and not node.input(1) and sizes is not None:
+        return [axis for axis, size in enumerate(sizes) if size == 1]
+    if not given:
+        raise Miss(f"the axes of {node.label} are not known")
+    return given
+
+
+def _after(node: Node, layout: list[int | None]) -> list[int | None]:
+    axes = _axes(node)
+    if node.op == "Squeeze":
+        gone = {axis % len(layout) for axis in axes}
+        return [item for axis, item in enumerate(layout) if axis not in gone]
+    result = list(layout)
+    for axis in sorted(axis % (len(layout) + len(axes)) for axis in axes):
+        result.insert(axis, None)
+    return result

@@ -1,0 +1,76 @@
+"""Slices of slices."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ..dims import MaybeDim
+from ..graph import Node
+from ..rewriting.base import Miss
+from ..rewriting.local import Made, made_by, node_pass, require_private
+from ..rewriting.rule import Rewrite
+from ..shapes.layout import ENDLESS, slice_range
+
+_LARGEST = 2**63 - 1
+
+
+class _Cut(NamedTuple):
+    start: int
+    end: int
+    step: int
+
+
+@node_pass(
+    "Slice",
+    example="""(float[10] x) => (float[2] y)
+        <int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}, int64[1] three = {3},
+         int64[1] ten = {10}> {
+        odd = Slice(x, one, ten, zero, two)
+        y = Slice(odd, one, three)
+    }""",
+)
+def merge_consecutive_slices(b: Rewrite, node: Node) -> Made:
+    """A Slice of a Slice is one Slice: x[1:10:2][1:3] is x[3:6:2]."""
+    inner = made_by(b, node.inputs[0], "Slice")
+    if inner is None:
+        return None
+    require_private(b, inner)
+    x = inner.inputs[0]
+    cuts = _cuts(b, inner)
+    for axis, cut in _cuts(b, node).items():
+        size = None if x.dims is None else x.dims[axis]
+        cuts[axis] = _composed(cuts[axis], cut, size) if axis in cuts else cut
+    starts, ends, steps = ([cut[field] for cut in cuts.values()] for field in range(3))
+    more = {"steps": steps} if set(steps) != {1} else {}
+    b.because(f"{node.label} cuts what {inner.label} has cut.")
+    return b.Slice(x, starts=starts, ends=ends, axes=list(cuts), **more)
+
+
+def _cuts(b: Rewrite, node: Node) -> dict[int, _Cut]:
+    starts, ends, axes, steps = (b.attribute(node, n) for n in ("starts", "ends", "axes", "steps"))
+    b.require(starts, "it cuts no axis")
+    axes, rank = axes or range(len(starts)), node.inputs[0].rank
+    b.require(rank or min(axes) >= 0, "it counts axes from the end, and the rank is not known")
+    cuts = map(_Cut, starts, ends, steps or [1] * len(starts))
+    return {axis % rank if rank else axis: cut for axis, cut in zip(axes, cuts, strict=True)}
+
+
+def _composed(first: _Cut, second: _Cut, size: MaybeDim) -> _Cut:
+    if any(cut.step < 0 and cut.end >= ENDLESS for cut in (first, second)):
+        raise Miss("runtimes disagree on a backward Slice with a huge end")
+    if isinstance(size, int):
+        outer = slice_range(size, *first)
+        taken = [outer[i] for i in _first_and_last(slice_range(len(outer), *second))]
+        if not taken:
+            return _Cut(0, 0, 1)
+        step = first.step * second.step if taken[0] != taken[-1] else 1
+        end = taken[-1] + (1 if step > 0 else -1)
+        return _Cut(taken[0], end if end >= 0 else -size - 1, step)
+    if min(*first, *second) < 0:
+        raise Miss("both cut an axis of unknown size, and one counts from its end")
+    start, end = (first.start + bound * first.step for bound in second[:2])
+    return _Cut(min(start, _LARGEST), min(end, first.end), min(first.step * second.step, ENDLESS))
+
+
+def _first_and_last(indices: range) -> list[int]:
+    return [indices[0], indices[-1]] if indices else []
