@@ -77,9 +77,9 @@ def encode_attribute(name: str, value: Any, kind: int | None = None) -> Attribut
     if kind is None and isinstance(value, list | tuple) and not value:
         kind = AttributeProto.INTS
     try:
-        return onnx.helper.make_attribute(name, value, attr_type=kind)  # type: ignore[arg-type]
+        return onnx.helper.make_attribute(name, value, attr_type=kind)
     except (TypeError, ValueError):
-        wanted = f"{AttributeProto.AttributeType.Name(kind).lower()}" if kind else "an attribute"  # type: ignore[arg-type]
+        wanted = f"{AttributeProto.AttributeType.Name(kind).lower()}" if kind else "an attribute"
         raise WorkbenchError(
             f"attribute {quote(name)} is {quote(value)}, which cannot be stored as {wanted}"
         ) from None

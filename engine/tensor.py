@@ -39,10 +39,11 @@ class Outside(Protocol):
 class Tensor:
     """A constant. `proto` describes it; its bytes may be held apart, so that nothing is copied."""
 
-    __slots__ = ("__weakref__", "_array", "proto", "stored")
+    __slots__ = ("__weakref__", "_array", "proto", "shape", "stored")
 
     def __init__(self, proto: TensorProto, stored: Buffer | Outside | None = None) -> None:
         self.proto = proto
+        self.shape = tuple(proto.dims[:])
         self.stored = stored
         self._array: Array | None = None
 
@@ -55,10 +56,6 @@ class Tensor:
         array = array.astype(DTYPES[code], copy=False)
         raw = array.tobytes() if _is_plain(code) else numpy_helper.from_array(array).raw_data
         return Tensor(TensorProto(dims=array.shape, data_type=code), raw)
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(self.proto.dims[:])
 
     @property
     def dtype(self) -> DType:

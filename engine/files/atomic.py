@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import secrets
 import shutil
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
@@ -44,7 +43,7 @@ def replace_files(fills: Mapping[Path, Fill]) -> None:
 
 
 def _spare_name(target: Path) -> Path:
-    return target.with_name(f".{target.name[:40]}.{secrets.token_hex(6)}.tmp")
+    return target.with_name(f".{target.name[:40]}.{os.urandom(6).hex()}.tmp")
 
 
 def _write_beside(target: Path, fill: Fill, cleanup: ExitStack) -> Path:

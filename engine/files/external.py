@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import stat
 import threading
+import time
 import weakref
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
@@ -17,6 +18,7 @@ from ..tensor import Buffer, Tensor
 from .formats import LFS_POINTER
 from .wire import read_buffer
 
+_CLOCK_TICK_NS = 16_000_000  # of the clock that dates files
 _in_use: weakref.WeakSet[_WeightsFile] = weakref.WeakSet()
 _lock = threading.Lock()  # the widget's workers read while a cell saves
 
@@ -94,6 +96,8 @@ class _WeightsFile:
         self.location = location
         self.path = path
         self._as_found = _regular_fingerprint(path)
+        if self._as_found and abs(time.time_ns() - self._as_found[-1]) < _CLOCK_TICK_NS:
+            time.sleep(_CLOCK_TICK_NS / 1e9)  # or a change in this same tick would leave no trace
         self._held: BinaryIO | None = None
         with _lock:
             _in_use.add(self)

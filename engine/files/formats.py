@@ -14,6 +14,7 @@ HEAD_BYTES = 4096
 LFS_POINTER = b"version https://git-lfs"
 
 _EXPORT = "export the model with torch.onnx.export"
+_UNPACK = "unpack it and open the .onnx file inside"
 _FOREIGN = {
     re.escape(LFS_POINTER): "a Git LFS pointer, not the model itself; run `git lfs pull`",
     rb"(?i)(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?(<!--.*?-->\s*)?<(!doctype html|html|head|body)\b": (
@@ -22,12 +23,12 @@ _FOREIGN = {
     rb"PK\x03\x04.*(data\.pkl|/code/)|\x80[\x02-\x05]": (
         f"a PyTorch checkpoint (a pickle, zipped or not), not an ONNX model; {_EXPORT}"
     ),
-    rb"PK(\x03\x04|\x05\x06)": "a zip archive; unpack it and open the .onnx file inside",
+    rb"PK(\x03\x04|\x05\x06)": f"a zip archive; {_UNPACK}",
     rb".{4}\0{4}\{\s*[\"}]": f"a safetensors file, which holds weights but no graph; {_EXPORT}",
-    rb"\x1f\x8b|.{257}ustar": "a gzip or tar archive; unpack it and open the .onnx file inside",
+    rb"\x1f\x8b|.{207}\0{50}ustar[\0 ]": f"a gzip or tar archive; {_UNPACK}",
     rb"\x89HDF": "an HDF5 (Keras) file, not an ONNX model; convert it with tf2onnx",
-    rb".{4}TFL3": "a TensorFlow Lite model, not an ONNX model; convert it with tf2onnx",
-    rb".{4}ORTM": "in onnxruntime's own ORT format; open the .onnx file that it was made from",
+    rb".\0\0\0TFL3": "a TensorFlow Lite model, not an ONNX model; convert it with tf2onnx",
+    rb".\0\0\0ORTM": "in onnxruntime's own ORT format; open the .onnx file that it was made from",
     rb"GGUF": "a GGUF file, not an ONNX model",
     rb"\x93NUMPY": "a numpy array, not an ONNX model",
 }

@@ -56,7 +56,7 @@ def parse(text: str) -> ModelProto:
 
 def to_text(model: ModelProto) -> str:
     header = [f"ir_version: {model.ir_version}", _opsets(model.opset_import)]
-    header += [f"{f}: {_literal(getattr(model, f))}" for f in _MODEL_FIELDS if model.HasField(f)]  # type: ignore[arg-type]
+    header += [f"{f}: {_literal(getattr(model, f))}" for f in _MODEL_FIELDS if model.HasField(f)]
     entries = [*((entry.key, entry.value) for entry in model.metadata_props), *_notes(model)]
     if entries:
         lines = (f"{_literal(key)}: {_literal(value)}" for key, value in entries)

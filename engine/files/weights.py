@@ -23,7 +23,8 @@ class Weights:
         self.unreadable: str | None = None  # why `embed` left a tensor without its data
 
     def open(self, proto: TensorProto) -> Tensor:
-        check_shape(Tensor(proto))
+        tensor = Tensor(proto)
+        check_shape(tensor)
         if proto.data_location == TensorProto.EXTERNAL:
             tensor = self.folder.open(proto)
             check_size(tensor, tensor.nbytes)
@@ -31,10 +32,9 @@ class Weights:
         if proto.HasField("segment"):
             raise WorkbenchError(f"Tensor {quote(proto.name)} is stored in segments, not whole.")
         raw = proto.raw_data
-        stored = self.tokens.find(raw)
+        tensor.stored = stored = self.tokens.find(raw)
         if stored is not None:
             proto.ClearField("raw_data")
-        tensor = Tensor(proto, stored)
         check_size(tensor, len(raw if stored is None else stored))
         return tensor
 

@@ -89,3 +89,9 @@ def model_with_everything():
         part.metadata_props.add(key="k", value="v")
         part.MergeFromString(b"\xf8\x07\x2a")  # field 127, which ONNX does not define
     return model
+
+
+def calling_functions(bodies):
+    header = '<domain: "f", opset_import: ["": 21, "f": 1]>'
+    functions = (f"{header} F{i} (a) => (b) {{ {body} }}" for i, body in enumerate(bodies))
+    return parse_model(f"g (float[4] x) => (float[4] y) {{ y = f.F0(x) }} {' '.join(functions)}")

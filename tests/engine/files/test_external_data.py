@@ -169,11 +169,13 @@ def test_a_weights_file_that_git_lfs_did_not_fetch(path):
         wb.load(path).to_onnx()
 
 
-@pytest.mark.parametrize("change", ["cut", "replace", "delete"])
+@pytest.mark.parametrize("change", ["cut", "overwrite", "replace", "delete"])
 def test_a_changed_weights_file_is_noticed(path, tmp_path, change):
     graph, data = wb.load(path), path.with_suffix(".onnx.data")
     if change == "cut":
         data.write_bytes(bytes(10))
+    elif change == "overwrite":
+        data.write_bytes(bytes(data.stat().st_size))
     elif change == "replace":
         save_apart(tmp_path / "other", seed=1).with_suffix(".onnx.data").replace(data)
     else:

@@ -17,6 +17,7 @@ from tests.engine.files.samples import (
     ABC_FEEDS,
     EXTENSIONS,
     abc_model,
+    calling_functions,
     info,
     make_model,
     nested_ifs,
@@ -173,6 +174,13 @@ def test_a_wrong_file_is_named_for_what_it_is(tmp_path, cause, name):
     assert cause in message.split(name)[1]
 
 
+@pytest.mark.parametrize("producer", ["ORTModule", "TFL3", "m" * 252 + "ustard"])
+def test_a_model_is_not_taken_for_another_kind_of_file(producer):
+    model = abc_model()
+    model.producer_name = producer
+    assert wb.load(model.SerializeToString()).to_onnx() == model
+
+
 def test_other_bytes_are_no_model():
     assert "not an ONNX model" in refusal(b"Access denied")
 
@@ -277,12 +285,6 @@ def test_subgraphs_nested_past_the_limit(depth):
 )
 def test_text_nested_without_end(start, level):
     assert "nested over 30 deep" in refusal((start + level * 5000).encode())
-
-
-def calling_functions(bodies):
-    header = '<domain: "f", opset_import: ["": 21, "f": 1]>'
-    functions = (f"{header} F{i} (a) => (b) {{ {body} }}" for i, body in enumerate(bodies))
-    return parse_model(f"g (float[4] x) => (float[4] y) {{ y = f.F0(x) }} {' '.join(functions)}")
 
 
 def test_functions_that_never_end():
