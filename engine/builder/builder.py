@@ -2,81 +2,128 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from .. import dims
-from ..datatypes import Type, element_code, with_symbols
 from ..display import Drawn
-from ..editor import Change, Editor
+from ..editor import Editor
+from ..errors import WorkbenchError, plural, quote
 from ..files.loading import Source, load
-from ..graph import Graph, Node, Value
+from ..graph import Graph
 from ..header import Header
-from ..history import Step, patch_step
-from ..tensor import Tensor
-from .ops import OpMaker
-from .wire import Wire
+from ..problems import Problem
+from ..schemas import NEWEST_OPSET, plain_domain
+from .catalogue import op_forms
+from .declarations import checked_name
+from .edits import Editing
+from .forms import OpForm
+from .recordings import remember
 
 # The newest opset with a margin under what onnxruntime loads.
 DEFAULT_OPSET = 24
+OLDEST_OPSET = 6
 
 
-class Builder(OpMaker, Drawn):
-    """Builds a graph call by call."""
+class Builder(Editing, Drawn):
+    """Builds a graph call by call. Every ONNX op is a method, which gives a shape at once.
+
+    A call that does not fit is refused, and changes nothing. `source` is a graph, a file or bytes
+    to go on from. With `strict=False` it makes a draft, which keeps mixed dtypes and duplicate
+    names, and lists them in `problems`.
+
+    >>> b = wb.Builder()
+    >>> x = b.input("x", ["N", 3, 8, 8])
+    >>> y = b.Conv(x, b.weight(np.ones((4, 3, 3, 3), "float32"), "w"), pads=[1, 1, 1, 1])
+    >>> y.shape
+    ('N', 4, 8, 8)
+    >>> b.build(y * b.Sigmoid(y)).ops
+    ['Conv', 'Sigmoid', 'Mul']
+    """
 
     def __init__(
-        self, source: Source | None = None, *, opset: int | None = None, strict: bool = True
+        self,
+        source: Source | None = None,
+        *,
+        opset: int | Mapping[str, int] | None = None,
+        strict: bool = True,
+        name: str | None = None,
     ) -> None:
-        header = Header.new(opset or DEFAULT_OPSET, draft=not strict)
-        start = Graph("graph", (), (), (), (), header) if source is None else load(source)
-        self._editor = Editor(start)
-        self._header = start._header
-        self._scopes: list[str] = []
-        self._steps: list[Step] = []
+        start = _start(source, opset)
+        if not strict and not start._header.draft:
+            start = replace(start, _header=replace(start._header, draft=True))
+        if name is not None:
+            start = replace(start, name=checked_name(name))
+        super().__init__(Editor(start))
+        self._keeps_duplicates = not strict
 
-    def input(
-        self, name: str = "input", shape: Any = None, dtype: Any = "float32", default: Any = None
-    ) -> Wire:
-        tensor = None if default is None else Tensor.from_array(np.asarray(default, dtype))
-        shape = tensor.shape if shape is None and tensor else shape
-        sizes = shape and [dims.named(s) if isinstance(s, str) else s for s in shape]
-        type_ = Type(element_code(dtype), None if sizes is None else tuple(sizes))
-        value = Value(self._value_name(name), with_symbols(type_), _default=tensor)
-        self._commit(Change("input", inputs=(*self._editor.inputs, value)))
-        return Wire(self, value)
+    def build(self, *outputs: Any, name: str | None = None) -> Graph:
+        """The graph so far, with these outputs or else the marked ones. The builder can go on.
 
-    @contextmanager
-    def scope(self, name: str) -> Iterator[None]:
-        self._scopes.append(name)
-        try:
-            yield
-        finally:
-            self._scopes.pop()
+        A dict names the outputs: `b.build({"logits": y})`.
+        """
+        self._check_at_top("build")
+        names = outputs[0] if len(outputs) == 1 and isinstance(outputs[0], Mapping) else {}
+        values = self._values_for(list(names.values()) or outputs) or self._editor.outputs
+        if not values:
+            raise WorkbenchError(
+                "Say which values are the outputs: b.build(y), or b.output(y) first."
+            )
+        graph = self._graph()
+        name = graph.name if name is None else checked_name(name)
+        if (tuple(values), name) != (graph.outputs, graph.name):
+            graph = replace(graph, outputs=tuple(values), name=name)
+        if names:
+            named = Builder(graph, strict=not self._keeps_duplicates)
+            named.outputs = [named._output_named(*pair) for pair in zip(values, names, strict=True)]
+            graph = named._graph()
+        if self._steps:
+            remember(graph, self._steps)
+        return graph
 
-    def build(self, *outputs: Wire) -> Graph:
-        return replace(self._editor.graph(), outputs=tuple(wire._value for wire in outputs))
+    @property
+    def problems(self) -> list[Problem]:
+        """What keeps a draft from being valid ONNX."""
+        return self._graph().problems
 
-    def _graph(self) -> Graph:
-        """What is built so far, with the outputs marked so far (perhaps none)."""
-        return self._editor.graph()
+    def _forms(self) -> dict[str, OpForm]:
+        """Every op and composite by name, with its inputs and attributes."""
+        return op_forms(self._header)
 
-    def _commit(self, change: Change) -> None:
-        before = self._editor.moment
-        patch = self._editor.change(change, sweep=False, same_values=False)
-        self._steps.append(patch_step("build", change.reason, patch, before, self._editor.moment))
+    def __repr__(self) -> str:
+        graph = self._graph()
+        counts = f"{plural(len(graph.inputs), 'input')}, {plural(len(graph.ops), 'op')}"
+        return f"<Builder {quote(graph.name)} at opset {self.opset}: {counts}>"
 
-    def _latest(self, value: Value) -> Value:
-        return self._editor.value(value.id) or value
 
-    def _value_name(self, wanted: str) -> str:
-        return self._editor.value_names.fresh(wanted)
+def _start(source: Source | None, opset: Any) -> Graph:
+    opsets = _opsets(opset)
+    if source is None:
+        header = Header.new(opsets.get("", DEFAULT_OPSET))
+        return Graph("graph", (), (), (), (), replace(header, opsets={**header.opsets, **opsets}))
+    graph = source._graph() if isinstance(source, Builder) else load(source)
+    header = graph._header
+    for domain, version in opsets.items():
+        header = header.with_domain(domain, version)
+        if header.opsets[domain] != version:
+            raise WorkbenchError(
+                f"The model is at opset {header.opsets[domain]}, not {version}. Leave opset out, "
+                f"or convert the model first: wb.optimize(model, [], opset={version}).graph."
+            )
+    return graph if header is graph._header else replace(graph, _header=header)
 
-    def _node_name(self, wanted: str) -> str:
-        return self._editor.node_names.fresh("/".join([*self._scopes, wanted]))
 
-    def _add(self, nodes: Sequence[Node], weights: Sequence[Value]) -> None:
-        self._commit(Change(nodes[-1].label if nodes else "weight", add=nodes, add_weights=weights))
+def _opsets(given: Any) -> dict[str, int]:
+    if given is None:
+        return {}
+    pairs = given.items() if isinstance(given, Mapping) else [("", given)]
+    opsets = {}
+    for domain, version in pairs:
+        domain = plain_domain(checked_name(domain))
+        # Opsets before 6 are not offered, but the code for a model that uses one must still run.
+        least = OLDEST_OPSET if not isinstance(given, Mapping) else 1
+        most = 2**31 - 1 if domain else NEWEST_OPSET
+        if not hasattr(version, "__index__") or not least <= version <= most:
+            raise WorkbenchError(f"opset is {quote(version)}, but must be from {least} to {most}.")
+        opsets[domain] = int(version)
+    return opsets

@@ -1,37 +1,139 @@
-"""Every ONNX op as a method: what `Builder` and a rule's `Sketch` have in common."""
+"""Every op as a method: what a `Builder`, a sub-builder and a rule's `Sketch` have in common."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from types import MethodType
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
-from onnx import NodeProto
-from onnx.defs import OpSchema
+from onnx import AttributeProto, FunctionProto, NodeProto
 
-from ..attributes import encode_attribute
-from ..datatypes import DTYPES, element_code, with_symbols
-from ..errors import WorkbenchError, quote, suggest
-from ..graph import ABSENT, NO_BODIES, Node, Value, constant
+from ..datatypes import Array
+from ..errors import WorkbenchError, quote
+from ..graph import Node, Value, constant
 from ..header import Header
-from ..schemas import first_opsets
-from ..shapes.infer import infer, no_such_op
-from ..shapes.standard import allowed_elements
-from .wire import Wire
+from ..limits import MAX_NESTING
+from ..schemas import plain_domain
+from .arguments import NeedsLaterOpset
+from .catalogue import method_for, op_form, op_forms
+from .custom import add_custom
+from .declarations import checked_name
+from .forms import OpForm
+from .iterate import Iterating
+from .literals import literal
+from .operators import OPERATORS
+from .wire import Comparison, Wire, unwrap
+
+if TYPE_CHECKING:
+    from .subbuilder import SubBuilder
+
+__all__ = ["NeedsLaterOpset", "OpMaker"]
+
+T = TypeVar("T")
+State = tuple[Any, ...]
+
+_VALUE_ATTRIBUTE = AttributeProto(name="value", type=AttributeProto.TENSOR)
 
 
-class NeedsLaterOpset(WorkbenchError):
-    """The op exists, but not at this graph's opset. In a rule that is a near miss."""
+class OpMaker(Iterating, ABC):
+    """Gathers new nodes and weights. Each public call adds all that it needs, or nothing."""
 
+    _depth = 0  # how many graphs enclose this one
+    _parent: OpMaker | None = None
+    _inner: OpMaker | None = None  # while a body's function runs, all calls go to that body
+    _scopes: tuple[str, ...] = ()
+    _open_calls = 0
 
-class OpMaker(ABC):
-    _header: Header
+    def __init__(self, header: Header) -> None:
+        self._header = header
+        self._nodes: list[Node] = []
+        self._weights: list[Value] = []
+
+    @property
+    def opset(self) -> int:
+        """The version of ONNX's standard ops that this graph uses."""
+        return self._header.opset
+
+    def weight(self, array: Any, name: Any = None, dtype: Any = None) -> Wire:
+        """A constant that holds a copy of `array`. Python's floats become float32.
+
+        >>> wb.Builder().weight([1.0, 2.0], "w")
+        w: float32[2]
+        """
+        if isinstance(array, str) and not isinstance(name, str | None):
+            array, name = name, array
+        entries = literal(array, dtype)
+        return self._do(lambda b: b.wire(b._weight(entries, name)))
+
+    @contextmanager
+    def scope(self, name: str) -> Iterator[None]:
+        """Prefix the names of all that is made inside.
+
+        >>> b = wb.Builder()
+        >>> with b.scope("block"):
+        ...     b.Relu(b.input("x", [2])).name
+        'block/Relu'
+        """
+        b = self._inner or self
+        outer = b._scopes
+        b._scopes = (*outer, name) if checked_name(name) else outer
+        try:
+            yield
+        finally:
+            b._scopes = outer
+
+    def subgraph(self, name: str = "body") -> SubBuilder:
+        """A builder for a body of If, Loop, Scan or `iterate`. It may read this graph's values.
+
+        >>> b = wb.Builder()
+        >>> x, then = b.input("x", [2]), b.subgraph("then")
+        >>> _ = then.output(then.Relu(x))
+        >>> b.If(b.input("c", [], "bool"), then_branch=then, else_branch=lambda: -x).shape
+        (2,)
+        """
+        return (self._inner or self)._sub_builder(checked_name(name))
+
+    def custom(self, op_type: str, /, *inputs: Any, **keywords: Any) -> Any:
+        """An op that ONNX does not define. It is drawn and saved, and `wb.kernel` makes it run.
+
+        `outputs=` lists (dtype, shape) for each output. `domain=` and `version=` say whose op it
+        is. Other keywords are attributes, as is all in the dict `attributes=`.
+
+        >>> b = wb.Builder()
+        >>> b.custom("Scale", b.input("x", [2]), domain="my", outputs=[("float32", [2])], by=3.0)
+        Scale: float32[2]
+        """
+        return self._do(add_custom, op_type, inputs, keywords)
+
+    def define(self, function: FunctionProto) -> None:
+        """Add one of ONNX's own model-local functions, which `custom` then calls by name."""
+        if not isinstance(function, FunctionProto):
+            raise WorkbenchError(f"define takes an onnx.FunctionProto, not {quote(function)}.")
+        self._do(OpMaker._define, FunctionProto.FromString(function.SerializeToString()))
+
+    def wire(self, value: Value) -> Wire:
+        """A value of a Graph, as one that takes Python's operators."""
+        return Wire(self, value)
+
+    def __getattr__(self, op_type: str) -> Callable[..., Wire]:
+        if op_type.startswith("_"):
+            raise AttributeError(op_type)
+        return self._op(op_type)
+
+    def __dir__(self) -> Iterable[str]:
+        return [*super().__dir__(), *op_forms(self._header)]
+
+    # What a subclass decides
 
     @abstractmethod
-    def _latest(self, value: Value) -> Value:
-        """The record that `value` has now."""
+    def _latest(self, value: Value) -> Value | None:
+        """The record that `value` has now; None if it is no value of this graph."""
+
+    @abstractmethod
+    def _maker_of(self, value: Value) -> Node | None: ...
 
     @abstractmethod
     def _value_name(self, wanted: str) -> str: ...
@@ -40,81 +142,141 @@ class OpMaker(ABC):
     def _node_name(self, wanted: str) -> str: ...
 
     @abstractmethod
-    def _add(self, nodes: Sequence[Node], weights: Sequence[Value]) -> None: ...
+    def _named(self, name: str) -> Value:
+        """The value that an input given as a string stands for."""
 
-    def weight(self, array: Any, name: str | None = None) -> Wire:
-        value = constant(self._value_name(name or "init_input"), np.asarray(array))
-        self._add([], [value])
-        return Wire(self, value)
+    def _chosen_value_name(self, name: str) -> str:
+        """The name for a value that the caller has named."""
+        return self._value_name(name)
 
-    def __getattr__(self, op_type: str) -> Callable[..., Wire]:
-        if op_type.startswith("_"):
-            raise AttributeError(op_type)
-        return partial(self._call_with_keywords, op_type)
+    def _chosen_node_name(self, name: str) -> str:
+        return self._node_name(name)
 
-    def _call_with_keywords(self, op_type: str, /, *inputs: Any, **keywords: Any) -> Any:
-        return self._call(op_type, inputs, keywords)
+    def _adopted_name(self, name: str) -> str:
+        """The name for a value in a body."""
+        return self._value_name(name)
 
-    def _call(self, op_type: str, given: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        schema = self._header.schema(op_type)
-        if schema is None:
-            kind = NeedsLaterOpset if op_type in first_opsets() else WorkbenchError
-            raise kind(no_such_op(op_type, self._header.opset))
-        name = keywords.pop("name", None)
-        count = keywords.pop("outputs", None) or max(schema.min_output, 1)
-        given = _with_keyword_inputs(schema, given, keywords)
-        inputs, weights = self._inputs(schema, given)
-        proto = NodeProto(op_type=op_type, output=["output"] * count)
-        for key, value in keywords.items():
-            if key not in schema.attributes:
-                hint = suggest(key, schema.attributes)
-                raise WorkbenchError(f"{op_type} has no attribute {quote(key)}.{hint}")
-            if value is not None:
-                value = element_code(value) if key in ("to", "dtype") else value
-                proto.attribute.append(
-                    encode_attribute(key, value, int(schema.attributes[key].type))
-                )
-        found = infer(proto, inputs, NO_BODIES, self._header)
-        if found.problem:
-            raise WorkbenchError(f"{op_type}({', '.join(map(repr, inputs))}): {found.problem}")
-        name = self._node_name(name or op_type)
-        outputs = tuple(Value(self._value_name(name), with_symbols(t)) for t in found.types)
-        self._add([Node(name, inputs, outputs, proto)], weights)
-        wires = tuple(Wire(self, value) for value in outputs)
-        return wires[0] if len(wires) == 1 else wires
+    def _source(self) -> str | None:
+        """The line of the user's code that is making a node."""
+        return None
 
-    def _inputs(
-        self, schema: OpSchema, given: Sequence[Any]
-    ) -> tuple[tuple[Value, ...], list[Value]]:
-        """Values for what the caller gave: numbers, lists and arrays become new weights."""
-        formals = [schema.inputs[min(i, len(schema.inputs) - 1)] for i in range(len(given))]
-        given = [item._value if isinstance(item, Wire) else item for item in given]
-        pairs = list(zip(formals, given, strict=True))
-        bound = {f.type_str: v.dtype for f, v in pairs if isinstance(v, Value) and v}
-        inputs, weights = [], []
-        for formal, item in pairs:
-            if item is not None and not isinstance(item, Value):
-                array, allowed = np.asarray(item), allowed_elements(formal)
-                dtype = bound.get(formal.type_str)
-                if dtype is None and not isinstance(item, np.ndarray) and array.dtype.kind == "f":
-                    dtype = np.dtype(np.float32)
-                if len(allowed) == 1:
-                    dtype = DTYPES[allowed[0]]
-                item = constant(self._value_name("const"), np.asarray(array, dtype))
-                weights.append(item)
-            inputs.append(item or ABSENT)
-        while inputs and not inputs[-1]:
-            inputs.pop()
-        return tuple(inputs), weights
+    def _sized_values(self) -> Iterable[Value]:
+        """Where to look for a size that is given by its name."""
+        return ()
 
+    def _finish_call(self) -> None:
+        """A public call has succeeded."""
 
-def _with_keyword_inputs(
-    schema: OpSchema, given: Sequence[Any], keywords: dict[str, Any]
-) -> list[Any]:
-    """Inputs may be given by name, so `axes=[0]` works whether the opset has it as one or not."""
-    inputs = list(given)
-    for index, formal in enumerate(schema.inputs):
-        if formal.name in keywords and index >= len(given):
-            inputs += [None] * (index - len(inputs))
-            inputs.append(keywords.pop(formal.name))
-    return inputs
+    # Calls
+
+    def _op(self, op_type: str) -> Callable[..., Wire]:
+        return MethodType(method_for(op_type, self._header), self)
+
+    def _form(self, op_type: str) -> OpForm:
+        return op_form(op_type, self._header)
+
+    def _do(self, action: Callable[..., T], *arguments: Any) -> T:
+        """Run `action(maker, *arguments)` whole or not at all."""
+        b = self._inner or self
+        before = b._state()
+        b._open_calls += 1
+        try:
+            result = action(b, *arguments)
+            if b._open_calls == 1:
+                b._finish_call()
+        except BaseException:
+            b._restore(before)
+            raise
+        finally:
+            b._open_calls -= 1
+        return result
+
+    def _state(self) -> State:
+        return len(self._nodes), len(self._weights), self._header
+
+    def _restore(self, state: State) -> None:
+        del self._nodes[state[0] :], self._weights[state[1] :]
+        self._header = state[2]
+
+    def _operate(self, symbol: str, *operands: Any) -> Wire:
+        return self._do(OPERATORS[symbol], *operands)
+
+    def _equality(self, symbol: str, left: Wire, right: Any) -> Wire:
+        if isinstance(right, int | float | list | np.ndarray | np.generic) or (
+            isinstance(right, str) and left.dtype == object
+        ):
+            return left._apply(symbol, left, right)
+        if not isinstance(right, Wire):
+            return NotImplemented  # type: ignore[no-any-return]
+        b = max(self, right._maker, key=lambda maker: maker._depth)
+        b = b._inner or b
+        before, result, after = b._state(), b._operate(symbol, left, right), b._state()
+
+        def take_back() -> None:
+            if b._state() == after:
+                b._restore(before)
+
+        return Comparison(result, (left._made.id == right._made.id) == (symbol == "=="), take_back)
+
+    def _truth(self, wire: Wire) -> bool:
+        """`if bias:` asks whether there is one."""
+        return True
+
+    # Gathering
+
+    def _add(self, nodes: Sequence[Node], weights: Sequence[Value]) -> None:
+        self._nodes += nodes
+        self._weights += weights
+
+    def _visible(self, item: Wire | Value) -> Value:
+        value = item._made if isinstance(item, Wire) else item
+        found = self._latest(value) if value else value
+        if found is None:
+            raise WorkbenchError(
+                f"{quote(unwrap(item).name)} is not a value of this graph: it belongs to another "
+                "builder or to a body, or it was undone or deleted."
+            )
+        return found
+
+    def _scoped(self, name: str) -> str:
+        return "/".join((*self._scopes, name)) if self._scopes else name
+
+    def _weight(self, array: Array, name: str | None) -> Value:
+        value = constant("", array)
+        if name:
+            name = self._chosen_value_name(self._scoped(checked_name(name)))
+        value = Value(
+            name or self._value_name(self._scoped("init_input")), value.type, value._tensor
+        )
+        self._add((), (value,))
+        return value
+
+    def _literal(self, array: Array) -> Value:
+        """An operand that was written out. It is a Constant, so that nothing takes it to train."""
+        value = constant(self._value_name(self._scoped("const")), array)
+        if self._holds_in_node(array):
+            proto = NodeProto(op_type="Constant", output=["output"], attribute=[_VALUE_ATTRIBUTE])
+            proto.attribute[0].t.CopyFrom(value._tensor.proto)  # type: ignore[union-attr]
+            self._add((Node("", (), (value,), proto),), ())
+        else:
+            self._add((), (value,))
+        return value
+
+    def _holds_in_node(self, array: Array) -> bool:
+        return self.opset >= 9 or array.dtype.kind == "f"  # at first, a Constant held only floats
+
+    def _define(self, function: FunctionProto) -> None:
+        header = self._header
+        key = (function.domain, function.name, function.overload)
+        if header.functions.get(key, function) != function:
+            raise WorkbenchError(f"Another function is already named {quote(function.name)}.")
+        for entry in function.opset_import:
+            header = header.with_domain(plain_domain(entry.domain), entry.version)
+        self._header = header.with_function(function)
+
+    def _sub_builder(self, name: str, closed: bool = False) -> SubBuilder:
+        from .subbuilder import SubBuilder  # it is an OpMaker itself
+
+        if self._depth >= MAX_NESTING:
+            raise WorkbenchError(f"Bodies are nested over {MAX_NESTING} deep, which is the limit.")
+        return SubBuilder(self, name, closed)

@@ -2,65 +2,35 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from onnx import NodeProto
-
-from ..attributes import encode_attribute
-from ..datatypes import with_symbols
+from ..datatypes import Array
 from ..editor import Change, Editor
-from ..errors import WorkbenchError
+from ..errors import WorkbenchError, quote
 from ..graph import Node, Value
-from ..shapes.infer import infer
+from .custom import add_copy
 from .ops import OpMaker
-from .wire import Wire
+from .wire import Wire, unwrap
+
+__all__ = ["Sketch", "unwrap"]
+
+# All of a name up to its last part, and up to the /1 that a builder adds to a taken name.
+_SCOPE = re.compile(r"(.*/)?(?!\d+$)[^/]*(/\d+)?", re.DOTALL)
 
 
 class Sketch(OpMaker):
     """Its ops take the editor's values, raw or wrapped by `wire`. New nodes go before `at`."""
 
     def __init__(self, editor: Editor, at: Node | None = None) -> None:
+        super().__init__(editor.header)
         self._editor = editor
         self._at = at
-        self._header = editor.header
-        self._nodes: list[Node] = []
-        self._weights: list[Value] = []
-
-    @property
-    def opset(self) -> int:
-        return self._header.opset
-
-    def wire(self, value: Value) -> Wire:
-        return Wire(self, value)
 
     def copy(self, node: Node, inputs: Sequence[Any] | None = None, **changes: Any) -> Any:
         """The same op, attributes and metadata on other inputs. A change to None removes one."""
-        schema = self._header.schema(node.op_type, node.domain)
-        given = node.inputs if inputs is None else inputs
-        values, weights = (
-            self._inputs(schema, given) if schema else (tuple(map(unwrap, given)), [])
-        )
-        proto = NodeProto()
-        proto.CopyFrom(node._proto)
-        kept = [a for a in node._proto.attribute if a.name not in changes]
-        del proto.attribute[:]
-        proto.attribute.extend(kept)
-        for key, value in changes.items():
-            if value is not None:
-                kind = int(schema.attributes[key].type) if schema else None
-                proto.attribute.append(encode_attribute(key, value, kind))
-        found = infer(proto, values, node.bodies, self._header)
-        if found.problem:
-            raise WorkbenchError(f"{node.op_type}: {found.problem}")
-        name = self._node_name(node.op_type)
-        outputs = tuple(
-            Value(self._value_name(name), with_symbols(t)) if old else old
-            for old, t in zip(node.outputs, found.types, strict=True)
-        )
-        self._add([Node(name, values, outputs, proto, found.bodies)], weights)
-        wires = tuple(map(self.wire, outputs))
-        return wires[0] if len(wires) == 1 else wires
+        return self._do(add_copy, node, node.inputs if inputs is None else inputs, changes)
 
     def change(
         self, reason: str, replace: Mapping[Value, Wire | Value] | None = None, **more: Any
@@ -79,18 +49,29 @@ class Sketch(OpMaker):
     def _latest(self, value: Value) -> Value:
         return value
 
+    def _maker_of(self, value: Value) -> Node | None:
+        made = (node for node in self._nodes if value in node.outputs)
+        return next(made, None) or self._editor.producer(value)
+
+    def _named(self, name: str) -> Value:
+        raise WorkbenchError(f"{quote(name)} is a string, where a value is needed.")
+
     def _value_name(self, wanted: str) -> str:
         return self._editor.value_names.fresh(wanted)
 
     def _node_name(self, wanted: str) -> str:
         # A new node joins the name scope of the one that it stands in for, and folds with it.
-        scope, slash, _ = self._at.name.rpartition("/") if self._at else ("", "", "")
-        return self._editor.node_names.fresh(f"{scope}{slash}{wanted}")
+        found = _SCOPE.fullmatch(self._at.name) if self._at else None
+        scope = (found and found[1]) or ""
+        return self._editor.node_names.fresh(scope + self._scoped(wanted))
 
-    def _add(self, nodes: Sequence[Node], weights: Sequence[Value]) -> None:
-        self._nodes += nodes
-        self._weights += weights
+    def _holds_in_node(self, array: Array) -> bool:
+        return False  # a rewrite's constants are mostly weights worked out from other weights
 
-
-def unwrap(value: Wire | Value) -> Value:
-    return value._value if isinstance(value, Wire) else value
+    def _equality(self, symbol: str, left: Wire, right: Any) -> Wire:
+        try:
+            return super()._equality(symbol, left, right)
+        except WorkbenchError:
+            if not isinstance(right, Wire):
+                raise
+            return NotImplemented  # type: ignore[no-any-return]  # a rule asks if they are one value

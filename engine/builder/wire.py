@@ -3,28 +3,41 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..datatypes import Array, DType, Shape, Type
 from ..dims import MaybeDim
+from ..errors import WorkbenchError
 from ..graph import Value
 
 if TYPE_CHECKING:
     from .ops import OpMaker
 
 
-def _operator(op_type: str, reflected: bool = False) -> Callable[[Wire, Any], Wire]:
+class NotIterable(WorkbenchError, TypeError):
+    """A TypeError too, since that is how libraries find out that something is no sequence."""
+
+
+def _operator(symbol: str, reflected: bool = False) -> Callable[[Wire, Any], Wire]:
     def apply(self: Wire, other: Any) -> Wire:
-        made: Wire = self._maker._call(op_type, (other, self) if reflected else (self, other), {})
-        return made
+        return self._apply(symbol, other, self) if reflected else self._apply(symbol, self, other)
 
     return apply
 
 
-class Wire:
-    """A value in a graph that is being built."""
+def _both_ways(symbol: str) -> tuple[Callable[[Wire, Any], Wire], Callable[[Wire, Any], Wire]]:
+    return _operator(symbol), _operator(symbol, reflected=True)
 
-    __slots__ = ("_maker", "_made")
+
+class Wire:
+    """A value in a graph that is being built. Python's operators on it add ops to that graph.
+
+    >>> x = wb.Builder().input("x", ["N", 4])
+    >>> (x[:, ::2] * 3 > 1).shape
+    ('N', 2)
+    """
+
+    __slots__ = ("_made", "_maker")
     __array_ufunc__ = None  # so that `array * wire` comes here, not to numpy
 
     def __init__(self, maker: OpMaker, value: Value) -> None:
@@ -34,7 +47,7 @@ class Wire:
     @property
     def _value(self) -> Value:
         """The value's record as it is now."""
-        return self._maker._latest(self._made)
+        return self._maker._latest(self._made) or self._made
 
     @property
     def name(self) -> str:
@@ -46,10 +59,12 @@ class Wire:
 
     @property
     def shape(self) -> Shape | None:
+        """Each size as a number, a name or None; None itself when the rank is unknown."""
         return self._value.shape
 
     @property
     def dims(self) -> tuple[MaybeDim, ...] | None:
+        """Like `shape`, with a symbol for each unknown size: equal dims are equal in every run."""
         return self._value.dims
 
     @property
@@ -62,22 +77,108 @@ class Wire:
 
     @property
     def is_constant(self) -> bool:
+        """True for a weight or a Constant's output; false for an input with a default."""
         return self._value.is_constant
 
     @property
+    def is_weight(self) -> bool:
+        return self.is_constant and self._maker._maker_of(self._value) is None
+
+    @property
     def array(self) -> Array | None:
+        """The entries of a constant, read-only; None for any other value."""
         return self._value.array
 
-    __add__, __radd__ = _operator("Add"), _operator("Add", reflected=True)
-    __sub__, __rsub__ = _operator("Sub"), _operator("Sub", reflected=True)
-    __mul__, __rmul__ = _operator("Mul"), _operator("Mul", reflected=True)
-    __truediv__, __rtruediv__ = _operator("Div"), _operator("Div", reflected=True)
-    __pow__, __rpow__ = _operator("Pow"), _operator("Pow", reflected=True)
-    __matmul__, __rmatmul__ = _operator("MatMul"), _operator("MatMul", reflected=True)
+    @property
+    def T(self) -> Wire:
+        """The value with its axes reversed."""
+        return self._maker.Transpose(self)
+
+    __add__, __radd__ = _both_ways("+")
+    __sub__, __rsub__ = _both_ways("-")
+    __mul__, __rmul__ = _both_ways("*")
+    __truediv__, __rtruediv__ = _both_ways("/")
+    __floordiv__, __rfloordiv__ = _both_ways("//")
+    __mod__, __rmod__ = _both_ways("%")
+    __pow__, __rpow__ = _both_ways("**")
+    __matmul__, __rmatmul__ = _both_ways("@")
+    __and__, __rand__ = _both_ways("&")
+    __or__, __ror__ = _both_ways("|")
+    __xor__, __rxor__ = _both_ways("^")
+    __lshift__, __rlshift__ = _both_ways("<<")
+    __rshift__, __rrshift__ = _both_ways(">>")
+    __lt__, __le__ = _operator("<"), _operator("<=")
+    __gt__, __ge__ = _operator(">"), _operator(">=")
+    __getitem__ = _operator("[]")
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: Any) -> Wire:  # type: ignore[override]
+        return self._maker._equality("==", self, other)
+
+    def __ne__(self, other: Any) -> Wire:  # type: ignore[override]
+        return self._maker._equality("!=", self, other)
 
     def __neg__(self) -> Wire:
-        made: Wire = self._maker._call("Neg", (self,), {})
-        return made
+        return self._maker.Neg(self)
+
+    def __pos__(self) -> Wire:
+        return self
+
+    def __abs__(self) -> Wire:
+        return self._maker.Abs(self)
+
+    def __invert__(self) -> Wire:
+        return self._apply("~", self)
+
+    def __bool__(self) -> bool:
+        return self._maker._truth(self)
+
+    def __iter__(self) -> NoReturn:
+        raise NotIterable(
+            f"{self!r} is one value, so it cannot be unpacked or looped over. For more of an op's "
+            "outputs, ask for them with `outputs=`; for a value's entries, index it."
+        )
 
     def __repr__(self) -> str:
         return repr(self._value)
+
+    def _apply(self, symbol: str, *operands: Any) -> Wire:
+        """The op goes to the innermost graph that an operand belongs to."""
+        maker = self._maker
+        for operand in operands:
+            if isinstance(operand, Wire) and operand._maker._depth > maker._depth:
+                maker = operand._maker
+        return maker._operate(symbol, *operands)
+
+
+class Comparison(Wire):
+    """`a == b` on two values. Tested by Python (`if`, `in`), it says whether they are one value."""
+
+    __slots__ = ("_answer", "_take_back")
+
+    def __init__(self, result: Wire, answer: bool, take_back: Callable[[], None]) -> None:
+        super().__init__(result._maker, result._made)
+        self._answer = answer
+        self._take_back = take_back
+
+    def __bool__(self) -> bool:
+        self._take_back()
+        return self._answer
+
+
+class Wires(list[Wire]):
+    """A list of values that can be searched without making comparison ops."""
+
+    def __contains__(self, item: object) -> bool:
+        return item_id(item) in map(item_id, self)
+
+    def index(self, item: Wire, *bounds: Any) -> int:
+        return list(map(item_id, self)).index(item_id(item), *bounds)
+
+
+def item_id(item: object) -> int | None:
+    return unwrap(item).id if isinstance(item, Wire | Value) else None
+
+
+def unwrap(value: Wire | Value) -> Value:
+    return value._value if isinstance(value, Wire) else value

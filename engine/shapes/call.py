@@ -69,7 +69,7 @@ class Call:
 
     def ints(self, index: int, attribute: str = "") -> list[int] | None:
         """Numbers given as this input or, in older opsets, this attribute. None if left out."""
-        if attribute in self.attributes:
+        if attribute and attribute in self.attributes:
             return list(self.attributes[attribute])
         if not self.has(index):
             return None

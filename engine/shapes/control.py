@@ -103,12 +103,21 @@ def _loop(call: Call, body: Graph, header: Header) -> tuple[list[Type], Graph]:
         for value, element in zip(body.inputs, (TensorProto.INT64, TensorProto.BOOL), strict=False)
     ]
     carried, body = _settle(body, header, fixed, starts, [], first_output=1)
-    # Without a condition input the loop runs its whole count, whatever the body says.
-    keeps_going = call.type(1).data == (1,) and body.outputs[0].type.data == (1,)
+    # Runtimes disagree on whether the body can stop a loop that has no condition input.
+    stays_true = body.outputs[0].type.data == (1,) or _returns_its_condition(body)
+    keeps_going = stays_true and (call.type(1).data == (1,) or not call.has(1))
     count = (call.type(0).data or (None,))[0] if keeps_going else None
-    trips = count if isinstance(count, int) and count > 0 else None
+    trips = count if dims.is_nonnegative(count) else None
     stacked = [_stacked(value.type, 0, trips) for value in body.outputs[1 + len(starts) :]]
     return [*carried, *stacked], body
+
+
+def _returns_its_condition(body: Graph) -> bool:
+    value = body.outputs[0]
+    for node in reversed(body.nodes):
+        if node.op == "Identity" and node.outputs == (value,):
+            value = node.input(0)
+    return value is body.inputs[1]
 
 
 def _scan(call: Call, body: Graph, header: Header) -> tuple[list[Type], Graph]:
@@ -126,7 +135,7 @@ def _scan(call: Call, body: Graph, header: Header) -> tuple[list[Type], Graph]:
                 f"the length of {name}", len(call.attributes.get(name, [0] * count)), count
             )
     axes = {side: call.attributes.get(f"scan_{side}_axes", [0] * n) for side, n in counts.items()}
-    cut = [_one_step(call.type(states + i), axis) for i, axis in enumerate(axes["input"])]
+    cut = [one_step(call.type(states + i), axis) for i, axis in enumerate(axes["input"])]
     lengths = [length for _, length in cut if length is not None]
     if len({length for length in lengths if isinstance(length, int)}) > 1:
         raise Misfit(f"the scanned axes have sizes {lengths}, which must be equal")
@@ -137,7 +146,7 @@ def _scan(call: Call, body: Graph, header: Header) -> tuple[list[Type], Graph]:
     return [*carried, *(_stacked(value.type, axis, trips) for value, axis in outputs)], body
 
 
-def _one_step(type_: Type, axis: int) -> tuple[Type, dims.MaybeDim]:
+def one_step(type_: Type, axis: int) -> tuple[Type, dims.MaybeDim]:
     if type_.dims is None:
         return Type(type_.element), None
     axis = axis_in(axis, len(type_.dims))

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -14,8 +16,10 @@ from ..datatypes import DTYPES, Type, element_code, element_name, type_from_prot
 from ..dims import MaybeDim, Symbolic
 from ..errors import printable
 from ..header import Header
+from ..limits import MAX_RANK
 from .call import Call, Unknown
 
+_CAST_ADVICE = "; Cast "
 _REFUSALS = (
     onnx.shape_inference.InferenceError,
     onnx.checker.ValidationError,
@@ -32,19 +36,24 @@ def standard_types(schema: OpSchema, call: Call, header: Header) -> tuple[list[T
     fallback = [Type(element) for element in elements]
     if problem or not all(type_.is_known for type_ in call.types if type_ is not None):
         return fallback, problem
+    if call.op == "Expand" and any(
+        isinstance(d, int) and d > MAX_RANK for d in call.type(1).dims or ()
+    ):
+        # ONNX would make an axis for each entry.
+        return fallback, f"its shape has over {MAX_RANK} entries, the limit on axes."
     node = _with_plain_names(call)
     # Sequence types outlive this call as protos, so they must not hold our private symbols.
-    private = not any("seq(" in t or "optional(" in t for t in schema.outputs[0].types) or (
-        call.op == "Identity"
-    )
+    private = not _formals(schema).gives_container or call.op == "Identity"
     given = {name: t for name, t in zip(node.input, call.types, strict=True) if t is not None}
+    if call.op == "Range":  # exporters give it one-entry lists for scalars, and runtimes take them
+        given = {name: t._replace(dims=()) if t.dims == (1,) else t for name, t in given.items()}
     try:
         found = onnx.shape_inference.infer_node_outputs(
             schema,
             node,
             {name: type_to_proto(type_, private) for name, type_ in given.items()},
-            _known_inputs(node, call),
-            opset_imports=[onnx.helper.make_opsetid(*item) for item in header.opsets.items()],
+            _known_inputs(node, call, given),
+            opset_imports=_imports(tuple(header.opsets.items())),
         )
     except _REFUSALS as error:
         return fallback, plain_message(error)
@@ -73,12 +82,17 @@ def _with_plain_names(call: Call) -> NodeProto:
     return node
 
 
-def _known_inputs(node: NodeProto, call: Call) -> dict[str, TensorProto]:
+@lru_cache(maxsize=64)
+def _imports(opsets: tuple[tuple[str, int], ...]) -> list[onnx.OperatorSetIdProto]:
+    return [onnx.helper.make_opsetid(*item) for item in opsets]
+
+
+def _known_inputs(node: NodeProto, call: Call, given: dict[str, Type]) -> dict[str, TensorProto]:
     known: dict[str, TensorProto] = {}
     if call.op == "Pad":  # ONNX cannot read int32 axes, and our own rule covers the op
         return known
     for index, name in enumerate(node.input):
-        type_ = call.type(index)
+        type_ = given.get(name, Type())
         if type_.static_shape is None or type_.element == TensorProto.STRING:
             continue
         with suppress(Unknown):
@@ -92,35 +106,72 @@ def _output_elements(schema: OpSchema, call: Call) -> tuple[list[int], str | Non
     """Check the dtypes against the op's constraints, and give those that follow for the outputs."""
     bound: dict[str, int] = {}
     problem = None
-    formals = schema.inputs
+    inputs, outputs, _ = _formals(schema)
     for index, type_ in enumerate(call.types):
-        if type_ is None or type_.element not in DTYPES or not formals:
+        if type_ is None or type_.element not in DTYPES or not inputs:
             continue
-        formal = formals[min(index, len(formals) - 1)]
-        first = bound.setdefault(formal.type_str, type_.element)
-        allowed = allowed_elements(formal)
-        if allowed and type_.element not in allowed:
+        formal = inputs[min(index, len(inputs) - 1)]
+        first = bound.setdefault(formal.group, type_.element)
+        if formal.elements and type_.element not in formal.elements:
             problem = problem or (
                 f"input {formal.name} is {element_name(type_.element)}, which {call.op} does not "
-                f"take at opset {call.opset}; Cast it to one of "
-                f"{', '.join(map(element_name, allowed))}."
+                f"take at opset {call.opset}{_CAST_ADVICE}it to one of "
+                f"{', '.join(map(element_name, formal.elements))}."
             )
         elif first != type_.element and formal.is_homogeneous:
             problem = problem or (
                 f"it mixes {element_name(first)} and {element_name(type_.element)} where it needs "
-                "one dtype; Cast one of them to the other's."
+                f"one dtype{_CAST_ADVICE}one of them to the other's."
             )
     elements = []
     for index in range(len(call.proto.output)):
-        formal = schema.outputs[min(index, len(schema.outputs) - 1)]
-        allowed = allowed_elements(formal)
-        only = allowed[0] if len(formal.types) == len(allowed) == 1 else 0
-        elements.append(only or bound.get(formal.type_str, 0))
+        formal = outputs[min(index, len(outputs) - 1)]
+        elements.append(formal.only or bound.get(formal.group, 0))
     if call.op == "Cast" and elements and call.attributes.get("to") in list(DTYPES):
         elements[0] = call.attributes["to"]
     return elements, problem
 
 
+def is_dtype_problem(problem: str) -> bool:
+    """Whether a Cast would solve it."""
+    return _CAST_ADVICE in problem
+
+
 def allowed_elements(formal: OpSchema.FormalParameter) -> list[int]:
     """The tensor element types that an input or output may have."""
     return sorted(element_code(t[7:-1]) for t in formal.types if t.startswith("tensor("))
+
+
+class _Formal(NamedTuple):
+    name: str
+    group: str
+    is_homogeneous: bool
+    elements: list[int]
+    only: int  # its element type, if it can have no other type
+
+
+class _Formals(NamedTuple):
+    inputs: list[_Formal]
+    outputs: list[_Formal]
+    gives_container: bool
+
+
+_FORMALS: dict[tuple[str, str, int], _Formals] = {}
+
+
+def _formals(schema: OpSchema) -> _Formals:
+    """Read once, since each look at a schema's lists copies them."""
+    key = (schema.domain, schema.name, schema.since_version)
+    if key not in _FORMALS:
+        _FORMALS[key] = _Formals(
+            list(map(_formal, schema.inputs)),
+            list(map(_formal, schema.outputs)),
+            any("seq(" in t or "optional(" in t for t in schema.outputs[0].types),
+        )
+    return _FORMALS[key]
+
+
+def _formal(formal: OpSchema.FormalParameter) -> _Formal:
+    elements = allowed_elements(formal)
+    only = elements[0] if len(formal.types) == len(elements) == 1 else 0
+    return _Formal(formal.name, formal.type_str, formal.is_homogeneous, elements, only)

@@ -1,0 +1,260 @@
+"""The bodies of If, Loop and Scan, from Python functions or from sub-builders."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from onnx import TensorProto, TypeProto
+
+from ..datatypes import Type, type_from_proto
+from ..errors import WorkbenchError, plural, quote
+from ..graph import ABSENT, Graph, Node, Value, all_nodes, new_id
+from ..header import Header
+from ..shapes.call import Misfit
+from ..shapes.control import common_type, one_step
+from ..shapes.retype import conflict, retype_graph
+from .arguments import attribute_proto, refuse_misfit
+from .forms import OpForm
+from .wire import Wire
+
+if TYPE_CHECKING:
+    from .ops import OpMaker
+
+_BUILDER_NAMES = frozenset({"b", "builder", "sub", "op"})
+
+
+def typed_bodies(
+    b: OpMaker, form: OpForm, inputs: Sequence[Value], keywords: dict[str, Any]
+) -> dict[str, Graph]:
+    """Take the bodies out of `keywords`, and make each a graph that fits these inputs."""
+    names = [a.name for a in form.attributes.values() if a.kind == "graph"]
+    given = {key: keywords.pop(key) for key in list(keywords) if key in names}
+    if not given:
+        return {}
+    if form.name == "Scan":
+        keywords.setdefault("num_scan_inputs", _scanned_count(inputs, keywords))
+    types, carried = _body_inputs(b, form, inputs, keywords)
+    return {
+        name: adopted(b, _body(b, name, body, types, carried, form.name == "Loop"))
+        for name, body in given.items()
+        if body is not None
+    }
+
+
+def _scanned_count(inputs: Sequence[Value], keywords: dict[str, Any]) -> int | None:
+    for name in ("scan_input_axes", "scan_input_directions"):
+        if isinstance(keywords.get(name), list | tuple):
+            return len(keywords[name])
+    return 1 if len(inputs) == 1 else None
+
+
+def _body_inputs(
+    b: OpMaker, form: OpForm, inputs: Sequence[Value], keywords: dict[str, Any]
+) -> tuple[list[Type], range]:
+    """The types that the op hands its body in the first round, and which of them are carried."""
+    types = [value.type._replace(data=None) for value in inputs]
+    if form.name == "Loop":
+        counters = [Type(TensorProto.INT64, ()), Type(TensorProto.BOOL, ())]
+        return [*counters, *types[2:]], range(2, len(types))
+    if form.name == "SequenceMap":
+        return list(map(_element_type, types)), range(0)
+    if form.name != "Scan":
+        return [], range(0)
+    if b.opset < 9:  # it had a leading input for lengths, and a batch axis on all the others
+        return [Type(type_.element) for type_ in types[1:]], range(0)
+    scanned = keywords["num_scan_inputs"]
+    if not isinstance(scanned, int) or not 0 < scanned <= len(types):
+        raise WorkbenchError(
+            f"num_scan_inputs must say how many of the last inputs are scanned: 1 to {len(types)}."
+        )
+    axes = keywords.get("scan_input_axes")
+    axes = (
+        [0] * scanned
+        if axes is None
+        else attribute_proto(form.attributes["scan_input_axes"], axes).ints
+    )
+    if len(axes) != scanned:
+        raise WorkbenchError(f"scan_input_axes needs one entry per scanned input: {scanned}.")
+    try:
+        parts = [one_step(t, axis)[0] for t, axis in zip(types[-scanned:], axes, strict=True)]
+    except Misfit as misfit:
+        raise WorkbenchError(f"{misfit}.") from None
+    return [*types[:-scanned], *parts], range(len(types) - scanned)
+
+
+def _element_type(type_: Type) -> Type:
+    if type_.container is None:
+        return type_
+    return type_from_proto(TypeProto.FromString(type_.container).sequence_type.elem_type)
+
+
+def _body(
+    b: OpMaker, name: str, given: Any, types: list[Type], carried: range, is_loop: bool
+) -> Graph:
+    if not callable(given):
+        return fitting_graph(name, given, types)
+
+    def write(sub: OpMaker, *wires: Wire) -> list[Any]:
+        return results_of(call_body(given, sub, wires, name), name)
+
+    # A Loop's body takes two values before the carried ones, and returns one.
+    feeds = {index: index - is_loop for index in carried}
+    return traced(b, name, write, types, feeds, input_names(given, len(types)))
+
+
+def traced(
+    b: OpMaker,
+    name: str,
+    write: Callable[..., Sequence[Any]],
+    types: Sequence[Type],
+    carried: dict[int, int],
+    names: Sequence[str],
+) -> Graph:
+    """The graph that `write` makes of inputs of these types. `carried` maps inputs to outputs.
+
+    If a carried value changes shape, `write` runs again without that size, so that it never builds
+    on a size that holds only in the first round.
+    """
+    while True:
+        sub = b._sub_builder(name)
+        graph = sub._written_by(
+            write, [sub._input(n, t) for n, t in zip(names, types, strict=True)]
+        )
+        widened = list(types)
+        for index, output in carried.items():
+            if output < len(graph.outputs):
+                widened[index] = common_type(types[index], graph.outputs[output].type)
+        if widened == list(types):
+            return graph
+        types = widened
+
+
+def _parameters(function: Any) -> list[inspect.Parameter]:
+    try:
+        found = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    return [p for p in found if p.kind not in (p.KEYWORD_ONLY, p.VAR_KEYWORD)]
+
+
+def wants_builder(function: Any, count: int | None = None) -> bool:
+    """Whether a function that is to get `count` values takes a builder before them."""
+    parameters = _parameters(function)
+    required = sum(p.default is p.empty and p.kind is not p.VAR_POSITIONAL for p in parameters)
+    is_named_so = bool(parameters) and parameters[0].name in _BUILDER_NAMES
+    if count is None or any(p.kind is p.VAR_POSITIONAL for p in parameters):
+        return is_named_so
+    return required == count + 1 or (is_named_so and len(parameters) > count)
+
+
+def input_names(function: Any, count: int) -> list[str]:
+    if isinstance(function, Graph) or hasattr(function, "_sub_builder"):
+        return [*(value.name for value in function.inputs), *["input"] * count][:count]
+    parameters = _parameters(function)[wants_builder(function, count) :]
+    names = [p.name for p in parameters if p.kind is not p.VAR_POSITIONAL]
+    return [*names, *["input"] * count][:count]
+
+
+def call_body(function: Any, sub: OpMaker, wires: Sequence[Wire], name: str) -> Any:
+    arguments = [sub, *wires] if wants_builder(function, len(wires)) else list(wires)
+    try:
+        inspect.signature(function).bind(*arguments)
+    except TypeError:
+        listed = ", ".join(str(wire.type) for wire in wires)
+        raise WorkbenchError(
+            f"{name} must take {plural(len(wires), 'value')}{f' ({listed})' if wires else ''}, "
+            "after the builder if it wants one."
+        ) from None
+    return function(*arguments)
+
+
+def results_of(returned: Any, name: str) -> list[Any]:
+    results = list(returned) if isinstance(returned, tuple | list) else [returned]
+    if not results or any(result is None for result in results):
+        raise WorkbenchError(f"{name} must return a value, or a tuple of values.")
+    return results
+
+
+def fitting_graph(name: str, given: Any, types: Sequence[Type] | None = None) -> Graph:
+    """The graph of a body that was built beforehand, if it takes inputs of these types."""
+    graph = given.build() if hasattr(given, "_sub_builder") else given
+    if not isinstance(graph, Graph):
+        raise WorkbenchError(
+            f"{name} is {quote(given)}, but must be a function, a sub-builder or what that built."
+        )
+    if types is None:
+        return graph
+    if len(graph.inputs) != len(types):
+        raise WorkbenchError(
+            f"{name} has {plural(len(graph.inputs), 'input')}, but must have {len(types)}: "
+            f"{', '.join(map(str, types)) or 'it reads outer values directly'}."
+        )
+    for value, type_ in zip(graph.inputs, types, strict=True):
+        # A Loop's counter and condition may be declared with one axis.
+        if conflict(value.type, type_) and (value.type.element, value.dims, type_.dims) != (
+            type_.element,
+            (1,),
+            (),
+        ):
+            raise WorkbenchError(f"{name} takes {value!r}, but is handed {type_}.")
+    return graph
+
+
+def check_retyped(b: OpMaker, name: str, before: Graph, after: Graph) -> None:
+    """Refuse what did not show until the body's inputs had their types."""
+    if after is not before:
+        known = {node.id for node in all_nodes(before) if node.problem}
+        for node in all_nodes(after):
+            if node.id not in known:
+                refuse_misfit(b, node.problem, f"in {name}, {described(node)}: ")
+
+
+def described(node: Node) -> str:
+    return f"{node.label} ({', '.join(map(repr, node.inputs))})"
+
+
+def adopted(b: OpMaker, body: Graph) -> Graph:
+    """A copy of `body` for `b`: with ids and names of its own, reading `b`'s current values."""
+    b._header = merged_header(b._header, body._header)
+    records = {value: b._visible(value) for value in body._captures}
+    graph = _copied(b, body, {**records, ABSENT: ABSENT})
+    if any(old.type != new.type for old, new in records.items()):
+        graph = retype_graph(graph, {value: value for value in graph._captures}, b._header)
+    return graph
+
+
+def _copied(b: OpMaker, graph: Graph, records: dict[Value, Value]) -> Graph:
+    def own(values: Sequence[Value]) -> tuple[Value, ...]:
+        for value in filter(None, values):
+            records[value] = replace(value, name=b._adopted_name(value.name), id=new_id())
+        return tuple(records[value] for value in values)
+
+    inputs, weights, nodes = own(graph.inputs), own(graph.weights), []
+    for node in graph.nodes:
+        reads = tuple(records[value] for value in node.inputs)
+        bodies = {name: _copied(b, body, records) for name, body in node.bodies.items()}
+        made = own(node.outputs)
+        nodes.append(
+            replace(node, inputs=reads, outputs=made, bodies=bodies or node.bodies, id=new_id())
+        )
+    outputs = tuple(records[value] for value in graph.outputs)
+    return Graph(graph.name, inputs, outputs, tuple(nodes), weights, b._header, graph._proto)
+
+
+def merged_header(header: Header, inner: Header) -> Header:
+    """`header` with the domains and functions that a body brings."""
+    if inner is header:
+        return header
+    for domain, version in inner.opsets.items():
+        header = header.with_domain(domain, version)
+        if header.opsets[domain] != version:
+            raise WorkbenchError(
+                f"the body is at opset {version}, but this graph at {header.opsets[domain]}; "
+                "make the body with b.subgraph()."
+            )
+    for function in inner.functions.values():
+        header = header.with_function(function)
+    return header.with_metadata() if inner.ir_version > header.ir_version else header

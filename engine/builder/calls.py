@@ -1,0 +1,220 @@
+"""One call of an op, from its arguments to a checked node."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from onnx import AttributeProto, NodeProto, TensorProto
+
+from ..attributes import write_annotations
+from ..datatypes import Type, type_from_proto, with_symbols
+from ..errors import WorkbenchError, printable, quote
+from ..files.reader import constant_tensor
+from ..graph import ABSENT, NO_BODIES, Graph, Node, Value
+from ..schemas import plain_domain
+from ..shapes.infer import infer
+from ..shapes.retype import conflict
+from .annotations import checked_annotations
+from .arguments import (
+    attribute_protos,
+    check_input_count,
+    check_required,
+    count_text,
+    input_values,
+    refuse_misfit,
+    sort_arguments,
+)
+from .bodies import check_retyped, typed_bodies
+from .declarations import Output, checked_name, read_outputs
+from .forms import ENDLESS, OpForm
+from .wire import Wire
+
+if TYPE_CHECKING:
+    from .ops import OpMaker
+
+OPTION_NAMES = frozenset({"name", "outputs", "device", "annotations", "metadata"})
+_ONE_OUTPUT = (Output(),)
+
+
+class Options(NamedTuple):
+    """The keywords that every op takes."""
+
+    name: str | None = None
+    outputs: Sequence[Output] | None = None
+    annotations: Mapping[str, Any] | None = None
+    metadata: Mapping[str, str] | None = None
+
+    @staticmethod
+    def take(keywords: dict[str, Any]) -> Options:
+        name, outputs, device, annotations, metadata = (
+            keywords.pop(key, None)
+            for key in ("name", "outputs", "device", "annotations", "metadata")
+        )
+        annotations = checked_annotations({} if annotations is None else annotations)
+        if device is not None:
+            if not isinstance(device, int | np.integer) or isinstance(device, bool) or device < 0:
+                raise WorkbenchError(f"device is {quote(device)}, but must be 0, 1, 2, ...")
+            annotations["device"] = int(device)
+        if metadata is not None and not isinstance(metadata, Mapping):
+            raise WorkbenchError(f"metadata must be a dict of strings, not {quote(metadata)}.")
+        return Options(
+            None if name is None else checked_name(name),
+            None if outputs is None else read_outputs(outputs),
+            annotations,
+            metadata and {checked_name(k): checked_name(v) for k, v in metadata.items()},
+        )
+
+
+NO_OPTIONS = Options()
+
+
+def mistake(op_type: str, given: Sequence[Any], error: WorkbenchError) -> WorkbenchError:
+    """The same error, led by the op and its typed inputs."""
+    shown = [_shown(item) for item in given[:8]] + ["…"] * (len(given) > 8)
+    text = str(error)
+    if text[:2].istitle() and text.split()[0] in ("A", "An", "The", "This", "There", "No"):
+        text = text[0].lower() + text[1:]
+    return type(error)(f"{printable(op_type)}({', '.join(shown)}): {text}")
+
+
+@contextmanager
+def blaming(op_type: str, given: Sequence[Any]) -> Iterator[None]:
+    try:
+        yield
+    except WorkbenchError as error:
+        raise mistake(op_type, given, error).with_traceback(error.__traceback__) from None
+
+
+def _shown(item: Any) -> str:
+    if isinstance(item, np.ndarray) and item.size > 8:
+        return f"{item.dtype}[{','.join(map(str, item.shape))}]"
+    text = repr(item.tolist() if isinstance(item, np.ndarray) else item)
+    return text if isinstance(item, Wire | Value) else printable(text, 60)
+
+
+def call_op(b: OpMaker, form: OpForm, given: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    """Add an op that ONNX defines. Gives its output, or a tuple of them."""
+    try:
+        options = Options.take(keywords) if not OPTION_NAMES.isdisjoint(keywords) else NO_OPTIONS
+        if form.name == "Constant" and len(given) == 1 and not keywords:
+            given, keywords = (), {"value": given[0]}
+        given = sort_arguments(form, given, keywords)
+        if form.name == "Loop":  # its two leading inputs are optional, but must hold their places
+            given += [None] * (2 - len(given))
+        check_input_count(b, form, given)
+        given = inputs = input_values(b, form, given)
+        bodies = typed_bodies(b, form, inputs, keywords) if form.max_outputs == ENDLESS else {}
+        outputs = _outputs(form, inputs, keywords, bodies, options.outputs)
+        proto = NodeProto(op_type=form.name)
+        if form.domain:
+            proto.domain = form.domain
+        if form.attributes or keywords:
+            proto.attribute.extend(attribute_protos(b, form, keywords))
+            check_required(form, {**keywords, **bodies})
+        return add_node(b, proto, inputs, options._replace(outputs=outputs), bodies)
+    except WorkbenchError as error:
+        # A mistake inside a body keeps the traceback that leads to its line.
+        raise mistake(form.name, given, error).with_traceback(error.__traceback__) from None
+
+
+def _outputs(
+    form: OpForm,
+    inputs: Sequence[Value],
+    keywords: dict[str, Any],
+    bodies: Mapping[str, Graph],
+    given: Sequence[Output] | None,
+) -> Sequence[Output]:
+    if given is None and form.max_outputs == 1:
+        return _ONE_OUTPUT
+    outputs = given or _ONE_OUTPUT * max(_implied_count(form, inputs, keywords, bodies), 1)
+    if not form.min_outputs <= len(outputs) <= form.max_outputs:
+        gives = count_text(max(form.min_outputs, 1), form.max_outputs, "output")
+        raise WorkbenchError(
+            f"it gives {gives} ({', '.join(form.outputs)}), but is asked for {len(outputs)}."
+        )
+    if "num_outputs" in form.attributes and len(inputs) == 1:
+        if keywords.setdefault("num_outputs", len(outputs)) != len(outputs):
+            raise WorkbenchError("num_outputs and outputs disagree; give one of them.")
+    return outputs
+
+
+def _implied_count(
+    form: OpForm, inputs: Sequence[Value], keywords: dict[str, Any], bodies: Mapping[str, Graph]
+) -> int:
+    if bodies:
+        return len(next(iter(bodies.values())).outputs) - (form.name == "Loop")
+    if form.name == "BatchNormalization" and keywords.get("training_mode"):
+        return 3
+    if form.name != "Split":
+        return form.min_outputs
+    sizes = inputs[1].type.static_shape if len(inputs) > 1 else np.shape(keywords.get("split"))
+    if keywords.get("num_outputs") is None and not sizes:
+        raise WorkbenchError("say how many parts with outputs=, or give their sizes with split=.")
+    return len(read_outputs(sizes[0] if sizes else keywords["num_outputs"]))
+
+
+def add_node(
+    b: OpMaker,
+    proto: NodeProto,
+    inputs: tuple[Value, ...],
+    options: Options,
+    bodies: Mapping[str, Graph] = NO_BODIES,
+    checked: bool = True,
+) -> Any:
+    """Finish `proto`, work out the node's types, and add it unless something does not fit."""
+    wanted = options.outputs or _ONE_OUTPUT
+    proto.output.extend(["" if output.name == "" else "output" for output in wanted])
+    if bodies:
+        present = {attribute.name for attribute in proto.attribute}
+        for key in sorted(bodies.keys() - present):
+            proto.attribute.add(name=key, type=AttributeProto.GRAPH)
+    if options.annotations or options.metadata:
+        for key, text in (options.metadata or {}).items():
+            proto.metadata_props.add(key=key, value=text)
+        if options.annotations:
+            write_annotations(proto, options.annotations)
+        b._header = b._header.with_metadata()
+    if proto.op_type == "ConstantOfShape":
+        _give_fill_one_axis(proto)
+    tensor = constant_tensor(proto) if proto.op_type == "Constant" else None
+    declared = [output.declared for output in wanted]
+    types, typed, problem = infer(proto, inputs, bodies or NO_BODIES, b._header, declared)
+    if checked:
+        refuse_misfit(b, problem)
+        for key, body in typed.items():
+            check_retyped(b, key, bodies[key], body)
+        for type_, info in zip(types, declared, strict=True):
+            _check_declared(type_, info)
+    name = options.name and b._chosen_node_name(options.name)
+    if name is None:
+        name = b._node_name(proto.op_type)
+    outputs = []
+    for index, (output, type_) in enumerate(zip(wanted, types, strict=True)):
+        if output.name == "":
+            outputs.append(ABSENT)
+            continue
+        label = (name or b._scoped(proto.op_type)) + (f":{index}" if index else "")
+        if output.name or options.name:
+            label = b._chosen_value_name(b._scoped(output.name) if output.name else label)
+        else:
+            label = b._value_name(label)
+        type_ = with_symbols(type_) if tensor is None else tensor.type()
+        outputs.append(Value(label, type_, tensor, _info=output.declared))
+    b._add((Node(name, inputs, tuple(outputs), proto, typed, b._source(), problem),), ())
+    if len(outputs) == 1:
+        return b.wire(outputs[0])
+    return tuple(b.wire(value) if value else None for value in outputs)
+
+
+def _give_fill_one_axis(proto: NodeProto) -> None:
+    for attribute in proto.attribute if not plain_domain(proto.domain) else ():
+        if attribute.t.data_type != TensorProto.UNDEFINED and not attribute.t.dims:
+            attribute.t.dims.append(1)
+
+
+def _check_declared(found: Type, info: Any) -> None:
+    if info is not None and conflict(declared := type_from_proto(info.type), found):
+        raise WorkbenchError(f"an output is declared as {declared}, but comes out as {found}.")

@@ -1,0 +1,318 @@
+"""`iterate`: a loop told by what it slices, carries and gathers, and saved as a standard Loop."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+from onnx import TensorProto
+
+from ..datatypes import Type
+from ..errors import WorkbenchError, plural, quote
+from ..graph import Graph
+from ..shapes.retype import retype_graph
+from .arguments import NeedsLaterOpset, input_values
+from .bodies import (
+    adopted,
+    call_body,
+    check_retyped,
+    fitting_graph,
+    input_names,
+    results_of,
+    traced,
+)
+from .calls import blaming
+from .composites import checked_axis, reshaped
+from .forms import ANY_OP
+from .marks import ITERATION_KEY
+from .wire import Wire, unwrap
+
+if TYPE_CHECKING:
+    from .ops import OpMaker
+
+Description = dict[str, Any]
+Number = int | Wire  # known now, or at run time
+
+
+class Iterating:
+    """`iterate`, and the descriptions that it takes."""
+
+    def iterate(
+        self, body: Any, *inputs: Any, outputs: Any = None, count: Any = None, **options: Any
+    ) -> Any:
+        """Run `body` once for each part of the sliced inputs, or else `count` times.
+
+        Each input is `sliced(...)`, `carried(...)` or a plain value, which is invariant; the body
+        gets one value for each. `outputs` lists `last(...)` and `concatenated(...)` of what the
+        body returns, by default the last of each.
+
+        >>> b = wb.Builder()
+        >>> x = b.input("x", [6])
+        >>> sums = b.iterate(
+        ...     lambda part, total: total + part,
+        ...     b.sliced(x, part_size=2),
+        ...     b.carried([0.0, 0.0]),
+        ...     outputs=[b.concatenated(0)],
+        ... )
+        >>> b.build(sums).run({"x": [1, 2, 3, 4, 5, 6]})[sums.name].tolist()
+        [1.0, 2.0, 4.0, 6.0, 9.0, 12.0]
+        """
+        given = options.pop("inputs", inputs)
+        if len(given) == 1 and isinstance(given[0], list | tuple):
+            given = given[0]
+        return cast("OpMaker", self)._do(_iterate, body, given, outputs, count, options)
+
+    @staticmethod
+    def sliced(
+        value: Any,
+        axis: int = 0,
+        start: int | None = None,
+        end: int | None = None,
+        stride: int | None = None,
+        part_size: int = 1,
+        *,
+        reverse: bool = False,
+    ) -> Description:
+        """For `iterate`: the body gets `part_size` entries along `axis` at a time.
+
+        Parts go from `start` to `end`, both included, `stride` apart (by default, side by side).
+        With `reverse` or a negative stride they go down the axis; each part stays in order.
+        """
+        _check_whole(axis=axis, start=start, end=end, stride=stride, part_size=part_size)
+        if part_size < 1 or stride == 0:
+            raise WorkbenchError("part_size must be at least 1, and stride must not be 0.")
+        if stride is None:
+            stride = part_size
+            reverse |= _goes_down(start, end)
+        stride = -abs(stride) if reverse else stride
+        first, last = (0, -1) if stride > 0 else (-1, 0)
+        numbers = {
+            "axis": axis,
+            "start": first if start is None else start,
+            "end": last if end is None else end,
+            "stride": stride,
+            "part_size": part_size,
+        }
+        return {"kind": "sliced", "value": value, **{k: int(n) for k, n in numbers.items()}}
+
+    @staticmethod
+    def carried(start: Any, output: int | None = None) -> Description:
+        """For `iterate`: the body gets `start`, and from then on its own result number `output`.
+
+        By default the first carried input takes the first result, the second the second, and so on.
+        """
+        _check_whole(output=output)
+        return {"kind": "carried", "value": start, "output": output and int(output)}
+
+    @staticmethod
+    def invariant(value: Any) -> Description:
+        """For `iterate`: the body gets the same value each time."""
+        return {"kind": "invariant", "value": value}
+
+    @staticmethod
+    def last(output: int = 0) -> Description:
+        """For `iterate`: the body's result number `output`, from the last round."""
+        _check_whole(output=output)
+        return {"kind": "last", "output": int(output)}
+
+    @staticmethod
+    def concatenated(output: int = 0, axis: int = 0, *, reverse: bool = False) -> Description:
+        """For `iterate`: that result from every round, joined along `axis`, last first if `reverse`."""
+        _check_whole(output=output, axis=axis)
+        return {
+            "kind": "concatenated",
+            "output": int(output),
+            "axis": int(axis),
+            "reverse": bool(reverse),
+        }
+
+
+def _check_whole(**numbers: Any) -> None:
+    for name, number in numbers.items():
+        if number is not None and not (
+            isinstance(number, int | np.integer) and abs(number) < 2**62
+        ):
+            raise WorkbenchError(f"{name} is {quote(number)}, but must be an integer.")
+
+
+def _goes_down(start: int | None, end: int | None) -> bool:
+    if start is None or end is None:
+        return False
+    return start > end if (start < 0) == (end < 0) else (start, end) == (-1, 0)
+
+
+def _iterate(
+    b: OpMaker, body: Any, given: Sequence[Any], outputs: Any, count: Any, options: dict[str, Any]
+) -> Any:
+    inputs = [dict(item) if isinstance(item, Mapping) else b.invariant(item) for item in given]
+    with blaming("iterate", [item.get("value") for item in inputs]):
+        if b.opset < 9:
+            raise NeedsLaterOpset(
+                f"it needs opset 9 or later, and this graph is at opset {b.opset}."
+            )
+        _check_kinds(inputs, "input", ("sliced", "carried", "invariant"))
+        values = list(map(b.wire, input_values(b, ANY_OP, [item.pop("value") for item in inputs])))
+        loop = _Loop(b, body, inputs, values, outputs, count)
+        graph = loop.body()
+    described = json.dumps({"inputs": inputs, "outputs": loop.outputs})
+    metadata = {**(options.pop("metadata", None) or {}), ITERATION_KEY: described}
+    starts = [values[index] for index in loop.carried]
+    made: Any = b.Loop(loop.count, True, *starts, body=graph, metadata=metadata, **options)
+    made = made if isinstance(made, tuple) else (made,)
+    results = tuple(loop.result(output, made) for output in loop.outputs)
+    return results[0] if len(results) == 1 else results
+
+
+def _check_kinds(descriptions: Sequence[Any], side: str, kinds: Sequence[str]) -> None:
+    for item in descriptions:
+        if not isinstance(item, Mapping) or item.get("kind") not in kinds:
+            listed = ", ".join(f"b.{kind}(...)" for kind in kinds)
+            raise WorkbenchError(f"each {side} must be one of {listed}, unlike {quote(item)}.")
+
+
+class _Loop:
+    """The parts of one `iterate`: its count, its body, and what follows the Loop."""
+
+    def __init__(
+        self,
+        b: OpMaker,
+        given: Any,
+        inputs: list[Description],
+        values: list[Wire],
+        outputs: Any,
+        count: Any,
+    ) -> None:
+        self.b, self.given, self.inputs, self.values = b, given, inputs, values
+        self.outputs: list[Description] = (
+            [outputs] if isinstance(outputs, Mapping) else outputs or []
+        )
+        if not isinstance(self.outputs, list | tuple):
+            raise WorkbenchError("outputs must be a list of b.last(...) and b.concatenated(...).")
+        _check_kinds(self.outputs, "output", ("last", "concatenated"))
+        self.carried = [at for at, item in enumerate(inputs) if item["kind"] == "carried"]
+        for number, at in enumerate(self.carried):
+            if inputs[at]["output"] is None:
+                inputs[at]["output"] = number
+        self.fed_back: list[int] = [inputs[at]["output"] for at in self.carried]
+        self.stacked: list[int] = []  # the body's results that are kept from every round
+        self.first_parts: dict[
+            int, Any
+        ] = {}  # for each sliced input, the indices of its first part
+        counts = [self._plan(at) for at, item in enumerate(inputs) if item["kind"] == "sliced"]
+        self.count = _agreed(counts if count is None else [count, *counts])
+
+    def _plan(self, at: int) -> Number:
+        """Work out the first part of a sliced input, and give the number of parts."""
+        b, x, how = self.b, self.values[at], self.inputs[at]
+        axis, stride, part = checked_axis(b, x, how["axis"]), how["stride"], how["part_size"]
+        known = None if x.dims is None else x.dims[axis]
+        size: Any = known if isinstance(known, int) else b.Gather(b.Shape(x), axis)
+        start, end = (bound if bound >= 0 else size + bound for bound in (how["start"], how["end"]))
+        if isinstance(size, int) and not (0 <= start < size and 0 <= end < size):
+            raise WorkbenchError(
+                f"start {how['start']} and end {how['end']} must both be entries of axis {axis} "
+                f"of {x!r}: from {-size} to {size - 1}."
+            )
+        self.first_parts[at] = start + (np.arange(part) if stride > 0 else np.arange(1 - part, 1))
+        reach = (end - start if stride > 0 else start - end) + (1 - part + abs(stride))
+        if not isinstance(reach, int):
+            return cast(Wire, reach if abs(stride) == 1 else reach / abs(stride))
+        if reach < abs(stride):
+            raise WorkbenchError(
+                f"no part of {part} fits between start {start} and end {end} of {x!r}, going "
+                f"{'up' if stride > 0 else 'down'} the axis."
+            )
+        return reach // abs(stride)
+
+    def body(self) -> Graph:
+        counters = [Type(TensorProto.INT64, ()), Type(TensorProto.BOOL, ())]
+        types = [*counters, *(self.values[at].type._replace(data=None) for at in self.carried)]
+        names = input_names(self.given, len(self.inputs))
+        names = ["iteration", "keep_going", *(names[at] for at in self.carried)]
+        feeds = {2 + number: 1 + number for number in range(len(self.carried))}
+        return traced(
+            self.b,
+            self.given.name if isinstance(self.given, Graph) else "body",
+            self._write,
+            types,
+            feeds,
+            names,
+        )
+
+    def _write(self, sub: OpMaker, iteration: Wire, keep_going: Wire, *states: Wire) -> list[Any]:
+        arguments = list(self.values)
+        for at, state in zip(self.carried, states, strict=True):
+            arguments[at] = state
+        for at, first in self.first_parts.items():
+            how = self.inputs[at]
+            offset = iteration if how["stride"] == 1 else iteration * how["stride"]
+            axis = checked_axis(sub, arguments[at], how["axis"])
+            arguments[at] = sub.Gather(arguments[at], offset + first, axis=axis)
+        if callable(self.given):
+            results = results_of(call_body(self.given, sub, arguments, "the body"), "the body")
+        else:
+            results = _spliced(sub, self.given, arguments)
+        self.outputs = self.outputs or [sub.last(index) for index in range(len(results))]
+        wanted = [output["output"] for output in self.outputs]
+        for index in (*self.fed_back, *wanted):
+            if not 0 <= index < len(results):
+                returns = plural(len(results), "value")
+                raise WorkbenchError(f"the body returns {returns}, so it has no output {index}.")
+        self.stacked = sorted({o["output"] for o in self.outputs if not self._is_carried_out(o)})
+        return [keep_going, *(results[index] for index in (*self.fed_back, *self.stacked))]
+
+    def _is_carried_out(self, output: Description) -> bool:
+        return output["kind"] == "last" and output["output"] in self.fed_back
+
+    def result(self, output: Description, made: Sequence[Wire]) -> Wire:
+        if self._is_carried_out(output):
+            return made[self.fed_back.index(output["output"])]
+        rounds = made[len(self.fed_back) + self.stacked.index(output["output"])]
+        if output["kind"] == "last":
+            return self.b.Gather(rounds, self.count - 1, axis=0)
+        with blaming("iterate", self.values):
+            return _joined(self.b, rounds[::-1] if output["reverse"] else rounds, output["axis"])
+
+
+def _agreed(counts: Sequence[Any]) -> Number:
+    """The number of rounds. Where it is not known, the first sliced input sets it."""
+    if not counts:
+        raise WorkbenchError("it needs a sliced input, or count=, to know when to stop.")
+    known = [count for count in counts if not isinstance(count, Wire)]
+    if not all(isinstance(count, int | np.integer) and count > 0 for count in known):
+        raise WorkbenchError(f"count is {quote(counts[0])}, but must be at least 1.")
+    if len(set(known)) > 1:
+        raise WorkbenchError(f"the inputs give {known} parts, but must all give the same number.")
+    return int(known[0]) if known else cast(Wire, counts[0])
+
+
+def _spliced(sub: OpMaker, given: Any, arguments: Sequence[Wire]) -> list[Wire]:
+    """Copy a body that was built beforehand into `sub`, reading `arguments` for its inputs."""
+    graph = fitting_graph("the body", given, [wire.type for wire in arguments])
+    graph = adopted(sub, graph)
+    fed = dict(zip(graph.inputs, map(unwrap, arguments), strict=True))
+    typed = retype_graph(graph, fed, sub._header)
+    check_retyped(sub, "the body", graph, typed)
+    sub._add(typed.nodes, typed.weights)
+    return list(map(sub.wire, typed.outputs))
+
+
+def _joined(b: OpMaker, rounds: Wire, axis: int) -> Wire:
+    """From [rounds, ..., n, ...] to [..., rounds·n, ...]."""
+    if rounds.rank is None:
+        if b.opset < 11:
+            raise NeedsLaterOpset("joining parts of unknown rank needs opset 11 or later.")
+        return b.ConcatFromSequence(b.SplitToSequence(rounds, keepdims=0), axis=axis)
+    axis = checked_axis(b, rounds, axis, added=-1) % (rounds.rank - 1)
+    if axis:
+        order = [*range(1, axis + 1), 0, *range(axis + 1, rounds.rank)]
+        rounds = b.Transpose(rounds, perm=order)
+    sizes: Any = rounds.type.static_shape
+    if sizes is not None:
+        merged = [*sizes[:axis], sizes[axis] * sizes[axis + 1], *sizes[axis + 2 :]]
+        return reshaped(b, rounds, merged)
+    sizes = b.Shape(rounds)
+    joined = sizes[axis : axis + 1] * sizes[axis + 1 : axis + 2]
+    return reshaped(b, rounds, b.Concat(sizes[:axis], joined, sizes[axis + 2 :], axis=0))
