@@ -25,7 +25,7 @@ lessons: .venv/installed
 clean:
 	rm -rf .venv .venv-lab .venv-bench build *.egg-info
 
-.venv-lab/installed: EXTRAS = onnxruntime
+.venv-lab/installed: EXTRAS = lessons,onnxruntime
 .venv/installed: EXTRAS = dev
 .venv-bench/installed: EXTRAS = bench
 

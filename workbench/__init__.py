@@ -25,7 +25,7 @@ _HOMES = {
     "shrink": "engine.checks.shrink",
     "draw": "renderers.picture",
     "grad": "engine.gradients.backward",
-    "train": "engine.gradients.training",
+    "train": "_training",
     "Workbench": "_widget.workbench",
 }
 

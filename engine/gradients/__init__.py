@@ -1,0 +1,1 @@
+"""The backward pass as a graph, and a small training loop on it."""

@@ -1,0 +1,61 @@
+"""The ops inside a composite, a local function, or a standard op that ONNX defines by a body."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from onnx import FunctionProto
+
+from ..datatypes import type_to_proto
+from ..executor.randomness import count_streams
+from ..files.writer import to_node
+from ..functions import expand
+from ..graph import Graph, Node
+from ..header import Header
+from ..shapes.retype import rewired
+from .rules import Backward
+
+
+def body_of(b: Backward) -> Graph:
+    """A copy of the forward node's body, which reads its inputs, with names in the backward half."""
+    node, header = b.node, b._header
+    function = header.functions.get(node._function_key) or _standard_body(node, header)
+    if function is None:
+        b.refuse(f"the op {node.op_type} has no rule")
+    if count_streams(node, header):
+        b.refuse("it draws random numbers, which the backward pass would draw anew")
+    body = expand(function, node._proto, node.inputs, header)
+    for inner in body.nodes:
+        if inner.op != "Constant" and _version(inner, body._header) != _version(inner, header):
+            b.refuse(f"its body holds {inner.op_type} as another opset defines it")
+    made = (value for inner in body.nodes for value in inner.outputs if value)
+    fresh = {value: replace(value, name=b._value_name(b._node_name(value.name))) for value in made}
+    nodes = (replace(rewired(n, fresh), name=b._node_name(n.op_type)) for n in body.nodes)
+    return replace(body, nodes=tuple(nodes), outputs=tuple(fresh.get(v, v) for v in body.outputs))
+
+
+def _version(node: Node, header: Header) -> int | None:
+    schema = header.schema(node.op_type, node.domain)
+    return None if schema is None else schema.since_version
+
+
+def _standard_body(node: Node, header: Header) -> FunctionProto | None:
+    """ONNX's own definition, read at the graph's opset, as ONNX itself reads it."""
+    schema = header.schema(node.op_type, node.domain)
+    if schema is None or node.bodies:
+        return None
+    if versions := [
+        v for v in schema.context_dependent_function_opset_versions if v <= header.opset
+    ]:
+        types = [type_to_proto(value.type).SerializeToString() for value in node.inputs]
+        call = to_node(node).SerializeToString()
+        body = schema.get_context_dependent_function_with_opset_version(max(versions), call, types)
+    elif versions := [v for v in schema.function_opset_versions if v <= header.opset]:
+        body = schema.get_function_with_opset_version(max(versions))
+    else:
+        return None
+    function = FunctionProto.FromString(body)
+    del function.opset_import[:], function.output[len(node.outputs) :]
+    defaults = (a.default_value for a in schema.attributes.values())
+    function.attribute_proto.extend(default for default in defaults if default.type)
+    return function if function.node else None

@@ -1,0 +1,192 @@
+"""Gradients of reductions, softmax and normalisations."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import dims
+from ..builder.wire import Wire
+from .rules import Backward, Gradients, gradient
+
+_Reduction = Callable[[Backward, Wire, Wire, Wire, list[int]], Wire]
+
+
+def _reduction(*ops: str) -> Callable[[_Reduction], _Reduction]:
+    """A rule that is handed `g` and `y` with the reduced axes kept, so that they broadcast."""
+
+    def register(rule: _Reduction) -> _Reduction:
+        def with_axes_kept(b: Backward, g: Wire, x: Wire, given: Wire | None = None) -> Gradients:
+            axes, y = _reduced_axes(b, x, given), b.y
+            if axes and b.attribute("keepdims") == 0:
+                g, y = b.Unsqueeze(g, axes), b.Unsqueeze(y, axes)
+            return [rule(b, g, x, y, axes)]
+
+        with_axes_kept.__doc__ = rule.__doc__
+        gradient(*ops)(with_axes_kept)
+        return rule
+
+    return register
+
+
+def _reduced_axes(b: Backward, x: Wire, given: Wire | None) -> list[int]:
+    rank = b.rank_of(x)
+    if b.node.op.startswith("Global"):
+        return list(range(2, rank))
+    axes = b.integers("axes", given) or ([] if b.attribute("noop_with_empty_axes") else range(rank))
+    return sorted({axis % rank for axis in axes})
+
+
+def _count(b: Backward, x: Wire, axes: list[int]) -> Any:
+    known = dims.product(b.dims_of(x)[axis] for axis in axes)
+    if isinstance(known, int):
+        return known
+    return b.Cast(b.ReduceProd(b.Gather(b.Shape(x), axes), keepdims=0), to=x.dtype)
+
+
+@_reduction("ReduceSum")
+def _sum(b: Backward, g: Wire, x: Wire, y: Wire, axes: list[int]) -> Wire:
+    """Each entry of a sum gets the gradient."""
+    return b.Expand(g, b.shape_of(x))
+
+
+@_reduction("ReduceMean", "GlobalAveragePool")
+def _mean(b: Backward, g: Wire, x: Wire, y: Wire, axes: list[int]) -> Wire:
+    """Each of n entries gets g / n."""
+    return b.Expand(g / _count(b, x, axes), b.shape_of(x))
+
+
+@_reduction("ReduceMax", "ReduceMin", "GlobalMaxPool")
+def _extreme(b: Backward, g: Wire, x: Wire, y: Wire, axes: list[int]) -> Wire:
+    """The entry that was chosen gets the gradient; tied ones share it."""
+    chosen = b.Cast(b.Equal(x, y), to=x.dtype)
+    return chosen * (g / b.sum(chosen, axes))
+
+
+@_reduction("ReduceProd")
+def _product(b: Backward, g: Wire, x: Wire, y: Wire, axes: list[int]) -> Wire:
+    """Each entry gets g times the product of the others."""
+    is_zero = b.Cast(b.Equal(x, 0), to=x.dtype)
+    no_zeros = x + is_zero  # y / x would divide by 0
+    others = (b.ReduceProd(no_zeros, axes=axes) if axes else no_zeros) / no_zeros
+    return b.Where(b.Equal(b.sum(is_zero, axes), is_zero), g * others, 0)
+
+
+@_reduction("ReduceSumSquare")
+def _sum_of_squares(b: Backward, g: Wire, x: Wire, y: Wire, axes: list[int]) -> Wire:
+    """dx = 2·g·x."""
+    return g * 2 * x
+
+
+@_reduction("ReduceL1")
+def _l1(b: Backward, g: Wire, x: Wire, y: Wire, axes: list[int]) -> Wire:
+    """dx = g·sign(x)."""
+    return g * b.Sign(x)
+
+
+@_reduction("ReduceL2")
+def _l2(b: Backward, g: Wire, x: Wire, y: Wire, axes: list[int]) -> Wire:
+    """For the length y of x: dx = g·x / y, and 0 at the origin."""
+    return x * (g / b.Where(b.Equal(y, 0), 1, y))
+
+
+@_reduction("ReduceLogSum")
+def _log_sum(b: Backward, g: Wire, x: Wire, y: Wire, axes: list[int]) -> Wire:
+    """Each entry gets g / sum(x)."""
+    return b.Expand(g / b.sum(x, axes), b.shape_of(x))
+
+
+@_reduction("ReduceLogSumExp")
+def _log_sum_exp(b: Backward, g: Wire, x: Wire, y: Wire, axes: list[int]) -> Wire:
+    """dx = g·exp(x - y)."""
+    return g * b.Exp(x - y)
+
+
+@gradient("CumSum")
+def _cumulative_sum(b: Backward, g: Wire, x: Wire, axis: Wire) -> Gradients:
+    """The gradient is the running sum from the other end."""
+    reverse = 1 - b.attribute("reverse")
+    return [b.CumSum(g, axis, exclusive=b.attribute("exclusive"), reverse=reverse)]
+
+
+@gradient("Softmax")
+def _softmax(b: Backward, g: Wire, x: Wire) -> Gradients:
+    """For y = softmax(x): dx = y·(g - sum(g·y))."""
+    return [b.y * (g - b.sum(g * b.y, [b.attribute("axis")]))]
+
+
+@gradient("LogSoftmax")
+def _log_softmax(b: Backward, g: Wire, x: Wire) -> Gradients:
+    """For y = log softmax(x): dx = g - exp(y)·sum(g)."""
+    return [g - b.Exp(b.y) * b.sum(g, [b.attribute("axis")])]
+
+
+def _standardised(
+    b: Backward, g: Wire, x: Wire, axes: Sequence[int], centre: bool = True
+) -> tuple[Wire, Wire]:
+    """n = (x - mean) / deviation over `axes`, and the gradient of x given n's gradient `g`."""
+
+    def mean(value: Wire) -> Wire:
+        return b.ReduceMean(value, axes=list(axes))
+
+    centred = x - mean(x) if centre else x
+    deviation = b.Sqrt(mean(centred * centred) + b.attribute("epsilon"))
+    n = centred / deviation
+    return n, ((g - mean(g) if centre else g) - n * mean(g * n)) / deviation
+
+
+@gradient("LayerNormalization", "RMSNormalization", broadcasts=True)
+def _layer_norm(b: Backward, g: Wire, x: Wire, scale: Wire, bias: Wire | None = None) -> Gradients:
+    """For n·scale + bias, with h = g·scale: dx = (h - mean(h) - n·mean(h·n)) / deviation."""
+    axes = range(b.attribute("axis") % b.rank_of(x), b.rank_of(x))
+    n, dx = _standardised(b, g * scale, x, axes, centre=b.node.op == "LayerNormalization")
+    return dx, g * n, g
+
+
+def _per_channel(b: Backward, x: Wire, weight: Wire) -> Wire:
+    return b.Reshape(weight, [-1] + [1] * (b.rank_of(x) - 2))
+
+
+def _channel_sums(b: Backward, g: Wire) -> Wire:
+    return b.sum(g, [0, *range(2, b.rank_of(b.y))], keepdims=False)
+
+
+@gradient("InstanceNormalization", "GroupNormalization")
+def _group_norm(b: Backward, g: Wire, x: Wire, scale: Wire, bias: Wire) -> Gradients:
+    """As for a layer norm, over the positions of each channel or group of channels."""
+    h = g * _per_channel(b, x, scale)
+    if b.node.op == "InstanceNormalization":
+        n, dx = _standardised(b, h, x, range(2, b.rank_of(x)))
+    elif b.opset < 21:
+        b.refuse("its definition before opset 21 was withdrawn")
+    else:
+        grouped = np.array([0, b.attribute("num_groups"), -1])
+        n, dx = _standardised(b, b.Reshape(h, grouped), b.Reshape(x, grouped), [2])
+    n, dx = b.reshape_like(n, x), b.reshape_like(dx, x)
+    return dx, _channel_sums(b, g * n), _channel_sums(b, g)
+
+
+@gradient("BatchNormalization")
+def _batch_norm(
+    b: Backward, g: Wire, x: Wire, scale: Wire, bias: Wire, mean: Wire, variance: Wire
+) -> Gradients:
+    """For n·scale + bias, with n = (x - mean) / deviation: dx = g·scale / deviation."""
+    dbias = _channel_sums(b, g)
+    if b.attribute("training_mode"):  # the batch's own statistics, which depend on x
+        n, dx = _standardised(b, g * _per_channel(b, x, scale), x, [0, *range(2, b.rank_of(x))])
+        return dx, _channel_sums(b, g * n), dbias
+    deviation = b.Sqrt(variance + b.attribute("epsilon"))
+    gain = scale / deviation
+    dscale = _channel_sums(b, g * (x - _per_channel(b, x, mean))) / deviation
+    dvariance = dscale * gain / deviation * -0.5
+    return g * _per_channel(b, x, gain), dscale, dbias, -(dbias * gain), dvariance
+
+
+@gradient("LpNormalization")
+def _unit_length(b: Backward, g: Wire, x: Wire) -> Gradients:
+    """For y = x / length: dx = (g - dlength·sum(g·y)) / length."""
+    axes, is_l1 = [b.attribute("axis")], b.attribute("p") == 1
+    length = (b.ReduceL1 if is_l1 else b.ReduceL2)(x, axes=axes)
+    return [(g - (b.Sign(x) if is_l1 else b.y) * b.sum(g * b.y, axes)) / length]

@@ -1,0 +1,112 @@
+"""How a gradient rule is written.
+
+A rule is `rule(b, g, *inputs)`: `g` is the gradient of the node's output, and the rule returns one
+gradient for each input, or None for an input that has none. Its docstring is the step's reason.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, NoReturn, TypeVar
+
+import numpy as np
+
+from ..builder.sketch import Sketch
+from ..builder.wire import Wire
+from ..dims import MaybeDim
+from ..editor import Editor
+from ..errors import WorkbenchError, quote
+from ..graph import Node
+from ..rewriting.matcher import attribute_of
+
+Gradients = Sequence[Wire | None]
+F = TypeVar("F", bound=Callable[..., Gradients])
+
+
+class Rule(NamedTuple):
+    build: Callable[..., Gradients]
+    broadcasts: bool  # its gradients have the output's shape, and are summed to each input's
+    all_outputs: bool  # `g` is a list, with a gradient or None for each output
+
+
+RULES: dict[str, Rule] = {}
+
+
+def gradient(*ops: str, broadcasts: bool = False, all_outputs: bool = False) -> Callable[[F], F]:
+    def register(build: F) -> F:
+        RULES.update(dict.fromkeys(ops, Rule(build, broadcasts, all_outputs)))
+        return build
+
+    return register
+
+
+class Backward(Sketch):
+    """The `b` of a gradient rule: every op as a method, and the forward node in hand."""
+
+    def __init__(self, editor: Editor, node: Node) -> None:
+        super().__init__(editor)
+        self.node = node
+
+    @property
+    def y(self) -> Wire:
+        """The forward node's output."""
+        return self.wire(self.node.output)
+
+    def refuse(self, why: str) -> NoReturn:
+        raise WorkbenchError(f"There is no gradient for {self.node.label}: {why}.")
+
+    def attribute(self, name: str) -> Any:
+        return attribute_of(self.node, name, self._header)
+
+    def integers(self, name: str, given: Wire | None) -> list[int] | None:
+        """Axes and the like, which an opset has as an attribute or as an input."""
+        if given is None:
+            found: list[int] | None = self.attribute(name)
+            return found
+        entries = given.type.data
+        if entries is None or not all(isinstance(entry, int) for entry in entries):
+            self.refuse(f"its {name} are not known until run time")
+        return [int(entry or 0) for entry in entries]
+
+    def dims_of(self, x: Wire) -> tuple[MaybeDim, ...]:
+        if x.dims is None:
+            self.refuse(f"the rank of {quote(x.name)} is unknown; give the inputs their shapes")
+        return x.dims
+
+    def rank_of(self, x: Wire) -> int:
+        return len(self.dims_of(x))
+
+    def shape_of(self, x: Wire, start: int = 0, end: int | None = None) -> Any:
+        """Sizes of `x` as an operand: a constant where they are known, else a Shape node."""
+        sizes = None if x.dims is None else x.dims[start:end]
+        if sizes is not None and all(isinstance(size, int) for size in sizes):
+            return np.array(sizes, np.int64)
+        return self.Shape(x, start=start or None, end=end)
+
+    def filled(self, number: float, like: Wire) -> Wire:
+        return self.ConstantOfShape(self.shape_of(like), value=np.full(1, number, like.dtype))
+
+    def reshape_like(self, g: Wire, like: Wire) -> Wire:
+        if g.dims is not None and g.dims == like.dims:
+            return g
+        return self.Reshape(g, self.shape_of(like), allowzero=1)
+
+    def sum(self, g: Wire, axes: Sequence[int], keepdims: bool = True) -> Wire:
+        return self.ReduceSum(g, axes=list(axes), keepdims=int(keepdims)) if axes else g
+
+    def sum_to(self, g: Wire, like: Wire, dims: Sequence[MaybeDim]) -> Wire:
+        """Undo broadcasting: `like` was stretched to `dims`, so its copies' gradients add up."""
+        own = self.dims_of(like)
+        extra = len(dims) - len(own)
+        pairs = list(enumerate(zip(own, dims[extra:], strict=True)))
+        g = self.sum(g, range(extra), keepdims=False)
+        g = self.sum(g, [axis for axis, (size, full) in pairs if size == 1 and full != 1])
+        if any(size != full and not isinstance(size, int) for _, (size, full) in pairs):
+            # Only at run time is it known which symbolic sizes are 1.
+            ones = self.Reshape(self.NonZero(self.Equal(self.Shape(like), 1)), [-1])
+            g = self.reshape_like(self.ReduceSum(g, ones, noop_with_empty_axes=1), like)
+        return g
+
+    def _node_name(self, wanted: str) -> str:
+        forward = (self.node.name or self.node.op_type).lstrip("/")
+        return self._editor.node_names.fresh(f"backward/{forward}/{wanted}")

@@ -1,0 +1,108 @@
+import numpy as np
+import pytest
+
+import workbench as wb
+from tests.judge import assert_same_outputs, assert_valid, parse, run_in_onnxruntime
+from workbench.engine.builder.recordings import steps_of
+
+X, Y = np.float32([[1, 2], [3, -1], [0, 2]]), np.float32([1, 0, 2])
+W, BIAS = np.float32([0.5, -1]), np.float32(0.25)
+FEEDS = {"x": X, "y": Y}
+
+
+def regression():
+    b = wb.Builder()
+    x, y = b.input("x", ["N", 2]), b.input("y", ["N"])
+    error = x @ b.weight(W, "w") + b.weight(BIAS, "bias") - y
+    b.weight(np.float32([7]), "unused")
+    return b.build(b.Mul(b.ReduceSum(error**2, keepdims=0), 0.5, name="loss"))
+
+
+def by_hand():
+    error = X @ W + BIAS - Y
+    return {
+        "loss": np.array(0.5 * np.sum(error**2), np.float32),
+        "w.grad": X.T @ error,
+        "bias.grad": np.array(error.sum()),
+        "unused.grad": np.float32([0]),
+    }
+
+
+def test_the_outputs_are_the_loss_then_a_gradient_per_float_weight():
+    backward = wb.grad(regression(), "loss")
+    assert_valid(backward)
+    assert_same_outputs(run_in_onnxruntime(backward, FEEDS), by_hand())
+
+
+def test_the_backward_graph_can_be_optimised():
+    history = wb.optimize(wb.grad(regression(), "loss"))
+    assert history.verdict.status == "same"
+    assert_same_outputs(run_in_onnxruntime(history.graph, FEEDS), by_hand())
+
+
+def test_wrt_takes_inputs_in_any_order_and_twice():
+    found = list(wb.grad(regression(), "loss", ["y", "w", "y"]).run(FEEDS).values())
+    error = X @ W + BIAS - Y
+    for got, expected in zip(found[1:], [-error, X.T @ error, -error], strict=True):
+        np.testing.assert_allclose(got, expected)
+
+
+def test_each_rule_is_a_step_and_its_nodes_are_marked():
+    forward = regression()
+    backward = wb.grad(forward, "loss", "w")
+    steps = steps_of(backward)
+    assert steps[0].before.ops == forward.ops
+    assert steps[-1].after.ops == backward.ops
+    assert any("dW = xᵀ·g" in step.reason for step in steps)
+    old = {node.id for node in forward.nodes}
+    for node in backward.nodes:
+        assert node.annotations == ({} if node.id in old else {"phase": "backward"})
+
+
+def test_a_size_that_is_1_only_at_run_time_is_summed_over():
+    graph = parse("g (float[A] x, float[B] z) => (float s) { m = Mul(x, z) s = ReduceSum<keepdims=0>(m) }")  # fmt: skip  # noqa: E501
+    backward = wb.grad(graph, "s", "x")
+    for x, expected in (([2], [6]), ([2, 2, 2], [1, 2, 3])):
+        feeds = {"x": np.float32(x), "z": np.float32([1, 2, 3])}
+        assert run_in_onnxruntime(backward, feeds)["x.grad"].tolist() == expected
+
+
+def test_an_old_opset_is_upgraded_first():
+    text = "g (float[2] x) => (float s) { m = Mul(x, x) s = ReduceSum<keepdims=0>(m) }"
+    backward = wb.grad(parse(text, opset=9), "s", "x")
+    assert run_in_onnxruntime(backward, {"x": np.float32([1, 2])})["x.grad"].tolist() == [2, 4]
+
+
+def test_gradients_go_through_a_users_function():
+    @wb.function
+    def Cube(b, x):
+        return x * x * x
+
+    b = wb.Builder()
+    x = b.input("x", [2])
+    loss = b.ReduceSum(Cube(b, x), keepdims=0)
+    assert wb.grad(b.build(loss), loss, x).run({"x": [1, 2]})["x.grad"].tolist() == [3, 12]
+
+
+def test_an_op_with_no_rule_is_refused_by_name_only_when_it_is_in_the_way():
+    b = wb.Builder()
+    x, w = b.input("x", [2, 2]), b.weight(np.float32(3), "w")
+    loss = b.Det(x, name="volume") * w
+    graph = b.build(loss)
+    with pytest.raises(wb.WorkbenchError, match="Det 'volume'"):
+        wb.grad(graph, loss, x)
+    assert wb.grad(graph, loss).run({"x": [[2, 0], [0, 4]]})["w.grad"] == pytest.approx(8)
+
+
+@pytest.mark.parametrize(
+    ("loss", "wrt", "message"),
+    [
+        ("los", None, "Did you mean 'loss'"),
+        ("x", None, "single float.*Reduce it"),
+        ("loss", ["biass"], "Did you mean 'bias'"),
+        ("loss", [], "nothing to differentiate"),
+    ],
+)
+def test_mistakes_are_named(loss, wrt, message):
+    with pytest.raises(wb.WorkbenchError, match=message):
+        wb.grad(regression(), loss, wrt)
