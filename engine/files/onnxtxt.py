@@ -35,6 +35,7 @@ from ..tensor import Tensor
 from .validation import LISTED_AS_BYTES
 
 _NOTE_PREFIX = "workbench.node:"
+_NUMBERS_PER_PIECE = 1 << 14
 _INDENT = "   "
 _MODEL_FIELDS = ("producer_name", "producer_version", "domain", "model_version", "doc_string")
 _ELEMENTS = {code: name.lower() for name, code in TensorProto.DataType.items()}
@@ -167,6 +168,11 @@ def _listed(proto: TensorProto) -> Array:
 
 def _numbers(array: Array) -> str:
     """Each in the fewest digits that read back as the same number."""
+    if len(array) > _NUMBERS_PER_PIECE:  # a str for each number at once would take gigabytes
+        starts = range(0, len(array), _NUMBERS_PER_PIECE)
+        return ", ".join(_numbers(array[at : at + _NUMBERS_PER_PIECE]) for at in starts)
+    if array.dtype.kind != "f":
+        return ", ".join(map(str, array.tolist()))
     with np.printoptions(legacy=False):
         texts = list(map(str, array))
     for index in np.flatnonzero(np.isnan(array) & np.signbit(array)):

@@ -21,6 +21,7 @@ from .validation import too_deep
 
 _TITLES = {JSON: "ONNX's JSON", TEXTPROTO: "ONNX's textproto", ONNXTXT: "ONNX's text syntax"}
 _JSON_FLOATS = re.compile(r'"(f|floats|float_data|floatData)":\s*(\[[^][]*+|[-+.e\d]+)')
+_LONG_RAW_DATA = re.compile(r'raw_data: "(?=.{65536})(?:[^"\\\n]++|\\.)*+"')
 _PARSER_NOISE = re.compile(
     r"\nError context: .*|\n Available Fields.*|ParseError at position |Failed to parse \w+ field: "
 )
@@ -62,7 +63,12 @@ def _parse(text: str, format_: str) -> ModelProto:
         return onnxtxt.parse(text)
     if format_ == JSON:
         return json_format.Parse(_with_exact_float_max(text), ModelProto())
-    return text_format.Parse(text, ModelProto())
+    return text_format.Parse(_LONG_RAW_DATA.sub(_in_short_strings, text), ModelProto())
+
+
+def _in_short_strings(raw_data: re.Match[str]) -> str:
+    """protobuf takes 300 bytes of memory for each escape in a string, and joins adjacent ones."""
+    return re.sub(r"(?:\\.[^\\]*+){1,4096}+(?=\\)", r'\g<0>" "', raw_data[0])
 
 
 def _with_exact_float_max(text: str) -> str:

@@ -146,23 +146,24 @@ class _Writer:
         target.name = graph.name or "graph"
         listed = {info.name for info in target.value_info}
         del target.input[:], target.output[:], target.value_info[:]
-        target.input.extend(self._info(value, exact=not is_body) for value in graph.inputs)
-        target.output.extend(map(self._info, graph.outputs))
+        fits_input, fits_output = (_fits, _fits) if is_body else (_fits_an_input, _fits_an_output)
+        target.input.extend(self._info(value, fits_input) for value in graph.inputs)
+        target.output.extend(self._info(value, fits_output) for value in graph.outputs)
         interface = {*graph.inputs, *graph.outputs}
         target.value_info.extend(
-            self._info(value)
+            self._info(value, _fits)
             for value in own_values(graph)
             if value._info is not None
             and value not in interface
             and (not value.is_constant or value._info.name in listed)  # not IR 3's weight inputs
         )
 
-    def _info(self, value: Value, exact: bool = False) -> ValueInfoProto:
+    def _info(self, value: Value, fits: Callable[[Type, Type], bool]) -> ValueInfoProto:
         """The file's declaration while it holds, and otherwise the type that we worked out."""
         info = ValueInfoProto()
         if value._info is not None:
             info.CopyFrom(value._info)
-        if value.type.is_known and not _holds(type_from_proto(info.type), value.type, exact):
+        if value.type.is_known and not fits(type_from_proto(info.type), value.type):
             info.type.CopyFrom(type_to_proto(value.type))
         info.name = self._name(value)
         return info
@@ -178,12 +179,17 @@ class _Writer:
         self.put_data(tensor, proto)
 
 
-def _holds(declared: Type, actual: Type, exact: bool) -> bool:
-    if not declared.is_known or conflict(declared, actual):
-        return False
-    if exact:
-        return declared.shape == actual.shape
-    return declared.dims is not None or actual.dims is None  # the checker wants a rank
+def _fits(declared: Type, actual: Type) -> bool:
+    return declared.is_known and not conflict(declared, actual)
+
+
+def _fits_an_input(declared: Type, actual: Type) -> bool:
+    return _fits(declared, actual) and declared.shape == actual.shape
+
+
+def _fits_an_output(declared: Type, actual: Type) -> bool:
+    """ONNX's checker wants the rank of a model's outputs."""
+    return _fits(declared, actual) and (declared.dims is not None or actual.dims is None)
 
 
 def _with_own_outputs(graph: Graph) -> Graph:

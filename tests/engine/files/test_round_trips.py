@@ -69,6 +69,13 @@ def test_large_weights_give_the_bytes_that_protobuf_writes(tmp_path, size):
     np.testing.assert_allclose(graph.run({"x": np.zeros(size, "f")})["y"], expected, atol=1e-6)
 
 
+@each_format
+def test_a_long_weight_keeps_every_byte(through):
+    array = np.random.default_rng(0).choice(np.uint8([*b'\\"7a\n', 0, 255]), 50_000)
+    graph = through(make_model([], [], [], {"w": array}))
+    np.testing.assert_array_equal(graph.weights[0].array, array)
+
+
 def test_a_large_tensor_in_any_attribute_is_kept(tmp_path):
     table = np.arange(5000, dtype=np.float32)
     node = helper.make_node("Look", [], ["y"], domain="mine", t=numpy_helper.from_array(table))

@@ -127,7 +127,8 @@ def test_a_missing_or_stale_declaration_is_made_right(declared):
 
 
 def test_a_declaration_that_holds_is_kept():
-    model = parse_model("g (float[N] x) => (int64[1,found] y) { y = NonZero(x) }")
+    text = "g (float[N] x) => (int64[1,found] y) <float[] t> { t = Neg(x)  y = NonZero(t) }"
+    model = parse_model(text)
     assert edited(model).to_onnx() == model
 
 
