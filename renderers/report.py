@@ -73,7 +73,7 @@ def _history_pages(history: History) -> Iterator[_Page]:
 
 def _runs(history: History) -> list[list[tuple[int, Step]]]:
     """The numbered steps of each page. The guilty one always has a page to itself."""
-    numbered, guilty = list(enumerate(history.steps, 1)), history.verdict.step
+    numbered, guilty = list(enumerate(history.steps)), history.verdict.step
     size = sum(1 for _ in all_nodes(history.original))
     if len(numbered) <= _PAGES and len(numbered) * size <= _PAGE_NODES:
         return [[pair] for pair in numbered]

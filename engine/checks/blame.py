@@ -58,11 +58,11 @@ def _judge(old: Graph, new: Graph, steps: Sequence[tuple[int, Step]], given: Giv
         else:
             place, verdict = _bisect(check, *check.fault, [step for _, step in steps])
     number, step = steps[place]
-    cause = f"Step {number + 1}, {printable(step.name)},"
+    cause = f"{printable(step.name)} (steps[{number}])"
     if step._kind == "exact":
-        blame = f"{cause} is to blame: {printable(step.reason, 200).rstrip('.')}."
+        blame = f"The pass {cause} is to blame: {printable(step.reason, 200).rstrip('.')}."
     else:
-        blame = f"{cause} changed them, as {_KINDS.get(step._kind, 'such a step')} may."
+        blame = f"The pass {cause} changed them, as {_KINDS.get(step._kind, 'such a step')} may."
     return replace(verdict, step=step, _notes=(blame, *verdict._notes))
 
 

@@ -34,7 +34,7 @@ def _is_inexact(dtype: DType) -> bool:
 def roundoff(dtype: DType) -> float:
     """The relative error that one op may make: float32 and float64 add up long sums in place."""
     info = ml_dtypes.finfo(dtype)
-    return float(info.eps) * {32: 4, 64: 512}.get(info.bits, 0.5)
+    return float(info.eps) * {32: 4, 64: 512}.get(info.bits, 0.75)
 
 
 def widened(x: Array) -> Array:

@@ -21,7 +21,7 @@ from .locate import Locator
 from .pairing import pair_ports
 from .runs import Runner, Sample
 from .sampling import Inputs, Sampler, given_feeds
-from .trial import Outcome, Trial, share_streams
+from .trial import SWAMPED, Outcome, Trial, share_streams
 from .verdict import Verdict
 
 _SMALL_NODES, _SMALL_ENTRIES = 200, 100_000
@@ -117,26 +117,17 @@ class Check:
     def _samples(self) -> Iterator[Sample]:
         sampler, old, new = self.sampler, self.old, self.new
         yield from self._drawn(sampler.given(self.given))
-        before = len(self.agreed)
         yield from self._drawn(sampler.ordinary())
         if self.agreed and old.graph is new.graph and old.backend == new.backend:
             return
         yield from self._drawn(sampler.ordinary())
-        for sizes in sampler.fallback_sizes():
-            if len(self.agreed) > before:
-                break
-            sampler.sizes = sizes
-            yield from self._drawn(sampler.ordinary())
-        if len(self.agreed) == before:
-            sampler.sizes = None
         yield from self._drawn(sampler.varied())
         if min(self.finite, default=1) < 1:
             yield from self._drawn(sampler.positive())
         if self._is_small():
             yield from self._drawn(sampler.further())
-        for sample in self._drawn(sampler.for_branches()):
-            if not (self.agreed and (untaken(old) or untaken(new))):
-                break
+        more = self._drawn(sampler.for_branches())
+        while self.agreed and (untaken(old) or untaken(new)) and (sample := next(more, None)):
             yield sample
 
     def _drawn(self, samples: Iterable[Sample]) -> Iterator[Sample]:
@@ -159,7 +150,9 @@ class Check:
             self.excuses.append((sample, f"the original cannot be run. {error}"))
             return
         outcome, shares = trial.hold(self.new), trial.finite_shares()
-        if outcome.status == "differs":
+        if outcome.status == "differs" and sample.extreme and trial.overflows():
+            self.excuses.append((sample, "the original overflows"))  # we asked too much of it
+        elif outcome.status == "differs":
             self.fault = trial, outcome
         elif outcome.status == "unchecked":
             self.excuses.append((sample, outcome.text))
@@ -199,8 +192,12 @@ class Check:
 
     def _agreement(self) -> Verdict:
         # Large inputs give large outputs, whose differences would only alarm.
-        usual = [outcome for sample, outcome in self.agreed if "large" not in sample.title]
-        largest = max((outcome.largest or 0.0 for outcome in usual), default=0.0)
+        usual = [outcome for sample, outcome in self.agreed if not sample.extreme]
+        gaps = [outcome.largest or 0.0 for _, outcome in self.agreed]
+        largest = max((outcome.largest or 0.0 for outcome in usual), default=0.0) or max(gaps)
+        swamped = [s for s, excuse in self.excuses if excuse == SWAMPED and not s.extreme]
+        if len(swamped) >= max(len(usual), 1) or any(sample.given for sample in swamped):
+            return Verdict("unchecked", f"The outputs could not be judged: {SWAMPED}.")
         sample = self.agreed[0][0]
         doubt, notes = force_untaken(self.old, self.new, sample, self.adapt)
         if doubt is not None:

@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from ..datatypes import Array
@@ -41,6 +42,7 @@ _ARITHMETIC = frozenset(
     """Add BatchNormalization Conv ConvTranspose Div Einsum Gemm GroupNormalization
     InstanceNormalization LayerNormalization MatMul Mean Mul Sub Sum""".split()  # noqa: SIM905
 )
+_GROWING = _ARITHMETIC - {"Add", "Div"} | {"Cosh", "Exp", "Pow", "Sinh"}  # two masks add up to -inf
 # Their formulas add 1 to something, so a tiny result is only as exact as 1 is.
 _WITH_ONE = frozenset({"Celu", "Elu", "Gelu", "HardSigmoid", "HardSwish", "LogSoftmax", "Mish"})
 _WITH_ONE |= {"Selu", "Softplus"}
@@ -91,7 +93,7 @@ class Nudge(Probe):
         return self._nudged(result, node.op in self.absolute)
 
     def _nudged(self, x: Array, absolute: bool) -> Array:
-        if not x.size:
+        if _is_counted(x):
             return x
         start = self.random.randrange(_TABLE_SIZE)
         draws = _table()[start : start + min(x.size, _TABLE_SIZE)]
@@ -102,9 +104,27 @@ class Nudge(Probe):
             size[~(size < _MASKED)] = 0
         if absolute:
             size += 0.25
+        if x.itemsize < 4:  # ordinary numbers reach the range where small floats lose digits
+            size[size > 0] += float(ml_dtypes.finfo(x.dtype).smallest_normal)
         size *= shift
         size *= roundoff(x.dtype)
         return (wide + size).astype(x.dtype, copy=False).reshape(x.shape)
+
+
+class Overflow(Probe):
+    """Notices arithmetic on finite numbers that gives infinity."""
+
+    happened = False
+    _finite = False
+
+    def before(self, node: Node, inputs: list[Any]) -> None:
+        grows = node.op in _GROWING or node.op.startswith("Reduce")
+        self._finite = grows and all(np.isfinite(widened(x)).all() for x in inputs if is_inexact(x))
+
+    def after(self, node: Node, result: Any) -> Any:
+        if self._finite and is_inexact(result) and np.isinf(widened(result)).any():
+            self.happened = True
+        return result
 
 
 class Snap(Probe):
@@ -142,6 +162,13 @@ class Snap(Probe):
         if mismatch(twin, x) or noise is None:
             return None
         return twin if beyond_rounding(twin, x, noise.ravel()[theirs]) is None else None
+
+
+def _is_counted(x: Array) -> bool:
+    """Masks and sizes are small whole numbers, which floats hold and combine exactly."""
+    limit = 4096 if x.itemsize >= 4 else 32
+    pieces = (widened(x.flat[:8]), widened(x))
+    return all(np.all((np.rint(piece) == piece) & (np.abs(piece) <= limit)) for piece in pieces)
 
 
 def _as_laid_out(x: Array) -> slice:

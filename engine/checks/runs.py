@@ -23,7 +23,7 @@ from ..header import Header
 Branch = tuple[Node, bool]  # an If, and its condition
 
 # They read a value's shape and type, but not its entries.
-SHAPE_READERS = frozenset({"Shape", "Size", "RandomNormalLike", "RandomUniformLike", "EyeLike"})
+_SHAPE_READERS = frozenset({"Shape", "Size", "RandomNormalLike", "RandomUniformLike", "EyeLike"})
 
 
 class Sample(NamedTuple):
@@ -32,6 +32,7 @@ class Sample(NamedTuple):
     seed: int = 0
     max_iterations: int = 20_000
     given: bool = False  # all of it came from the user
+    extreme: bool = False  # made to bring out faults, and unlike what the graph is meant for
 
 
 class Probe:
@@ -105,7 +106,7 @@ class Runner:
             for node in reversed(graph.nodes):
                 if needed.isdisjoint(node.outputs):
                     idle.add(node)
-                elif node.op not in SHAPE_READERS:
+                elif node.op not in _SHAPE_READERS:
                     needed.update(node.reads)
         return idle
 

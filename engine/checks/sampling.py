@@ -11,33 +11,16 @@ import numpy as np
 from ..datatypes import Array, is_float, is_integer
 from ..errors import WorkbenchError
 from ..executor.feeds import Feeds, check_feeds
+from ..executor.sample_uses import INDEX_SLOTS, SIZE_SLOTS, Flow
 from ..executor.samples import sample_inputs
 from ..graph import Graph, Value, all_nodes
-from .runs import SHAPE_READERS, Sample
+from .runs import Sample
 
 Inputs: TypeAlias = Feeds | Sequence[Feeds] | None
 
-# The inputs, by op, whose entries decide a size or a count: a large number there could fill memory.
-_SIZES: dict[str, tuple[int, ...]] = {
-    "ConstantOfShape": (0,),
-    "Expand": (1,),
-    "Loop": (0,),
-    "OneHot": (1,),
-    "Pad": (1,),
-}
-_SIZES |= {"Range": (0, 1, 2), "Resize": (2, 3), "Tile": (1,), "Upsample": (1,)}
-# Integers that get here are indices or masks, and mean nothing outside their range.
-_INDICES: dict[str, tuple[int, ...]] = {
-    "Attention": (3,),
-    "Gather": (1,),
-    "GatherElements": (1,),
-    "GatherND": (1,),
-}
-_INDICES |= {"OneHot": (0,), "Reshape": (1,), "ScatterElements": (1,), "ScatterND": (1,)}
-_INDICES |= {"Softmax": (0,)}
+_MASK_SLOTS: dict[str, tuple[int, ...]] = {"Attention": (3,), "Softmax": (0,)}
 _COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 _GIVEN_ITERATIONS = 10_000_000
-_FALLBACK_SIZES = (1, 4, 32, 224)
 _BRANCH_TRIES = 16
 
 Rng: TypeAlias = np.random.Generator
@@ -75,11 +58,12 @@ class Sampler:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.sizes: dict[str, int] | None = None  # set once it is known that only these will run
         self._seeds = itertools.count()
         self._symbols = [str(d) for v in graph.inputs for d in v.dims or () if isinstance(d, str)]
-        sizing = _reaching(graph, _SIZES)
-        bounded = sizing | _reaching(graph, _INDICES)
+        # A large size could fill the memory, and indices and masks mean nothing out of range.
+        flow = Flow(graph)
+        sizing = flow.reaching(SIZE_SLOTS)
+        bounded = sizing | flow.reaching(INDEX_SLOTS | _MASK_SLOTS)
         free = [value for value in graph.inputs if value not in sizing]
         self._floats = [value for value in free if is_float(value.dtype) or value.type.container]
         self._integers = [v for v in graph.inputs if v not in bounded and is_integer(v.dtype)]
@@ -99,13 +83,7 @@ class Sampler:
         yield self._plain()
 
     def _plain(self) -> Sample:
-        return self._draw("seeded inputs", self.sizes)
-
-    def fallback_sizes(self) -> Iterator[dict[str, int]]:
-        """For graphs whose sizes must be equal, or large enough for their windows."""
-        batches = {str(value.dims[0]): 1 for value in self.graph.inputs if value.dims}
-        for size in _FALLBACK_SIZES if self._symbols else ():
-            yield dict.fromkeys(self._symbols, size) | (batches if size > 4 else {})
+        return self._draw("seeded inputs", None)
 
     def varied(self) -> Iterator[Sample]:
         """Other sizes, other defaults, and other magnitudes."""
@@ -156,7 +134,7 @@ class Sampler:
             for value in flags:
                 shape = np.shape(feeds[value.name] if value.name in feeds else _default(value))
                 feeds[value.name] = np.full(shape, rng.random() < 0.5)
-            yield sample._replace(feeds=feeds, title="inputs chosen to take another branch")
+            yield sample._replace(feeds=feeds, title="inputs for another branch", extreme=True)
 
     def _draw(self, title: str, sizes: Mapping[str, int] | None) -> Sample:
         seed = next(self._seeds)
@@ -166,7 +144,7 @@ class Sampler:
         self, title: str, values: Sequence[Value], alter: Callable[[Array, Rng], Any]
     ) -> Sample:
         batches = {str(v.dims[0]): 1 for v in self.graph.inputs if v.dims and _is_large(v)}
-        sample = self._draw(title, self.sizes or batches)
+        sample = self._draw(title, batches)
         feeds, rng = dict(sample.feeds), _rng(sample)
 
         def altered(x: Array) -> Array:
@@ -177,7 +155,7 @@ class Sampler:
         drawn = [value for value in values if value.name in feeds]
         for value in drawn or ([] if feeds else values):
             feeds[value.name] = _each(feeds[value.name] if drawn else _default(value), altered)
-        return sample._replace(feeds=feeds)
+        return sample._replace(feeds=feeds, extreme=True)
 
 
 def _rng(sample: Sample) -> Rng:
@@ -243,22 +221,3 @@ def _around(level: float) -> Callable[[Array], Array]:
         return np.asarray(spread + level).astype(x.dtype)
 
     return moved
-
-
-def _reaching(graph: Graph, slots: Mapping[str, Sequence[int]]) -> set[Value]:
-    """The values whose entries flow into these inputs of these ops."""
-    found: set[Value] = set()
-
-    def visit(scope: Graph, outputs_matter: bool) -> None:
-        found.update(scope.outputs if outputs_matter else ())
-        for node in reversed(scope.nodes):
-            matters = not found.isdisjoint(node.outputs)
-            for body in node.bodies.values():
-                visit(body, matters)
-                matters = matters or not found.isdisjoint(body.inputs)
-            if matters and node.op not in SHAPE_READERS:
-                found.update(filter(None, node.inputs))
-            found.update(filter(None, map(node.input, slots.get(node.op, ()))))
-
-    visit(graph, False)
-    return found

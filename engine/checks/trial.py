@@ -22,7 +22,7 @@ from .closeness import (
     worst_entry,
 )
 from .pairing import Pairing, pair_ports
-from .rounding import Jumps, Nudge, Snap
+from .rounding import Jumps, Nudge, Overflow, Snap
 from .runs import Run, Runner, Sample, is_unsupported
 from .verdict import Status
 
@@ -30,6 +30,8 @@ _NOISY_RUNS = 3
 # Past these relative errors, "only rounding" is no comfort: in float32, and with coarser types.
 _ROUNDING_LIMIT = 1e-3
 _COARSE_LIMIT = 0.1
+
+SWAMPED = "they differ, but so much of the original's is rounding error that this may be all"
 
 Pair = tuple[Value, Any, Any]  # an output of the new graph, what it should be, and what it is
 
@@ -58,6 +60,12 @@ class Trial:
     def finite_shares(self) -> list[float]:
         """For each output, the share of its entries that say something."""
         return [_finite_share(parts(output)) for output in self.expected.outputs]
+
+    def overflows(self) -> bool:
+        """Whether the original's own arithmetic leaves the range of its floats on this sample."""
+        probe = Overflow()
+        self.old.run(self.sample, probe)
+        return probe.happened
 
     def sample_for(self, new: Graph) -> Sample:
         """The sample, by the other graph's names."""
@@ -129,7 +137,7 @@ class Trial:
             if fault is not None and self._noisy_runs >= _NOISY_RUNS:
                 return fault
         if error > (_COARSE_LIMIT if _has_small_floats(self.old.graph) else _ROUNDING_LIMIT):
-            return Outcome("unchecked", "the original's own rounding errors swamp its outputs")
+            return Outcome("unchecked", SWAMPED, largest)
         return Outcome("same", largest=largest)
 
     def _fault(self, floats: list[Pair], largest: float | None) -> Outcome | None:
