@@ -31,7 +31,7 @@ class NeedsLaterOpset(WorkbenchError):
 # An attribute that became an input under another name answers to both.
 _RENAMED = {"Pad": ("value", "constant_value"), "TopK": ("k", "K")}
 # Inputs that must have one axis, where a single number is meant as a list of one.
-_LISTS = frozenset({"axes", "K", "starts", "ends", "steps", "repeats", "shape"})
+LIST_INPUTS = frozenset({"axes", "K", "starts", "ends", "steps", "repeats", "shape"})
 
 
 def refuse_misfit(b: OpMaker, problem: str | None, where: str = "") -> None:
@@ -103,9 +103,11 @@ def input_values(b: OpMaker, form: OpForm, given: Sequence[Any]) -> tuple[Value,
     for index, item in enumerate(items):
         if not isinstance(item, Value):
             array = as_array(item)
-            if not array.ndim and form.input(index).name in _LISTS:
+            if not array.ndim and form.input(index).name in LIST_INPUTS:
                 array = array.reshape(1)
-            items[index] = b._literal(converted(array, _needed_dtype(b, form, items, index)))
+            items[index] = b._literal(
+                converted(array, needed_dtype(form, items, index, b._header.draft))
+            )
     return tuple(items)
 
 
@@ -150,11 +152,12 @@ def _size_named(b: OpMaker, name: str, others: Sequence[Any]) -> Wire:
     raise WorkbenchError(f"no input has a size named {quote(name)}; take it from b.Shape(value).")
 
 
-def _needed_dtype(b: OpMaker, form: OpForm, items: Sequence[Any], index: int) -> DType:
+def needed_dtype(form: OpForm, items: Sequence[Any], index: int, draft: bool) -> DType:
+    """The dtype for the literal at `index`, among values and other literals."""
     formal, item = form.input(index), items[index]
     if len(formal.dtypes) == 1:
         return formal.dtypes[0]
-    if b._header.draft and has_own_dtype(item) and as_array(item).dtype not in (FLOAT64, INT64):
+    if draft and has_own_dtype(item) and as_array(item).dtype not in (FLOAT64, INT64):
         return as_array(item).dtype  # a draft keeps a dtype that someone chose
     group = [item]
     if formal.group is not None:
@@ -212,6 +215,8 @@ def _no_such_attribute(b: OpMaker, form: OpForm, name: str) -> WorkbenchError:
 
 def attribute_proto(attribute: AttributeForm, value: Any) -> AttributeProto:
     name, kind = attribute.name, attribute.kind
+    if isinstance(value, AttributeProto):
+        return value
     if isinstance(value, Wire | Value):
         if value.array is None:
             raise NeedsLaterOpset(

@@ -25,7 +25,7 @@ from .arguments import (
     sort_arguments,
 )
 from .calls import OPTION_NAMES, Options, blaming, call_op
-from .composites import reshaped
+from .composites import reshaped, shapes_differ
 from .forms import OpForm
 from .function import add_composite
 from .marks import BROADCAST_KEY
@@ -63,10 +63,9 @@ def call_with_mode(b: OpMaker, form: OpForm, given: Sequence[Any], keywords: dic
         if mode != "numpy":
             keywords["metadata"] = {**(keywords.get("metadata") or {}), BROADCAST_KEY: mode}
             (_check_aligned if mode == "pdpd" else _check_equal)(x, y, mode, axis)
-    is_certain = x.dims is not None and x.dims == y.dims
-    if mode == "numpy" or (mode != "pdpd" and (is_certain or b.opset < 7)):
-        if mode == "numpy":
-            return numpy_style(b, form.name, x, y, **keywords)
+    if mode == "numpy":
+        return numpy_style(b, form.name, x, y, **keywords)
+    if mode != "pdpd" and ((x.dims is not None and x.dims == y.dims) or b.opset < 7):
         return call_op(b, form, (x, y), keywords)
     own = {key: value for key, value in keywords.items() if key not in OPTION_NAMES}
 
@@ -102,12 +101,11 @@ def _mode(b: OpMaker, given: Any, axis: Any) -> tuple[str, int]:
 
 
 def _check_equal(x: Value, y: Value, mode: str, axis: int) -> None:
-    if x.dims is not None and y.dims is not None:
-        if len(x.dims) != len(y.dims) or any(map(differ, x.dims, y.dims)):
-            raise WorkbenchError(
-                f"with broadcast={mode!r} the shapes must be equal, but they are "
-                f"{shape_text(x.shape)} and {shape_text(y.shape)}; 'numpy' would stretch them."
-            )
+    if shapes_differ(x.dims, y.dims):
+        raise WorkbenchError(
+            f"with broadcast={mode!r} the shapes must be equal, but they are "
+            f"{shape_text(x.shape)} and {shape_text(y.shape)}; 'numpy' would stretch them."
+        )
 
 
 def _check_aligned(x: Value, y: Value, mode: str, axis: int) -> None:

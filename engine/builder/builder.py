@@ -120,9 +120,9 @@ def _opsets(given: Any) -> dict[str, int]:
     opsets = {}
     for domain, version in pairs:
         domain = plain_domain(checked_name(domain))
-        # Opsets before 6 are not offered, but the code for a model that uses one must still run.
+        # A dict takes any version, since the code for any model that loads must run.
         least = OLDEST_OPSET if not isinstance(given, Mapping) else 1
-        most = 2**31 - 1 if domain else NEWEST_OPSET
+        most = NEWEST_OPSET if least > 1 else 2**31 - 1
         if not hasattr(version, "__index__") or not least <= version <= most:
             raise WorkbenchError(f"opset is {quote(version)}, but must be from {least} to {most}.")
         opsets[domain] = int(version)

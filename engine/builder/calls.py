@@ -135,9 +135,9 @@ def _outputs(
         raise WorkbenchError(
             f"it gives {gives} ({', '.join(form.outputs)}), but is asked for {len(outputs)}."
         )
-    if "num_outputs" in form.attributes and len(inputs) == 1:
-        if keywords.setdefault("num_outputs", len(outputs)) != len(outputs):
-            raise WorkbenchError("num_outputs and outputs disagree; give one of them.")
+    needs_count = "num_outputs" in form.attributes and len(inputs) == 1
+    if needs_count and keywords.setdefault("num_outputs", len(outputs)) != len(outputs):
+        raise WorkbenchError("num_outputs and outputs disagree; give one of them.")
     return outputs
 
 
@@ -197,10 +197,9 @@ def add_node(
             outputs.append(ABSENT)
             continue
         label = (name or b._scoped(proto.op_type)) + (f":{index}" if index else "")
-        if output.name or options.name:
-            label = b._chosen_value_name(b._scoped(output.name) if output.name else label)
-        else:
-            label = b._value_name(label)
+        label = (
+            b._chosen_value_name(b._scoped(output.name)) if output.name else b._output_name(label)
+        )
         type_ = with_symbols(type_) if tensor is None else tensor.type()
         outputs.append(Value(label, type_, tensor, _info=output.declared))
     b._add((Node(name, inputs, tuple(outputs), proto, typed, b._source(), problem),), ())

@@ -22,6 +22,8 @@ from .function import BUILT_IN, DEFINED
 if TYPE_CHECKING:
     from .ops import OpMaker
 
+__all__ = ["BUILT_IN", "method_for", "op_form", "op_forms"]
+
 
 # Both are AttributeErrors too, so that `hasattr` and tab completion work.
 class NoSuchOp(WorkbenchError, AttributeError):

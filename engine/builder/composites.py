@@ -34,14 +34,14 @@ def checked_axis(b: OpMaker, x: Wire, axis: int, added: int = 0) -> int:
     return from_front if b.opset < 11 else axis
 
 
-def _shapes_differ(a: Sequence[Any] | None, b: Sequence[Any] | None) -> bool:
+def shapes_differ(a: Sequence[Any] | None, b: Sequence[Any] | None) -> bool:
     return a is not None and b is not None and (len(a) != len(b) or any(map(differ, a, b)))
 
 
 def _first_of_equals(inputs: Sequence[Wire]) -> Wire:
     if not inputs:
         raise WorkbenchError("it takes at least 1 input, but is given 0.")
-    if any(_shapes_differ(inputs[0].dims, other.dims) for other in inputs):
+    if any(shapes_differ(inputs[0].dims, other.dims) for other in inputs):
         raise WorkbenchError("the inputs must all have the same shape.")
     return inputs[0]
 
@@ -80,7 +80,7 @@ def Linear(builder: OpMaker, x: Wire, W: Wire, b: Wire | None = None) -> Wire:
     if b is None:
         return product
     y = product + b
-    if _shapes_differ(y.dims, product.dims):
+    if shapes_differ(y.dims, product.dims):
         raise WorkbenchError(f"b must broadcast to the product's {shape_text(product.shape)}.")
     return y
 
@@ -241,7 +241,7 @@ def NllLoss(
     if probabilities.dims is not None:
         others = list(probabilities.dims)
         del others[axis]
-        if _shapes_differ(others, labels.dims):
+        if shapes_differ(others, labels.dims):
             raise WorkbenchError(
                 f"the labels need the shape {shape_text(others)}: that of the probabilities "
                 f"without axis {axis}."

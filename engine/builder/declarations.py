@@ -76,8 +76,6 @@ def read_outputs(given: Any) -> list[Output]:
 def _listed_output(item: Any) -> Output:
     if isinstance(item, str):
         return Output(checked_name(item))
-    if isinstance(item, list | tuple) and len(item) == 3:
-        return Output(checked_name(item[0]), declaration(item[1:]))
     return Output(None, declaration(item))
 
 

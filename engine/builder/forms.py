@@ -1,4 +1,4 @@
-"""What each op takes: read from its schema once, for calls, for help, and for the widget's forms."""
+"""What each op takes: read from its schema once, for calls, help and the widget's forms."""
 
 from __future__ import annotations
 

@@ -238,7 +238,7 @@ def add_composite(
 def _function(
     body: Graph, key: tuple[str, str], attributes: Sequence[AttributeProto]
 ) -> FunctionProto:
-    """The body as a function. Its overload follows from its contents, so equal bodies are shared."""
+    """The body as a function. Its overload follows from its contents: equal bodies are one."""
     graph = to_model(replace(body, _header=replace(body._header, draft=False, functions={}))).graph
     used = sorted({"", *(node.domain for node in all_nodes(body))})
     function = FunctionProto(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import linecache
 import os
-import re
 import sys
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
@@ -13,13 +12,13 @@ from typing import Any
 
 from ..datatypes import DTYPES, Type, with_symbols
 from ..errors import WorkbenchError, printable, quote, suggest
-from ..graph import Graph, Node, Value, all_graphs, own_values
+from ..graph import Graph, Node, Value
 from ..header import Header
-from ..names import Names
 from ..shapes.retype import conflict
 from ..tensor import Tensor
 from .annotations import Annotating
 from .declarations import checked_name, declared_type
+from .directory import Directory
 from .literals import literal
 from .ops import OpMaker, State
 from .wire import Wire, Wires
@@ -36,26 +35,16 @@ class _NotGiven:
 _NOT_GIVEN: Any = _NotGiven()
 
 
-class _Directory:
-    """The names in one graph."""
-
-    def __init__(self, graph: Graph) -> None:
-        self.by_name = {value.name: value for value in own_values(graph)}
-        self.values = Names(self.by_name, "/")
-        self.nodes = Names((node.name for node in graph.nodes), "/")
-        bodies = (body for body in all_graphs(graph) if body is not graph)
-        self.in_bodies = {value.name for body in bodies for value in own_values(body)}
-
-
 class GraphMaker(OpMaker, Annotating):
     _keeps_duplicates = False
+    _outer_names: Directory | None = None
 
     def __init__(self, header: Header) -> None:
         super().__init__(header)
         self._inputs: list[Value] = []
         self._own: dict[int, Value] = {}  # what the lists of nodes, weights and inputs hold, by id
         self._wires: dict[int, Wire] = {}
-        self._directory: _Directory | None = None  # made again whenever something is taken back
+        self._directory: Directory | None = None  # made again whenever something is taken back
         self._chosen: set[str] = set()  # the names that the caller gave
 
     @abstractmethod
@@ -140,7 +129,7 @@ class GraphMaker(OpMaker, Annotating):
         return self.wire((self._inner or self)._named(name))
 
     def node(self, node: Any) -> Node:
-        """The node as it is now, given its name, a value that it makes, or an older record of it."""
+        """The node as it is now, given its name, a value it makes, or an older record of it."""
         b = self._here()
         if isinstance(node, str):
             named = next((other for other in b.nodes if node and other.name == node), None)
@@ -215,9 +204,9 @@ class GraphMaker(OpMaker, Annotating):
 
     # Names
 
-    def _names(self) -> _Directory:
+    def _names(self) -> Directory:
         if self._directory is None:
-            self._directory = _Directory(self._gathered())
+            self._directory = Directory(self._gathered(), self._outer_names)
         return self._directory
 
     def _gathered(self) -> Graph:
@@ -234,32 +223,33 @@ class GraphMaker(OpMaker, Annotating):
 
     def _value_name(self, wanted: str) -> str:
         names = self._names()
-        while (name := names.values.fresh(wanted)) in names.in_bodies:
-            pass
-        return name
+        return names.claim(names.next_free(wanted), names.values)
 
     def _node_name(self, wanted: str) -> str:
-        """One that is free for its output too."""
-        names, wanted = self._names(), self._scoped(wanted)
-        while (name := names.nodes.fresh(wanted)) in names.by_name or name in names.in_bodies:
-            pass
-        return name
+        names = self._names()
+        return names.claim(names.next_free(self._scoped(wanted)), names.nodes)
 
     def _chosen_value_name(self, name: str) -> str:
         self._chosen.add(name)
-        return self._kept_or_fresh(name, self._names().values)
+        return self._kept_if_free(name, self._names().values)
 
     def _chosen_node_name(self, name: str) -> str:
-        return self._kept_or_fresh(self._scoped(name), self._names().nodes)
+        self._chosen.add(self._scoped(name))
+        return self._kept_if_free(self._scoped(name), self._names().nodes)
 
-    def _kept_or_fresh(self, name: str, names: Names) -> str:
-        return name if self._keeps_duplicates and name in names.taken else names.fresh(name)
+    def _output_name(self, name: str) -> str:
+        return self._kept_if_free(name, self._names().values)
+
+    def _kept_if_free(self, name: str, among: set[str]) -> str:
+        names = self._names()
+        is_kept = name not in among or (self._keeps_duplicates and name in self._chosen)
+        return names.claim(name if is_kept else names.next_free(name), among)
 
     def _adopted_name(self, name: str) -> str:
         names = self._names()
-        if name in names.values.taken and not (self._keeps_duplicates and name in self._chosen):
-            name = self._value_name(re.sub(r"/\d+$", "", name))
-        names.in_bodies.add(name)
+        if name in names.values and not (self._keeps_duplicates and name in self._chosen):
+            name = names.next_free(name)
+        names.used.add(name)
         return name
 
     def _sized_values(self) -> Iterable[Value]:

@@ -119,7 +119,7 @@ class Iterating:
 
     @staticmethod
     def concatenated(output: int = 0, axis: int = 0, *, reverse: bool = False) -> Description:
-        """For `iterate`: that result from every round, joined along `axis`, last first if `reverse`."""
+        """For `iterate`: that result of every round along `axis`, last first if `reverse`."""
         _check_whole(output=output, axis=axis)
         return {
             "kind": "concatenated",

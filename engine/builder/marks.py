@@ -1,4 +1,4 @@
-"""How a node was built, where its op cannot say: kept in its metadata, so that it survives saving."""
+"""How a node was built, where its op cannot say: kept in its metadata, to survive saving."""
 
 from __future__ import annotations
 

@@ -152,6 +152,10 @@ class OpMaker(Iterating, ABC):
     def _chosen_node_name(self, name: str) -> str:
         return self._node_name(name)
 
+    def _output_name(self, name: str) -> str:
+        """The name for a value that is named after its node."""
+        return self._value_name(name)
+
     def _adopted_name(self, name: str) -> str:
         """The name for a value in a body."""
         return self._value_name(name)

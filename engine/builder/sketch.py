@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,13 +10,11 @@ from ..editor import Change, Editor
 from ..errors import WorkbenchError, quote
 from ..graph import Node, Value
 from .custom import add_copy
+from .directory import scope_prefix
 from .ops import OpMaker
 from .wire import Wire, unwrap
 
 __all__ = ["Sketch", "unwrap"]
-
-# All of a name up to its last part, and up to the /1 that a builder adds to a taken name.
-_SCOPE = re.compile(r"(.*/)?(?!\d+$)[^/]*(/\d+)?", re.DOTALL)
 
 
 class Sketch(OpMaker):
@@ -61,8 +58,7 @@ class Sketch(OpMaker):
 
     def _node_name(self, wanted: str) -> str:
         # A new node joins the name scope of the one that it stands in for, and folds with it.
-        found = _SCOPE.fullmatch(self._at.name) if self._at else None
-        scope = (found and found[1]) or ""
+        scope = scope_prefix(self._at.name) if self._at else ""
         return self._editor.node_names.fresh(scope + self._scoped(wanted))
 
     def _holds_in_node(self, array: Array) -> bool:

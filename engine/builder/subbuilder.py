@@ -33,6 +33,7 @@ class SubBuilder(GraphMaker):
             self._scopes = parent._scopes
             if isinstance(parent, GraphMaker):
                 self._keeps_duplicates, self._chosen = parent._keeps_duplicates, parent._chosen
+                self._outer_names = parent._names()
 
     def build(self, *outputs: Any, name: str | None = None) -> Graph:
         """The body, with these outputs or else the marked ones."""

@@ -1,4 +1,4 @@
-"""Shape rules for ops that compute: elementwise ops, matrix products, reductions, normalisations."""
+"""Shape rules for ops that compute: elementwise ops, products, reductions, normalisations."""
 
 from __future__ import annotations
 
@@ -70,7 +70,8 @@ def _broadcast_before_opset_7(call: Call) -> Dims:
     if not call.attributes.get("broadcast"):
         if len(a) != len(b) or any(map(differ, a, b)):
             raise Misfit(
-                f"shapes {show(a)} and {show(b)} differ; at opset {call.opset} that needs broadcast=1"
+                f"shapes {show(a)} and {show(b)} differ; at opset {call.opset} that needs "
+                "broadcast=1"
             )
     else:
         axis = call.attributes.get("axis")

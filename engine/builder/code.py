@@ -1,0 +1,262 @@
+"""A graph as the builder code that makes it."""
+
+from __future__ import annotations
+
+import keyword
+import os
+import zipfile
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any, BinaryIO
+
+import numpy as np
+from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto
+
+from ..datatypes import DTYPES, element_name
+from ..errors import WorkbenchError, quote
+from ..files.atomic import as_path, replace_files
+from ..graph import Graph, Node, Value, all_nodes
+from ..header import FunctionKey, Header
+from ..schemas import COMPOSITE_DOMAIN, NEWEST_OPSET
+from ..tensor import Tensor
+from .directory import Directory, scope_prefix
+from .recipes import Recipe, declared_outputs, is_rebuilt, literal_operands, recipe_for
+from .spelling import INDENT, Variables, array_text, declared, spelt, statement
+
+# Tensors of more entries are read from a file. Without a file to hand, more is spelt out.
+_SPELT_BESIDE_A_FILE = 64
+_SPELT_AT_MOST = 1024
+
+_OPERATORS = {"Add": "+", "Sub": "-", "Mul": "*", "Div": "/", "MatMul": "@"}
+
+
+def to_code(graph: Graph, weights: str | os.PathLike[str] | None = None) -> str:
+    """Code that leaves the graph in `g`. Only if `weights` is given is that .npz file written."""
+    path = None if weights is None else as_path(weights)
+    if path is not None and path.suffix.lower() != ".npz":
+        raise WorkbenchError(f"The weights go to a .npz file, which {quote(path.name)} is not.")
+    if graph._captures:
+        raise WorkbenchError(f"{quote(graph.name)} is a body; ask the whole graph for its code.")
+    script = _Script(graph._header, _SPELT_AT_MOST if path is None else _SPELT_BESIDE_A_FILE)
+    script.model(graph)
+    reading = []
+    if script.stored and path is not None:
+        replace_files({path: lambda file: _write_arrays(file, script.stored)})
+        reading = [f"weights = np.load({spelt(str(path))})"]
+    elif script.stored:
+        reading = [
+            '# This file holds the large weights. Write it with g.to_code(weights="weights.npz").',
+            'weights = np.load("weights.npz")',
+        ]
+    text = "\n".join([*reading, *script.lines])
+    imports = ["import numpy as np"] * ("np." in text)
+    imports += ["import onnx", "from google.protobuf import text_format"] * ("text_format." in text)
+    return "\n".join([*imports, "import workbench as wb", "", text, ""])
+
+
+def _write_arrays(file: BinaryIO, tensors: dict[str, Tensor]) -> None:
+    """One at a time, so that a large model is never whole in memory."""
+    with zipfile.ZipFile(file, "w") as archive:
+        for key, tensor in tensors.items():
+            array = tensor.array(keep=False)
+            with archive.open(zipfile.ZipInfo(f"{key}.npy"), "w", force_zip64=True) as entry:
+                np.save(
+                    entry, array if _numpy_has(array.dtype) else array.view(f"u{array.itemsize}")
+                )
+
+
+def _numpy_has(dtype: np.dtype[Any]) -> bool:
+    return dtype.type.__module__ == "numpy"
+
+
+class _Script:
+    def __init__(self, header: Header, spelt_entries: int) -> None:
+        self.header = header
+        self.spelt_entries = spelt_entries
+        self.lines: list[str] = []
+        self.stored: dict[str, Tensor] = {}
+        self.variables = Variables()
+        self.names: dict[Value, str] = {}  # the variable that holds each value
+        self.open_scope = ("", "")  # the builder and scope of the `with` that the last line is in
+
+    def model(self, graph: Graph) -> None:
+        options = {"opset": self._opsets(), **({"strict": False} if self.header.draft else {})}
+        self._call("b = wb.Builder", [], options)
+        for function in _functions_to_define(graph):
+            self._call("b.define", [spelt(function)])
+        self._graph("b", graph, Directory())
+        named = {"name": graph.name} if graph.name != "graph" else {}
+        if graph.outputs:
+            self._call("g = b.build", [self.names[value] for value in graph.outputs], named)
+
+    def _opsets(self) -> Any:
+        opsets = dict(self.header.opsets)
+        if self.header.functions and list(opsets) == ["", COMPOSITE_DOMAIN]:
+            del opsets[COMPOSITE_DOMAIN]  # the first composite brings it
+        return opsets[""] if list(opsets) == [""] and 6 <= opsets[""] <= NEWEST_OPSET else opsets
+
+    def _graph(self, b: str, graph: Graph, directory: Directory) -> None:
+        for value in _in_file_order(graph):
+            (self._weight if value.is_constant else self._input)(b, value)
+            directory.claim(value.name, directory.values)
+        reads = Counter((*graph.outputs, *(v for node in graph.nodes for v in node.reads)))
+        waiting: list[Node] = []  # constants that the next op may write out as its operands
+        for node in graph.nodes:
+            if node.op == "Constant" and not node.name and reads[node.output] == 1:
+                waiting.append(node)
+            else:
+                self._node(b, graph, node, waiting, directory)
+                waiting = []
+        for node in waiting:
+            self._node(b, graph, node, [], directory)
+
+    def _input(self, b: str, value: Value) -> None:
+        variable, type_ = self._variable(value), declared(value.type)
+        arguments, keywords = [spelt(value.name)], {}
+        if isinstance(type_, TypeProto):
+            keywords["dtype"] = type_
+        elif type_ is not None:
+            arguments += [spelt(type_[1])] + [spelt(type_[0])] * (type_[0] != "float32")
+        if value._default is not None:
+            arguments.append(f"default={self._tensor(value._default, variable)}")
+        self._call(f"{variable} = {b}.input", arguments, keywords)
+
+    def _weight(self, b: str, value: Value) -> None:
+        assert value._tensor is not None
+        variable = self._variable(value)
+        arguments = [self._tensor(value._tensor, variable), spelt(value.name)]
+        self._call(f"{variable} = {b}.weight", arguments)
+
+    def _tensor(self, tensor: Tensor, key: str) -> str:
+        dtype = DTYPES[tensor.proto.data_type]
+        if tensor.size <= self.spelt_entries or dtype.kind == "O":
+            return array_text(tensor.array(keep=False))
+        self.stored[key] = tensor
+        view = "" if _numpy_has(dtype) else f".view({spelt(element_name(tensor.proto.data_type))})"
+        return f'weights["{key}"]{view}'
+
+    def _variable(self, value: Value) -> str:
+        self.names[value] = self.variables.fresh(value.name)
+        return self.names[value]
+
+    def _node(
+        self, b: str, graph: Graph, node: Node, constants: list[Node], directory: Directory
+    ) -> None:
+        recipe, scope = recipe_for(node, self.header), _scope_of(node)
+        operands = {} if node.bodies else literal_operands(node, recipe, constants, self.header)
+        for constant in constants:
+            if constant.output not in operands:
+                self._node(b, graph, constant, [], directory)
+        if not directory.would_name([v.name for v in operands], _joined(scope, "const")):
+            for constant in constants[len(constants) - len(operands) :]:
+                self._node(b, graph, constant, [], directory)
+            operands = {}
+        for value in operands:
+            directory.claim(value.name, directory.values)
+        bodies = [self._body(b, key, body, directory) for key, body in node.bodies.items()]
+        inputs = [operands.get(v) or (self.names[v] if v else "None") for v in node.inputs]
+        targets = ", ".join(self._variable(value) if value else "_" for value in node.outputs)
+        keywords = {**recipe.keywords, **self._naming(graph, node, recipe, scope, directory)}
+        # In a body, an operator on outer values alone would add its op to the outer graph.
+        has_operator = b == "b" and recipe.method in _OPERATORS and self.header.opset > 6
+        if (
+            has_operator
+            and not keywords
+            and len(operands) < 2
+            and not any(v.rank for v in operands)
+        ):
+            self._write(f"{targets} = {f' {_OPERATORS[node.op_type]} '.join(inputs)}", b, scope)
+            return
+        arguments = [*map(spelt, recipe.leading), *inputs, *bodies]
+        for key, tensor in recipe.tensors.items():
+            stored_as = self.variables.fresh(f"{targets}_{key}")
+            arguments.append(_keyword(key, self._tensor(tensor, stored_as)))
+        self._call(f"{targets or '_'} = {b}.{recipe.method}", arguments, keywords, b, scope)
+
+    def _body(self, b: str, key: str, body: Graph, outer: Directory) -> str:
+        sub = self.variables.fresh(key)
+        self._call(f"{sub} = {b}.subgraph", [spelt(body.name)])
+        self._graph(sub, body, Directory(outer=outer))
+        self._write(f"{sub}.outputs = [{', '.join(self.names[v] for v in body.outputs)}]", sub, "")
+        return _keyword(key, sub)
+
+    def _naming(
+        self, graph: Graph, node: Node, recipe: Recipe, scope: str, directory: Directory
+    ) -> dict[str, Any]:
+        """`name=` and `outputs=`, where the builder would not come to them by itself."""
+        cut = len(scope) + 1 if scope else 0
+        keywords: dict[str, Any] = {}
+        if node.name != directory.next_free(_joined(scope, node.op_type)):
+            keywords["name"] = node.name[cut:]
+        stem, names = node.name or _joined(scope, node.op_type), [v.name for v in node.outputs]
+        usual = [f"{stem}:{index}" if index else stem for index in range(len(names))]
+        if (types := declared_outputs(node, graph, self.header)) and len(set(names)) == len(names):
+            keywords["outputs"] = {n[cut:]: declared(t) for n, t in zip(names, types, strict=True)}
+        elif names != usual or not directory.values.isdisjoint(names):
+            keywords["outputs"] = [name[cut:] for name in names]
+        elif len(names) != recipe.usual_outputs:
+            keywords["outputs"] = len(names)
+        directory.claim(node.name, directory.nodes)
+        for name in names:
+            directory.claim(name, directory.values)
+        return keywords
+
+    def _call(
+        self,
+        start: str,
+        arguments: Sequence[str],
+        keywords: dict[str, Any] | None = None,
+        b: str = "",
+        scope: str = "",
+    ) -> None:
+        named = [_keyword(key, spelt(value)) for key, value in (keywords or {}).items()]
+        self._write(statement(start, [*arguments, *named], INDENT * bool(scope)).lstrip(), b, scope)
+
+    def _write(self, text: str, b: str, scope: str) -> None:
+        if scope and self.open_scope != (b, scope):
+            self.lines.append(f"with {b}.scope({spelt(scope)}):")
+        self.open_scope = (b, scope)
+        self.lines.append(INDENT * bool(scope) + text)
+
+
+def _keyword(key: str, text: str) -> str:
+    is_plain = key.isascii() and key.isidentifier() and not keyword.iskeyword(key)
+    return f"{key}={text}" if is_plain and key != "__debug__" else f"**{{{spelt(key)}: {text}}}"
+
+
+def _joined(scope: str, name: str) -> str:
+    return f"{scope}/{name}" if scope else name
+
+
+def _scope_of(node: Node) -> str:
+    """The scope of the node's name, if its outputs are in it too."""
+    scope = scope_prefix(node.name).removesuffix("/")
+    names = [node.name, *(value.name for value in node.outputs if value)]
+    return scope if all(n.startswith(f"{scope}/") and n[len(scope) + 1 :] for n in names) else ""
+
+
+def _in_file_order(graph: Graph) -> list[Value]:
+    """Inputs in their order, with each weight ahead of the defaults that it is saved ahead of."""
+    weights, ordered = list(graph.weights[::-1]), []
+    for value in graph.inputs:
+        while value._default is not None and weights and weights[-1].id < value.id:
+            ordered.append(weights.pop())
+        ordered.append(value)
+    return [*ordered, *weights[::-1]]
+
+
+def _functions_to_define(graph: Graph) -> list[FunctionProto]:
+    """All but those that calls of built-in composites make again."""
+    header = graph._header
+    remade = {node._function_key for node in all_nodes(graph) if is_rebuilt(node, header)}
+    others = (f for key, f in header.functions.items() if key not in remade)
+    remade -= {key for function in others for key in _calls(function.node)}
+    return [function for key, function in header.functions.items() if key not in remade]
+
+
+def _calls(nodes: Iterable[NodeProto]) -> Iterable[FunctionKey]:
+    for node in nodes:
+        yield node.domain, node.op_type, node.overload
+        for attribute in node.attribute:
+            if attribute.type == AttributeProto.GRAPH:
+                yield from _calls(attribute.g.node)
