@@ -109,6 +109,7 @@ def jupyterlab(home):
         "JUPYTERLAB_WORKSPACES_DIR": str(home / "workspaces"),
         "JUPYTER_TOKEN": token,
         "ORT_DISABLE_TELEMETRY": "1",
+        "PYTHONDONTWRITEBYTECODE": "",  # or each kernel would compile the package again
         "PYTHONPATH": str(ROOT),
     }
     options = [

@@ -1,0 +1,1 @@
+"""The workbench widget: its state, the panels that show it, and their browser code."""

@@ -1,0 +1,1 @@
+"""The two custom widgets, with their ES modules and the style sheet."""

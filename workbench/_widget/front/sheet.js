@@ -1,0 +1,71 @@
+// HTML from Python whose buttons call back: <button data-do="name" data-with="[arguments]">.
+
+// Jupyter's socket drops a message of 10 MB, and most models are larger.
+const CHUNK_BYTES = 4 << 20;
+
+function render({ model, el }) {
+  el.classList.add("wb-sheet");
+  const identity = (element) => `${element.dataset.do} ${element.dataset.with}`;
+  const call = (element, extra = [], uploaded = false) => {
+    const args = [...JSON.parse(element.dataset.with), ...extra];
+    model.send({ action: element.dataset.do, args, uploaded });
+  };
+
+  // New HTML keeps what the user did to the old: focus, scrolling and open sections.
+  const sections = new Map();
+  let revealed = null;
+  function draw() {
+    const focused = el.contains(document.activeElement) && identity(document.activeElement);
+    const scrolling = () => [...el.querySelectorAll(".wb-scroll")];
+    const name = (part) => `${part.className} ${part.dataset.key}`;
+    const scrolled = new Map(scrolling().map((part) => [name(part), part.scrollTop]));
+    for (const part of el.querySelectorAll("details")) sections.set(part.dataset.key, part.open);
+    el.innerHTML = model.get("html");
+    for (const part of el.querySelectorAll("details")) {
+      part.open = sections.get(part.dataset.key) ?? part.open;
+    }
+    for (const part of scrolling()) part.scrollTop = scrolled.get(name(part)) ?? 0;
+    if (focused) {
+      const same = [...el.querySelectorAll("[data-do]")].find((e) => identity(e) === focused);
+      same?.focus({ preventScroll: true });
+    }
+    reveal();
+  }
+
+  // Not scrollIntoView, which would scroll the notebook too.
+  function reveal() {
+    const current = el.querySelector('.wb-scroll [aria-current="true"]');
+    const key = current && identity(current);
+    if (current && key !== revealed) {
+      const part = current.closest(".wb-scroll");
+      const [inner, outer] = [current.getBoundingClientRect(), part.getBoundingClientRect()];
+      if (inner.top < outer.top || inner.bottom > outer.bottom) {
+        part.scrollTop += inner.top - outer.top - outer.height / 2;
+      }
+    }
+    revealed = key;
+  }
+
+  async function upload(input, file) {
+    for (let start = 0; start === 0 || start < file.size; start += CHUNK_BYTES) {
+      const chunk = await file.slice(start, start + CHUNK_BYTES).arrayBuffer();
+      model.send({ chunk: start }, undefined, [chunk]);
+    }
+    call(input, [file.name], true);
+    input.value = "";
+  }
+
+  el.addEventListener("click", (event) => {
+    const button = event.target.closest("button[data-do]");
+    if (button) call(button);
+  });
+  el.addEventListener("change", ({ target }) => {
+    if (target.type !== "file") call(target, [target.type === "checkbox" ? target.checked : target.value]);
+    else if (target.files.length) upload(target, target.files[0]);
+  });
+  model.on("change:html", draw);
+  draw();
+  return () => model.off("change:html", draw);
+}
+
+export default { render };

@@ -1,0 +1,64 @@
+"""The two anywidgets: the viewer for pictures, and the sheet for lists and tables."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Callable, Mapping
+from importlib import resources
+from typing import Any
+
+import anywidget
+import traitlets
+
+Actions = Mapping[str, Callable[..., object]]
+
+
+def _source(name: str) -> str:
+    return resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
+
+
+class _Calling(anywidget.AnyWidget):
+    """Its browser side calls `actions` by name. An upload's bytes follow the other arguments."""
+
+    def __init__(self, actions: Actions, **traits: Any) -> None:
+        super().__init__(**traits)
+        self._actions = actions
+        self._upload = bytearray()
+        self.on_msg(self._receive)
+
+    def _receive(self, _widget: object, message: dict[str, Any], buffers: list[bytes]) -> None:
+        if "chunk" in message:
+            self._upload[message["chunk"] :] = buffers[0] if buffers else b""
+            return
+        arguments = message["args"]
+        if message.get("uploaded"):
+            arguments, self._upload = [*arguments, bytes(self._upload)], bytearray()
+        self._actions[message["action"]](*arguments)
+
+    def close(self) -> None:
+        self._actions = {}  # anywidget makes a class for each instance, which may outlive it
+        super().close()
+
+
+class Viewer(_Calling):
+    """Pans, zooms and highlights one picture, or two side by side. It carries the style sheet."""
+
+    _esm = _source("viewer.js")
+    _css = _source("workbench.css")
+
+    panes: Any = traitlets.List().tag(sync=True)  # for each: key, title, svg, note
+    marks: Any = traitlets.List().tag(sync=True)  # for each: selected, matches, dim, fills
+    aim: Any = traitlets.Dict().tag(sync=True)  # where to look: how, ids for each pane, serial
+    still_class = traitlets.Unicode().tag(sync=True)  # of the output to hide while this is live
+
+    @traitlets.default("still_class")
+    def _new_class(self) -> str:
+        return f"wb-still-{secrets.token_hex(6)}"
+
+
+class Sheet(_Calling):
+    """HTML with buttons. A list of a hundred rows is one message, not three hundred widgets."""
+
+    _esm = _source("sheet.js")
+
+    html = traitlets.Unicode().tag(sync=True)

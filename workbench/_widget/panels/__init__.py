@@ -1,0 +1,1 @@
+"""One panel a file. Each turns the session into widgets, and clicks into its actions."""

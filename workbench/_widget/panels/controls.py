@@ -1,0 +1,143 @@
+"""Makes one workbench's ipywidgets, wires them to the runner, and closes them all."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
+
+import ipywidgets
+
+from ...engine.errors import printable
+from ..front.widgets import Actions, Sheet, Viewer
+from ..runner import Action
+from ..state.fields import Field
+
+Widget = Any  # ipywidgets has no type annotations
+
+
+class Controls:
+    """Every callback given here runs as an action: in turn, off the kernel's thread."""
+
+    def __init__(self, submit: Callable[[Action], None]) -> None:
+        self._submit = submit
+        self._made: dict[int, Widget] = {}
+        self._writing = threading.local()
+        # A layout and a style are widgets too. All looks come from CSS, so one of each will do.
+        self._layout = self._keep(ipywidgets.Layout())
+        self._styles: dict[type, Widget] = {}
+
+    def make(self, kind: Any, classes: str = "", **traits: Any) -> Widget:
+        if hasattr(kind, "style"):
+            style = kind.style.klass
+            if style not in self._styles:
+                self._styles[style] = self._keep(style())
+            traits["style"] = self._styles[style]
+        return self._keep(kind(layout=self._layout, _dom_classes=classes.split(), **traits))
+
+    def box(self, classes: str, *children: Widget) -> Widget:
+        return self.make(ipywidgets.Box, classes, children=children)
+
+    def button(self, text: str, action: Action, classes: str = "", **traits: Any) -> Widget:
+        button = self.make(ipywidgets.Button, classes, description=text, **traits)
+        button.on_click(lambda _: self._submit(action))
+        return button
+
+    def input(
+        self, kind: Any, changed: Callable[[Any], object], classes: str = "", **traits: Any
+    ) -> Widget:
+        """A widget with a value. `changed` hears of the user's changes, not of `write`'s."""
+
+        def observe(change: Any) -> None:
+            if not getattr(self._writing, "now", False):
+                self._submit(partial(changed, change["new"]))
+
+        widget = self.make(kind, classes, **traits)
+        widget.observe(observe, "value")
+        return widget
+
+    def text(self, changed: Callable[[str], object], entered: Action, **traits: Any) -> Widget:
+        """A line of text that also reports the Enter key."""
+        widget = self.input(ipywidgets.Text, changed, **traits)
+        widget.on_msg(lambda _widget, _content, _buffers: self._submit(entered))
+        return widget
+
+    def sheet(self, classes: str, actions: Actions) -> Widget:
+        # MathJax would read the `$` in a name as the start of a formula.
+        classes += " mathjax_ignore tex2jax_ignore"
+        return self.make(Sheet, classes, actions=self._queued(actions))
+
+    def viewer(self, actions: Actions) -> Widget:
+        return self.make(Viewer, "wb-canvas", actions=self._queued(actions))
+
+    def write(self, widget: Widget, **traits: Any) -> None:
+        self._writing.now = True
+        try:
+            with widget.hold_sync():
+                for name, value in traits.items():
+                    setattr(widget, name, value)
+        finally:
+            self._writing.now = False
+
+    def flag(self, widget: Widget, name: str, on: object) -> None:
+        (widget.add_class if on else widget.remove_class)(name)
+
+    def show(self, widget: Widget, shown: object) -> None:
+        self.flag(widget, "wb-hidden", not shown)
+
+    def discard(self, widgets: Iterable[Widget]) -> None:
+        for widget in list(widgets):
+            self._made.pop(id(widget)).close()
+
+    def close(self) -> None:
+        self.discard(reversed(self._made.values()))
+
+    def _keep(self, widget: Widget) -> Widget:
+        self._made[id(widget)] = widget
+        return widget
+
+    def _queued(self, actions: Actions) -> Actions:
+        def queue(action: Callable[..., object], *arguments: object) -> None:
+            self._submit(partial(action, *arguments))
+
+        return {name: partial(queue, action) for name, action in actions.items()}
+
+
+class Form:
+    """A text box or a drop-down list for each field."""
+
+    def __init__(self, controls: Controls, changed: Callable[[str, Any], object]) -> None:
+        self._controls = controls
+        self._changed = changed
+        self._subject: object = None
+        self._widgets: dict[str, Widget] = {}
+        self.widget = controls.box("wb-form")
+
+    def show(self, subject: object, fields: Sequence[Field]) -> None:
+        """Text is written only for a new `subject`: later, the user may have typed ahead of it."""
+        old, self._widgets = self._widgets, {}
+        for field in fields:
+            kept = old.pop(field.key, None) if subject == self._subject else None
+            widget = self._widgets[field.key] = kept or self._make(field)
+            if field.choices is not None:
+                if widget.options != field.choices:
+                    self._controls.write(widget, options=field.choices)
+                self._controls.write(widget, value=field.value)
+            else:
+                widget.placeholder = field.example
+            self._controls.flag(widget, "wb-active", field.active)
+        self._subject = subject
+        self.widget.children = tuple(self._widgets.values())
+        self._controls.discard(old.values())
+
+    def _make(self, field: Field) -> Widget:
+        changed = partial(self._changed, field.key)
+        traits = {
+            "description": printable(field.label, 60),
+            "tooltip": printable(field.about, 600) or None,
+            "value": field.value,
+        }
+        if field.choices is None:
+            return self._controls.input(ipywidgets.Text, changed, **traits)
+        return self._controls.input(ipywidgets.Dropdown, changed, options=field.choices, **traits)

@@ -1,0 +1,241 @@
+"""The inspector: the search results, and all about the selection or else the model."""
+
+from __future__ import annotations
+
+import inspect
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ...engine.errors import WorkbenchError, plural
+from ...engine.graph import Graph, Node, Value, all_nodes
+from ...engine.schemas import default_attributes
+from ...renderers.labels import slot_name, type_label
+from ...renderers.markup import duration, escape
+from ...renderers.navigation import entrances
+from ..state.outlook import Scope
+from ..state.session import Session
+from .arrays import brief, number, value_html
+from .controls import Controls
+from .html import button, capped, div, heading, note, pairs, preformatted, row, section, span
+
+_ROWS_SHOWN = 40
+_MATCHES_SHOWN = 100
+
+
+class Inspector:
+    def __init__(self, session: Session, controls: Controls) -> None:
+        self._session, self._outlook = session, session.outlook
+        self._links: dict[int, Node | Value] = {}  # what the rows lead to, by id
+        self._contents: tuple[object, str] = (None, "")
+        outlook, running, rewriting = session.outlook, session.running, session.rewriting
+        self.widget = controls.sheet(
+            "wb-inspector",
+            {
+                "show": self._show,
+                "open": lambda: outlook.open(outlook.selection),
+                "enter": lambda name: outlook.enter(session.selected_node(), name),
+                "around": outlook.show_neighbourhood,
+                "edit": lambda: session.building.start_editing(),
+                "delete": lambda: session.building.delete(),
+                "output": lambda: session.building.toggle_output(),
+                "apply": rewriting.apply_here,
+                "why": rewriting.ask_why_not,
+                "iteration": running.go_to_iteration,
+                "slice_axis": running.show_axis,
+                "slice_index": running.show_index,
+            },
+        )
+
+    def _show(self, record_id: int) -> None:
+        if record_id in self._links:
+            self._outlook.reveal(self._links[record_id])
+
+    def draw(self) -> None:
+        self._links, selection = {}, self._outlook.selection
+        if isinstance(selection, Node):
+            body = self._node(selection)
+        elif isinstance(selection, Value):
+            body = self._value(selection)
+        else:
+            body = self._scope(selection) if selection else self._model(self._outlook.graphs[0])
+        key = getattr(selection, "id", "")
+        found = self._matches() if self._outlook.query else ""
+        self.widget.html = (
+            f'{found}<div class="wb-scroll wb-about" data-key="{key}">{"".join(body)}</div>'
+        )
+
+    def _matches(self) -> str:
+        matches, selection = self._outlook.matches, self._outlook.selection
+        at = matches.index(selection) if selection in matches else 0
+        start = at // _MATCHES_SHOWN * _MATCHES_SHOWN
+        rows = [self._link(item) for item in matches[start : start + _MATCHES_SHOWN]]
+        count = f"{len(matches):,} found · Enter goes to the next" if matches else "Nothing found"
+        return div("wb-scroll wb-matches", heading(count), capped(rows, len(matches) - start))
+
+    def _link(self, item: Node | Value, slot: str = "") -> str:
+        """A row that selects a node or a value."""
+        self._links[item.id] = item
+        if isinstance(item, Node):
+            name = item.name or next((value.name for value in item.outputs if value), "")
+            content = span(item.op_type, "wb-strong") + _tail(name)
+        else:
+            name = item.name
+            top = div("wb-line", span(slot, "wb-strong") if slot else "", _tail(name))
+            content = top + span(type_label(item.type), "wb-muted wb-cut")
+        kind = "" if isinstance(item, Node) else "wb-stack"
+        return row(content, ["show", item.id], item is self._outlook.selection, kind, name)
+
+    def _listed(
+        self, title: str, items: Sequence[Node | Value], slot: Callable[[int], str] = lambda _: ""
+    ) -> str:
+        rows = [self._link(x, slot(i)) if x else "" for i, x in enumerate(items[:_ROWS_SHOWN])]
+        return heading(title) + capped(rows, len(items)) if items else ""
+
+    def _model(self, graph: Graph) -> Iterator[str]:
+        about = f"{plural(len(graph.ops), 'op')}, {plural(len(graph.weights), 'weight')}"
+        yield _title(graph.name or "Graph", f"{about}, opset {graph.opset}")
+        problems = self._session.chores.get(("problems", graph), lambda: graph.problems).value or ()
+        yield capped([note(problem, "wb-bad") for problem in problems[:5]], len(problems))
+        yield self._listed("Inputs", graph.inputs) + self._listed("Outputs", graph.outputs)
+        if (source := graph._header.proto) is not None and source.producer_name:
+            yield note(f"Made by {source.producer_name} {source.producer_version}")
+        if graph.nodes:
+            yield note("Click a node to inspect it. Double-click a scope to open it.")
+
+    def _scope(self, scope: Scope) -> Iterator[str]:
+        yield _title("Scope", scope.key)
+        yield div("wb-buttons", button("Fold" if scope.is_open else "Open scope", ["open"]))
+        if scope.nodes:
+            counts = Counter(node.op_type for node in scope.nodes)
+            yield heading(plural(counts.total(), "op"))
+            yield pairs((op, f"{count:,}") for op, count in counts.most_common(_ROWS_SHOWN))
+
+    def _node(self, node: Node) -> Iterator[str]:
+        graph = self._outlook.graphs[0]
+        is_current = self._outlook.current(node.id) is node
+        yield _title(node.op, node.name)
+        yield note(node.problem, "wb-bad") if node.problem else ""
+        buttons = [button("Neighbours", ["around"], "Show only what is near this node")]
+        buttons += [button(f"Enter {name}", ["enter", name]) for name in entrances(graph, node)]
+        if is_current:
+            buttons.append(button("Why not?", ["why"], "Which passes nearly apply here?"))
+            buttons += self._edit_buttons(node)
+        yield div("wb-buttons", *buttons)
+        yield from self._rewrites(node) if is_current else ()
+        if node.outputs and node.output:
+            yield from self._runs(node)
+            yield self._held(node.output)
+        yield _attributes(node, graph)
+        slot = partial(slot_name, node, header=graph._header)
+        yield self._listed("Inputs", node.inputs, slot)
+        yield self._listed("Outputs", node.outputs, partial(slot, outputs=True))
+        if notes := node.annotations:
+            yield heading("Annotations") + pairs((k, escape(v, 200)) for k, v in notes.items())
+        yield heading("Source") + preformatted(node.source) if node.source else ""
+        yield _documentation(node, graph)
+
+    def _edit_buttons(self, item: Node | Value) -> list[str]:
+        building = self._session.building
+        if not building.can_edit(item):
+            return []
+        value = item.output if isinstance(item, Node) else item
+        marking = "Unmark output" if value in self._session.graph.outputs else "Mark as output"
+        editing = [button("Edit", ["edit"], "Change its attributes and inputs")]
+        rest = [button(marking, ["output"]), button("Delete", ["delete"])]
+        return editing + rest if isinstance(item, Node) else rest
+
+    def _rewrites(self, node: Node) -> Iterator[str]:
+        rewriting = self._session.rewriting
+        if here := rewriting.passes_here(node).value:
+            yield heading("Rewrite here")
+            for pass_ in here:
+                name = span(pass_.name, "wb-grow wb-cut")
+                yield div("wb-line", name, button("Apply", ["apply", pass_.name], pass_.summary))
+        if rewriting.asked_about is node:
+            outcome = rewriting.misses_here(node)
+            yield heading("Why not?")
+            for miss in outcome.value or ():
+                yield div("wb-card", span(miss.name, "wb-strong"), note(miss.reason, ""))
+            if not outcome.value:
+                quiet = "Looking…" if outcome.pending else "No other pass comes near this node."
+                yield note(outcome.error or quiet)
+
+    def _value(self, value: Value) -> Iterator[str]:
+        nodes = [node for graph in self._outlook.graphs for node in all_nodes(graph)]
+        makers = [node for node in nodes if value in node.outputs][:1]
+        readers = {node.id: node for node in reversed(nodes) if value in node.inputs}
+        kind = "Weight" if value.is_constant else "Value" if makers else "Input"
+        yield _title(kind, value.name) + note(value.type, "wb-code")
+        if self._outlook.current(value.id) is value:
+            yield div("wb-buttons", *self._edit_buttons(value))
+        yield from self._runs(makers[0]) if makers else ()
+        yield self._held(value) or note("Press Run, under the Run tab, to see its numbers.")
+        yield self._listed("Made by", makers) + self._listed("Read by", [*readers.values()][::-1])
+
+    def _runs(self, node: Node) -> Iterator[str]:
+        running = self._session.running
+        if runs := running.runs_of(node):
+            seconds = duration(sum(event.seconds for event in runs))
+            yield heading(f"Result · {seconds}" + f" in {len(runs):,} runs" * (len(runs) > 1))
+        if len(runs) > 1:
+            at = running.reached(runs)
+            label = "iteration " + ", ".join(map(str, runs[at].iteration))
+            slider = (
+                f'<input type="range" aria-label="Iteration" max="{len(runs) - 1}" value="{at}" '
+                f'data-do="iteration" data-with="[{node.id}]">'
+            )
+            yield pairs([(label, slider)])
+
+    def _held(self, value: Value) -> str:
+        """Kept between redraws, since a large array takes a while to read."""
+        running = self._session.running
+        trace = running.trace
+        key = value, trace, trace is not None and len(trace.events), running.cursor, running.slice
+        if self._contents[0] != key:
+            try:
+                is_known, held = running.held_by(value)
+                self._contents = key, value_html(held, running.slice) if is_known else ""
+            except WorkbenchError as error:  # its weights file is missing
+                self._contents = key, note(error, "wb-bad")
+        return self._contents[1]
+
+
+def _title(kind: str, name: str) -> str:
+    return div("wb-title", span(kind, "wb-strong"), span(name, "wb-muted"))
+
+
+def _tail(name: str) -> str:
+    """A name that is cut at its start, since scoped names differ at their end."""
+    return f'<span class="wb-grow wb-cut wb-tail"><bdi>{escape(name, 200)}</bdi></span>'
+
+
+def _attributes(node: Node, graph: Graph) -> str:
+    given = node.attributes
+    defaults = default_attributes(node.op_type, node.domain, graph._header.opsets.get(node.domain))
+    entries = [(name, span(_text(value), "wb-code")) for name, value in given.items()]
+    entries += [
+        (name, span(f"{_text(value)} (default)", "wb-muted"))
+        for name, value in defaults.items()
+        if name not in given
+    ]
+    return heading("Attributes") + pairs(entries[: 2 * _ROWS_SHOWN]) if entries else ""
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        return f"{value.dtype}{list(value.shape)} {brief(value)}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_text, value[:32]))}{', …' * (len(value) > 32)}]"
+    return number(value)
+
+
+def _documentation(node: Node, graph: Graph) -> str:
+    schema = graph._header.schema(node.op_type, node.domain)
+    function = graph._header.functions.get(node._function_key)
+    text = schema.doc if schema else function.doc_string if function else ""
+    text = inspect.cleandoc(text or "")[:8000]
+    return section("Documentation", preformatted(text, "wb-prose"), is_open=True) if text else ""

@@ -1,0 +1,119 @@
+"""The Run tab: inputs, running and stepping, colouring, and the outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+import ipywidgets
+
+from ...engine.errors import plural, printable
+from ...engine.executor.trace import Event, Trace
+from ...engine.graph import Graph, Value
+from ...renderers.colouring import annotation_names
+from ...renderers.markup import duration
+from ..state.fields import Field
+from ..state.session import Session
+from .arrays import brief, stats_text
+from .controls import Controls, Form
+from .html import button, capped, div, heading, note, row, span, upload
+
+_PORTS_SHOWN = 24
+_STEPS_SHOWN = 6  # up to the cursor
+_COLOURS = (("op family", ""), ("time", "time"), ("magnitude", "magnitude"), ("NaN", "nan"))
+
+
+class Run:
+    def __init__(self, session: Session, controls: Controls) -> None:
+        self._session, self._controls = session, controls
+        self._running = running = session.running
+        self._coloured: Graph | None = None
+        actions = {
+            "upload": running.upload,
+            "samples": running.use_samples,
+            "event": running.go_to,
+            "output": lambda index: session.outlook.reveal(session.graph.outputs[index]),
+        }
+        self._form = Form(controls, running.type_in)
+        sources = controls.sheet("wb-buttons", actions)
+        sources.html = upload("Upload .npy/.npz", ["upload"], ".npy,.npz") + button(
+            "New samples", ["samples"], "Forget what was given, draw new samples and run"
+        )
+        transport = controls.box(
+            "wb-buttons",
+            controls.button("Run", running.run, "wb-primary"),
+            controls.button("Back", partial(running.step, -1), tooltip="The node before"),
+            controls.button("Step", running.step, tooltip="Run one more node"),
+            controls.button("First NaN", running.go_to_first_nan),
+        )
+        self._colour = controls.input(
+            ipywidgets.Dropdown, running.colour_by, description="Colour by", options=_COLOURS
+        )
+        self._results = controls.sheet("wb-results", actions)
+        inputs = controls.box("wb-inputs", self._form.widget, sources)
+        colour = controls.box("wb-form", self._colour)
+        self.widget = controls.box("wb-tab wb-run", transport, inputs, colour, self._results)
+
+    def draw(self) -> None:
+        graph, running = self._session.graph, self._running
+        inputs = sorted(graph.inputs, key=lambda value: value._default is not None)
+        self._form.show(running.resets, [self._field(value) for value in inputs[:_PORTS_SHOWN]])
+        if self._coloured is not graph:
+            self._coloured = graph
+            own = tuple((printable(name, 40), name) for name in annotation_names(graph))
+            self._controls.write(self._colour, options=_COLOURS + own)
+        offered = [colour for _, colour in self._colour.options]
+        self._controls.write(
+            self._colour, value=running.colour if running.colour in offered else ""
+        )
+        self._results.html = "".join(self._results_html(running.trace))
+
+    def _field(self, value: Value) -> Field:
+        running, name = self._running, value.name
+        source = "given" if name in running.given else "default" if value._default else "sample"
+        about = f"{name}: {value.type}. Type numbers, or the name of a variable of the notebook."
+        return Field(name, name, running.typed.get(name, ""), None, f"{source} {value.type}", about)
+
+    def _results_html(self, trace: Trace | None) -> Iterator[str]:
+        if trace is None:
+            yield note("Type numbers or a variable's name, or leave an input empty for a sample.")
+            return
+        if (cursor := self._running.cursor) is not None:
+            total = f" of {len(trace.events):,}" if trace.done else ""
+            yield heading(f"Step {cursor.number + 1:,}{total}")
+            for event in trace.events[max(cursor.number + 1 - _STEPS_SHOWN, 0) : cursor.number + 1]:
+                yield _event_row(event, event is cursor)
+        if trace.done:
+            seconds = sum(trace.seconds.get(node, 0.0) for node in trace.graph.nodes)
+            yield heading("Outputs") + self._outputs(trace)
+            yield note(f"{plural(len(trace.events), 'step')} in {duration(seconds)}.")
+        if trace.error:
+            yield note(trace.error, "wb-bad")
+        elif trace.first_nan:
+            yield note(f"{trace.first_nan.node.label} gives NaN.", "wb-bad")
+
+    def _outputs(self, trace: Trace) -> str:
+        outputs = trace.graph.outputs
+        if not outputs:
+            return note("No value is marked as an output. Click a node for its numbers.")
+        rows = [
+            row(
+                span(value.name, "wb-strong", 60)
+                + span(brief(trace[value]) if value in trace else "not computed", "wb-code"),
+                ["output", index],
+                value is self._session.outlook.selection,
+                "wb-stack",
+            )
+            for index, value in enumerate(outputs[:_PORTS_SHOWN])
+        ]
+        return capped(rows, len(outputs))
+
+
+def _event_row(event: Event, is_current: bool) -> str:
+    loops = "".join(span(f"#{iteration}", "wb-tag") for iteration in event.iteration)
+    stats = next(filter(None, event.stats), None)
+    numbers = span(stats_text(stats) if stats else "", "wb-muted" if event.finite else "wb-bad")
+    content = (
+        span(event.node.op_type, "wb-strong") + loops + div("wb-grow wb-cut wb-right", numbers)
+    )
+    return row(content, ["event", event.number], is_current, title=event.node.label)

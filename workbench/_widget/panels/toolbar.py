@@ -1,0 +1,88 @@
+"""The top bar: files, undo, search and the verdict. Under it, the message and the progress."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import ipywidgets
+
+from ...engine.checks.verdict import Verdict
+from ..runner import Action, Progress
+from ..state.chores import Outcome
+from ..state.session import Session
+from .controls import Controls
+from .html import button, div, span
+
+_SIGNS = {"same": "✓", "differs": "✗", "unchecked": "?"}
+
+
+class Toolbar:
+    def __init__(self, session: Session, controls: Controls) -> None:
+        self._session, self._controls = session, controls
+        self._modes = {
+            mode: controls.button(mode, partial(session.filing.toggle, mode), icon=icon)
+            for mode, icon in (("Open", "folder-open"), ("Save", "save"))
+        }
+        self._undo = controls.button("Undo", session.undo, icon="undo")
+        self._redo = controls.button("Redo", session.redo, icon="redo")
+        search = controls.text(
+            session.outlook.search,
+            session.outlook.next_match,
+            classes="wb-search",
+            placeholder="Search name, op or shape",
+        )
+        self._verdict = controls.sheet("wb-verdict", {"tell": session.checking.tell_of_all})
+        buttons = *self._modes.values(), self._undo, self._redo
+        self.widget = controls.box("wb-toolbar", *buttons, search, self._verdict)
+
+    def draw(self) -> None:
+        session, write = self._session, self._controls.write
+        undone = session.future[-1].did if session.future else ""
+        write(self._undo, disabled=not session.past, tooltip=f"Undo {session.document.did}")
+        write(self._redo, disabled=not session.future, tooltip=f"Redo {undone}")
+        for mode, widget in self._modes.items():
+            self._controls.flag(widget, "wb-chosen", mode == session.filing.mode)
+        outcome = session.checking.verdict()
+        name = span(session.document.name, "wb-muted wb-name")
+        self._verdict.html = name + (badge(outcome, ["tell"]) if outcome else "")
+
+
+def badge(outcome: Outcome[Verdict], call: list[object]) -> str:
+    """A verdict in a few words. Its sentence is the tooltip."""
+    if (verdict := outcome.value) is not None:
+        text = f"{_SIGNS[verdict.status]} {verdict._badge}"
+        return button(text, call, str(verdict), f"wb-badge wb-{verdict.status}")
+    if outcome.pending:
+        return span("Checking…", "wb-badge wb-muted")
+    return button(
+        "? not checked", call, f"{outcome.error} Click to retry.", "wb-badge wb-unchecked"
+    )
+
+
+class Status:
+    """It floats over the picture, so that nothing moves under the mouse when it appears."""
+
+    def __init__(self, session: Session, controls: Controls, cancel: Action) -> None:
+        self._session, self._controls = session, controls
+        self._message = controls.sheet("wb-message", {"dismiss": partial(session.say, None)})
+        self._doing = controls.make(ipywidgets.Label)
+        self._bar = controls.make(ipywidgets.FloatProgress, max=1.0)
+        stop = controls.make(ipywidgets.Button, description="Cancel")
+        stop.on_click(lambda _: cancel())  # at once, not in its turn
+        self._progress = controls.box("wb-progress wb-hidden", self._doing, self._bar, stop)
+        self.widget = controls.box("wb-status", self._progress, self._message)
+
+    def draw(self) -> None:
+        if (message := self._session.message) is None:
+            self._message.html = ""
+            return
+        kind = "wb-error" if message.is_error else "wb-info"
+        text = f'<div role="alert" class="wb-scroll">{span(message.text, limit=3000)}</div>'
+        self._message.html = div(kind, text, button("×", ["dismiss"], "Dismiss", "wb-quiet"))
+
+    def show_progress(self, progress: Progress | None) -> None:
+        if progress is not None:
+            self._doing.value, fraction = progress
+            self._bar.value = 1.0 if fraction is None else fraction
+            self._controls.flag(self._bar, "wb-unknown", fraction is None)
+        self._controls.show(self._progress, progress)

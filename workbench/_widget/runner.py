@@ -1,0 +1,184 @@
+"""Runs actions off the kernel's thread, which stays free to hear Cancel."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from ..engine.progress import Cancelled, Job
+from .state.session import Session
+
+Action = Callable[[], object]
+Progress = tuple[str, float | None]  # what is being done, and how much of it is done
+
+_QUIET_SECONDS = 0.4  # work that ends sooner shows no progress bar
+_REPORT_SECONDS = 0.1
+
+
+class _Loop:
+    """Calls `work` on a thread until it gives False. The thread lives only while there is work."""
+
+    def __init__(self, work: Callable[[], bool]) -> None:
+        self._work = work
+        self._lock = threading.Lock()
+        self._woken = False
+        self.idle = threading.Event()
+        self.idle.set()
+
+    def wake(self) -> None:
+        with self._lock:
+            self._woken = True
+            if self.idle.is_set():
+                self.idle.clear()
+                threading.Thread(target=self._run, name="workbench", daemon=True).start()
+
+    def _run(self) -> None:
+        while True:
+            with self._lock:
+                if not self._woken:
+                    self.idle.set()
+                    return
+                self._woken = False
+            while self._work():
+                pass
+
+
+class _SideJob(Job):
+    """Threads share one interpreter, so at each checkpoint this job gives way to the user's."""
+
+    def __init__(self, on_progress: Callable[[str, float | None], None], idle: threading.Event):
+        self._idle = idle
+        super().__init__(on_progress)
+
+    @property
+    def cancelled(self) -> bool:
+        self._idle.wait(0.05)  # not for ever: it may hold a lock that the other thread needs
+        return self._cancelled
+
+    @cancelled.setter
+    def cancelled(self, cancelled: bool) -> None:
+        self._cancelled = cancelled
+
+
+class Runner:
+    """Actions run one at a time, in order, and `redraw` follows once the queue is empty."""
+
+    def __init__(
+        self, session: Session, redraw: Action, show_progress: Callable[[Progress | None], None]
+    ) -> None:
+        self._session = session
+        self._redraw = redraw
+        self._show_progress = show_progress
+        self._queue: deque[Action] = deque()
+        self._turn = threading.RLock()
+        self._actions = _Loop(self._do_actions)
+        self._chores = _Loop(self._do_chore)
+        self._job: Job | None = None
+        self._progress: dict[object, Progress] = {}  # of the work that has gone on for a while
+        self._progress_lock = threading.Lock()
+        self._closed = False
+
+    def submit(self, action: Action) -> None:
+        """For the browser: return at once. An error becomes the session's message."""
+        if not self._closed:
+            self._queue.append(action)
+            self._actions.wake()
+
+    def call(self, action: Action) -> None:
+        """For Python: wait for the action and its picture, and raise what it raises."""
+        with self._turn:
+            action()
+            self._draw()
+
+    def cancel(self) -> None:
+        """Stop the action in hand, with those behind it; if there is none, the side work."""
+        self._queue.clear()
+        if job := self._job:
+            job.cancelled = True
+        else:
+            self._session.chores.cancel()
+            self.submit(lambda: None)
+
+    def close(self) -> None:
+        self._closed = True
+        self.cancel()
+        self._session.chores.cancel()
+        with self._turn:
+            pass  # the action in hand has now stopped
+
+    def settle(self) -> None:
+        """Wait until no action and no side work is left."""
+        while not (self._actions.idle.wait() and self._chores.idle.wait(0.01)) or self._queue:
+            pass
+        if not self._actions.idle.is_set() or not self._chores.idle.is_set():
+            self.settle()
+
+    def _do_actions(self) -> bool:
+        with self._turn, self._watched("Working") as report:
+            while self._queue:
+                self._attempt(self._next_action, report)
+            if not self._closed and not self._attempt(self._draw, report):
+                self._attempt(self._draw, report)  # to show why the first try failed
+        return False
+
+    def _next_action(self) -> None:
+        try:
+            action = self._queue.popleft()
+        except IndexError:  # Cancel has just emptied the queue
+            raise Cancelled from None
+        action()
+
+    def _attempt(self, action: Action, report: Callable[[str, float | None], None]) -> bool:
+        self._job = Job(report)
+        try:
+            with self._job.running():
+                return self._session.attempt(action)
+        finally:
+            self._job = None
+
+    def _draw(self) -> None:
+        self._redraw()
+        self._session.chores.drop_unasked()
+        self._chores.wake()
+
+    def _do_chore(self) -> bool:
+        with self._watched("Checking") as report:
+            did = self._session.chores.do_next(_SideJob(report, self._actions.idle))
+        if did:
+            self.submit(lambda: None)
+        return did and not self._closed
+
+    @contextmanager
+    def _watched(self, doing: str) -> Iterator[Callable[[str, float | None], None]]:
+        """Shows the progress that is reported to it, once the work has proved long."""
+        latest: Progress | None = (doing, None)
+        due = float("inf")
+
+        def show() -> None:
+            nonlocal due
+            with self._progress_lock:
+                due = time.monotonic() + _REPORT_SECONDS
+                if latest is not None:
+                    self._progress[timer] = latest
+                elif self._progress.pop(timer, None) is None:
+                    return
+                self._show_progress(next(reversed(self._progress.values()), None))
+
+        def report(doing: str, fraction: float | None) -> None:
+            nonlocal latest
+            latest = doing, fraction
+            if time.monotonic() >= due:
+                show()
+
+        timer = threading.Timer(_QUIET_SECONDS, show)
+        timer.daemon = True
+        timer.start()
+        try:
+            yield report
+        finally:
+            timer.cancel()
+            latest = None
+            show()

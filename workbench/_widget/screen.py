@@ -1,0 +1,75 @@
+"""One session on screen: the picture first, and the panels once that has been painted."""
+
+from __future__ import annotations
+
+import threading
+from typing import TYPE_CHECKING
+
+from IPython.display import display
+
+from .panels.canvas import Canvas
+from .panels.controls import Controls
+from .runner import Progress, Runner
+from .state.session import Session
+from .still import Still
+
+if TYPE_CHECKING:
+    from .panels.frame import Frame
+
+PLAY_SECONDS = 1.2  # for each step, once its picture is there
+
+
+class Screen:
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.runner = Runner(session, self._draw, self._show_progress)
+        self._controls = Controls(self.runner.submit)
+        self.canvas = Canvas(session, self._controls, self._painted)
+        self.root = self._controls.box(
+            "wb-bench", self._controls.box("wb-grid", self.canvas.widget)
+        )
+        self.frame: Frame | None = None
+        self._still = Still(self.canvas.widget.still_class)
+        self._next_step: threading.Timer | None = None
+
+    def display(self) -> None:
+        self.runner.call(lambda: None)
+        display(self.root._repr_mimebundle_() | {"text/plain": "Graph Workbench"}, raw=True)
+        self._still.display(self.canvas.picture, self.session.document.name)
+
+    def close(self) -> None:
+        self.runner.close()
+        self._stop_waiting()
+        self._controls.close()
+
+    def _painted(self) -> None:
+        if self.frame is None:
+            from .panels.frame import Frame  # it imports the passes, the executor and the builder
+
+            frame = self.frame = Frame(self.session, self._controls, self.runner.cancel)
+            frame.draw()
+            parts = *frame.before_picture, self.canvas.widget, *frame.after_picture
+            self.root.children[0].children = parts
+        self._stop_waiting()
+        if self.session.playing:
+            self._next_step = threading.Timer(
+                PLAY_SECONDS, self.runner.submit, [self.session.play_on]
+            )
+            self._next_step.daemon = True
+            self._next_step.start()
+
+    def _stop_waiting(self) -> None:
+        if self._next_step is not None:
+            self._next_step.cancel()
+
+    def _draw(self) -> None:
+        try:
+            self.canvas.draw()
+        finally:
+            if self.frame is not None:
+                self.frame.draw()
+        self._still.update(self.canvas.picture, self.session.document.name)
+
+    def _show_progress(self, progress: Progress | None) -> None:
+        if self.frame is not None:
+            self.frame.status.show_progress(progress)

@@ -1,0 +1,1 @@
+"""All that the workbench knows and does, in plain Python: no widget and no thread."""

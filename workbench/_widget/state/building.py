@@ -1,0 +1,153 @@
+"""Building with the mouse. Each edit is a builder call on the latest graph, and a step."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ...engine.builder.builder import Builder
+from ...engine.builder.catalogue import op_forms
+from ...engine.builder.forms import ANY_OP, OpForm
+from ...engine.builder.wire import Wire
+from ...engine.errors import WorkbenchError
+from ...engine.graph import Node, Value, own_values
+from .chores import Outcome
+from .drafts import Draft, InputDraft, OpDraft, WeightDraft
+
+if TYPE_CHECKING:
+    from .session import Session
+
+# The palette starts with these, before all the rest by name.
+_EVERYDAY = "Add Sub Mul Div MatMul Gemm Conv Relu Sigmoid Tanh Softmax Reshape Transpose Concat"
+
+
+class Preview(NamedTuple):
+    outputs: list[Value]
+    mistake: str = ""
+
+
+class Building:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self.query = ""
+        self.draft: Draft | None = None
+
+    # The palette
+
+    def search(self, text: str) -> None:
+        self.query = text.strip()
+
+    def palette(self) -> list[OpForm]:
+        """The ops whose name has the query, the nearest first; then those whose summary has it."""
+        forms, query = op_forms(self._session.graph._header), self.query.lower()
+        everyday = {name: place for place, name in enumerate(_EVERYDAY.split())}
+
+        def rank(form: OpForm) -> tuple[object, ...]:
+            name = form.name.lower()
+            nearness = name != query, not name.startswith(query), query not in name
+            return *nearness, everyday.get(form.name, len(everyday)), name
+
+        found = (f for f in forms.values() if query in f"{f.name} {f.doc[:120]}".lower())
+        return sorted((form for form in found if not form.deprecated), key=rank)
+
+    # Drafts
+
+    def start(self, name: str) -> None:
+        """Begin an "input", a "weight" or an op. An op reads the selection, or the latest value."""
+        if name in ("input", "weight"):
+            self.draft = InputDraft() if name == "input" else WeightDraft()
+            return
+        graph, selection = self._session.graph, self._session.outlook.selection
+        latest = [*graph.inputs[:1], *(n.output for n in graph.nodes[-1:] if n.outputs)]
+        first = self._value_of(selection) if isinstance(selection, Node | Value) else None
+        self.draft = OpDraft(op_forms(graph._header)[name], first or next(reversed(latest), None))
+
+    def start_best_match(self) -> None:
+        if found := self.palette():
+            self.start(found[0].name)
+
+    def start_editing(self) -> None:
+        node = self._session.selected_node()
+        form = op_forms(self._session.graph._header).get(node.op_type)
+        self.draft = OpDraft(form if form and form.domain == node.domain else ANY_OP, node=node)
+        self._session.tab = "Build"
+
+    def stop(self) -> None:
+        self.draft = None
+
+    def fill(self, key: str, value: Any) -> None:
+        if self.draft is not None:
+            self.draft.entries[key] = value
+            if isinstance(self.draft, OpDraft) and key.startswith("in"):
+                self.draft.active = (int(key[2:]) + 1) % self.draft.slots
+
+    def offer(self, item: Node | Value) -> bool:
+        """Fill the waiting input with what was clicked. False if none is waiting."""
+        value = self._value_of(item)
+        if not isinstance(self.draft, OpDraft) or not self.draft.slots or value is None:
+            return False
+        self.draft.take(value)
+        return True
+
+    def preview(self) -> Preview:
+        """What the draft would give, or what is wrong with it."""
+        assert self.draft is not None
+        try:
+            made = self.draft.make(Builder(self._session.graph), self._session.variable)
+        except WorkbenchError as error:
+            return Preview([], str(error))
+        return Preview(_values(made))
+
+    def finish(self) -> None:
+        if (draft := self.draft) is None:
+            return
+        session = self._session
+        made = _values(self._edit(lambda b: draft.make(b, session.variable)))
+        self.draft = None
+        if made:
+            makers = (node for node in session.graph.nodes if made[0] in node.outputs)
+            session.outlook.reveal(next(makers, made[0]))
+
+    # Edits of the selection
+
+    def can_edit(self, item: Node | Value) -> bool:
+        """The builder edits the top level of the latest graph, not the bodies in it."""
+        graph = self._session.graph
+        return item in (graph.nodes if isinstance(item, Node) else own_values(graph))
+
+    def delete(self) -> None:
+        """What read a deleted node reads that node's first input instead."""
+        item = self._editable()
+        self._edit(lambda b: b.delete(item, reconnect=True))
+
+    def toggle_output(self) -> None:
+        value, outputs = self._value_of(self._editable()), self._session.graph.outputs
+        marked = [v for v in outputs if v is not value] if value in outputs else [*outputs, value]
+        self._edit(lambda b: setattr(b, "outputs", marked))
+
+    def code(self) -> Outcome[str]:
+        graph = self._session.outlook.graphs[0] if self._session.step else self._session.graph
+        return self._session.chores.get(("code", graph), graph.to_code)
+
+    def _editable(self) -> Node | Value:
+        item = self._session.outlook.selection
+        if not isinstance(item, Node | Value) or not self.can_edit(item):
+            raise WorkbenchError("Select a node, an input or a weight of the top level first.")
+        return item
+
+    def _value_of(self, item: Node | Value) -> Value | None:
+        value = next(filter(None, item.outputs), None) if isinstance(item, Node) else item
+        return value if value and self.can_edit(value) else None
+
+    def _edit(self, call: Callable[[Builder], Any]) -> Any:
+        session = self._session
+        b = Builder(session.graph)
+        made = call(b)
+        if b._steps:
+            session.commit(session.document.edited(b._steps[-1].reason, b._graph(), b._steps))
+        return made
+
+
+def _values(made: Any) -> list[Value]:
+    wires = made if isinstance(made, tuple) else [made]
+    return [wire._value for wire in wires if isinstance(wire, Wire)]

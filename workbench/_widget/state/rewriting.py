@@ -1,0 +1,144 @@
+"""The pipeline as the user has ticked and ordered it, and the applying of passes."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from ...engine.errors import WorkbenchError, plural, printable, quote
+from ...engine.graph import Graph, Node
+from ...engine.passes.catalogue import find_pass, passes
+from ...engine.progress import report
+from ...engine.rewriting.base import Pass
+from ...engine.rewriting.driver import Driver, PassFailed
+from ...engine.rewriting.explain import NearMiss, passes_at, why_not
+from .chores import Outcome
+from .document import Document
+
+if TYPE_CHECKING:
+    from .session import Session
+
+
+class Rewriting:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        default = passes.default
+        self.pipeline = {pass_.name: pass_ for pass_ in default}
+        self.pipeline |= {p.name: p for p in passes if p.name not in self.pipeline}
+        self.ticked = {pass_.name for pass_ in default}
+        self.chosen: str | None = None  # the pass whose details are open
+        self.asked_about: Node | None = None  # the node of the last "why not?"
+
+    def offer(self, extra: Iterable[str | Pass]) -> None:
+        """Put the user's own passes first, ticked."""
+        own = {pass_.name: pass_ for pass_ in map(find_pass, extra)}
+        self.pipeline = {**own, **self.pipeline, **own}
+        self.ticked |= own.keys()
+
+    def choose(self, name: str) -> None:
+        self.chosen = None if name == self.chosen else name
+
+    def tick(self, name: str, ticked: bool) -> None:
+        self.ticked = self.ticked | {name} if ticked else self.ticked - {name}
+
+    def reorder(self, name: str, by: int) -> None:
+        names = list(self.pipeline)
+        place = max(names.index(name) + by, 0)
+        names.remove(name)
+        names.insert(place, name)
+        self.pipeline = {name: self.pipeline[name] for name in names}
+
+    def set_option(self, name: str, option: str, typed: str | bool) -> None:
+        value = typed if isinstance(typed, bool) else _read_option(typed)
+        self.pipeline[name] = self.pipeline[name](**{option: value})
+
+    def counts(self) -> Outcome[dict[str, int]]:
+        """For each pass that would change the graph, the number of its rewrites."""
+        graph, among = self._session.graph, tuple(self.pipeline.values())
+        if not graph.outputs:
+            return Outcome({})
+        key = "counts", graph, frozenset(among)
+        return self._session.chores.get(key, lambda: _count(graph, among))
+
+    def passes_here(self, node: Node) -> Outcome[list[Pass]]:
+        counts = self.counts()
+        if counts.value is None:
+            return Outcome(error=counts.error)
+        graph, among = self._session.graph, tuple(self.pipeline[name] for name in counts.value)
+        key = "passes at", graph, node, among
+        return self._session.chores.get(key, lambda: passes_at(graph, node, among))
+
+    def ask_why_not(self) -> None:
+        self.asked_about = self._session.selected_node()
+
+    def misses_here(self, node: Node) -> Outcome[list[NearMiss]]:
+        graph, among = self._session.graph, tuple(self.pipeline.values())
+        key = "why not", graph, node, among
+        return self._session.chores.get(key, lambda: why_not(graph, node, among))
+
+    def apply_all(self) -> None:
+        """Run the ticked passes, in order, until nothing changes."""
+        ticked = [pass_ for name, pass_ in self.pipeline.items() if name in self.ticked]
+        if not ticked:
+            raise WorkbenchError("No pass is ticked in the pipeline.")
+        self._apply("the pipeline", lambda driver: driver.run_to_fixed_point(ticked))
+
+    def apply(self, name: str) -> None:
+        self._apply(name, lambda driver: driver.run(self.pipeline[name]))
+
+    def apply_here(self, name: str) -> None:
+        """Make the one rewrite of a pass at the selected node, and show it."""
+        node = self._session.selected_node()
+        if self._apply(name, lambda driver: driver.run(self.pipeline[name], at=node)):
+            self._session.move(-1)
+
+    def open_example(self, name: str) -> None:
+        """Open the pass's example, with its first rewrite in view."""
+        pass_ = self.pipeline[name]
+        if (example := pass_.example) is None:
+            raise WorkbenchError(f"{printable(name)} has no example.")
+        driver = Driver(example)
+        driver.run(pass_._for_example)
+        opened = Document(name, f"opening the example of {name}", example, example)
+        self._session.commit(opened.rewritten(opened.did, driver.graph, driver.steps))
+        self._session.go_to(1)
+
+    def _apply(self, what: str, run: Callable[[Driver], object]) -> bool:
+        session = self._session
+        driver = Driver(session.graph_with_outputs())
+        try:
+            run(driver)
+        except PassFailed as error:
+            cause = str(error).partition(" The graph before it")[0]
+            raise WorkbenchError(f"{cause} Nothing was changed.") from error
+        if driver.steps:
+            did = f"{printable(what)} ({plural(len(driver.steps), 'rewrite')})"
+            session.commit(session.document.rewritten(did, driver.graph, driver.steps))
+        else:
+            session.say(f"Nothing changed: {printable(what)} found nothing to rewrite.")
+        return bool(driver.steps)
+
+
+def _count(graph: Graph, among: tuple[Pass, ...]) -> dict[str, int]:
+    driver, counts = Driver(graph), {}
+    for index, pass_ in enumerate(among):
+        report("Looking for rewrites", index / len(among))
+        with suppress(PassFailed):  # it needs options, or the graph is beyond it
+            # Another tool's pass may be slow or have side effects: it runs only when asked to.
+            counts[pass_.name] = 0 if pass_._whole else driver.count(pass_)
+    return {name: count for name, count in counts.items() if count}
+
+
+def _read_option(text: str) -> Any:
+    """A Python literal; a bare word is a string, and nothing at all is None."""
+    text = text.strip()
+    if not text or (text.isidentifier() and text not in ("None", "True", "False")):
+        return text or None
+    try:
+        return ast.literal_eval(text)
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        raise WorkbenchError(
+            f"An option is written as in Python, such as 4, 'name' or [1, 2], not {quote(text)}."
+        ) from None

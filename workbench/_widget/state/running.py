@@ -1,0 +1,280 @@
+"""The inputs of a run, its trace, and the place in it."""
+
+from __future__ import annotations
+
+import bisect
+import io
+import math
+import zipfile
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ...engine.errors import WorkbenchError, plural, printable, quote
+from ...engine.executor.feeds import check_feeds
+from ...engine.executor.samples import sample_inputs
+from ...engine.executor.trace import Event, Trace
+from ...engine.graph import Node, Value, all_graphs
+from ...engine.progress import report
+from ...renderers.colouring import MEASURES, Colouring, colouring
+from ...renderers.scene import Scene
+from .fields import is_variable, read_literal
+from .slices import Slice
+
+if TYPE_CHECKING:
+    from .session import Session
+
+MAX_UPLOADED_BYTES = 2 << 30  # of arrays, once unpacked
+
+
+class Running:
+    """An input that was given nothing gets a seeded sample."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self.typed: dict[str, str] = {}
+        self.given: dict[str, Any] = {}  # uploaded, or handed over from Python
+        self.seed = 0
+        self.resets = 0  # counts the times that what was typed has been set aside
+        self.revision = 0  # counts the changes to `complete_feeds`
+        self.cursor: Event | None = None  # where stepping stands
+        self.colour = ""  # one of MEASURES, the name of an annotation, or nothing
+        self.slice = Slice()
+        self._trace: Trace | None = None
+        self._fed: dict[str, Any] = {}  # what the last run took from the user
+
+    @property
+    def trace(self) -> Trace | None:
+        """The run of the graph as it is now, if there has been one."""
+        if self._trace is not None and self._trace.graph is not self._session.graph:
+            self._forget()
+        return self._trace
+
+    # Inputs
+
+    def type_in(self, name: str, text: str) -> None:
+        self.typed[name] = text
+        self._forget()
+
+    def give(self, feeds: Mapping[Any, Any]) -> None:
+        checked = check_feeds(self._session.graph, feeds)
+        self.given |= {value.name: feed for value, feed in checked.items()}
+        if any([self.typed.pop(value.name, "") for value in checked]):  # noqa: C419
+            self.resets += 1
+        self._fed = dict(self.given)
+        self.revision += 1
+        self._forget()
+
+    def upload(self, filename: str, data: bytes) -> None:
+        """An .npz holds inputs by name. An .npy goes to the input that it is named after or fits."""
+        arrays = _read_arrays(filename, data)
+        self.give(
+            arrays if isinstance(arrays, dict) else {self._input_for(filename, arrays): arrays}
+        )
+
+    def use_samples(self) -> None:
+        """Drop what was given, and draw new samples."""
+        self.typed, self.given, self._fed = {}, {}, {}
+        self.seed += 1
+        self.resets += 1
+        self.revision += 1
+        self.run()
+
+    def complete_feeds(self) -> dict[str, Any] | None:
+        """The user's inputs, for a check to use, if they are all that the graph needs."""
+        graph = self._session.document.baseline
+        try:
+            fed = check_feeds(graph, self._fed)
+        except WorkbenchError:  # they were meant for another graph
+            return None
+        complete = fed and all(value in fed or value._default for value in graph.inputs)
+        return self._fed if complete else None
+
+    def _input_for(self, filename: str, array: Any) -> Value:
+        inputs, stem = self._session.graph.inputs, filename.rpartition(".")[0]
+        candidates = [value for value in inputs if value.name == stem]
+        candidates = candidates or [v for v in inputs if v is self._session.outlook.selection]
+        candidates = candidates or [v for v in inputs if not v._default]
+        if len(candidates) > 1:
+            candidates = [value for value in candidates if self._fits(value, array)]
+        if len(candidates) != 1:
+            raise WorkbenchError(
+                f"Which input is {quote(filename)} for? Select that input in the picture, or name "
+                "the file after it, and upload it again."
+            )
+        return candidates[0]
+
+    def _fits(self, value: Value, feed: Any) -> bool:
+        try:
+            return bool(check_feeds(self._session.graph, {value: feed}))
+        except WorkbenchError:
+            return False
+
+    def _feeds(self) -> dict[str, Any]:
+        graph, fed, sizes = self._session.graph, {}, {}
+        for value in graph.inputs:
+            if text := self.typed.get(value.name, "").strip():
+                fed[value.name] = self._read(value, text)
+            elif value.name in self.given and self._fits(value, self.given[value.name]):
+                fed[value.name] = self.given[value.name]
+        for value, feed in check_feeds(graph, fed).items():  # samples must agree with these
+            pairs = zip(value.shape or (), getattr(feed, "shape", ()), strict=False)
+            sizes |= {name: size for name, size in pairs if isinstance(name, str)}
+        if fed or self._fed:
+            self._fed = fed
+            self.revision += 1
+        complete = all(value.name in fed for value in graph.inputs)
+        return fed if complete else {**sample_inputs(graph, self.seed, sizes), **fed}
+
+    def _read(self, value: Value, text: str) -> Any:
+        if is_variable(text):
+            return self._session.variable(text)
+        return _shaped(read_literal(text, f"The input {quote(value.name)}"), value)
+
+    # Running
+
+    def run(self) -> None:
+        trace = self._start()
+        self._advance(trace, until_nan=False)
+        self._report(trace)
+
+    def step(self, by: int = 1) -> None:
+        """Go to the next node's run, inside loops too, or back to the one before."""
+        trace = self._start() if self.trace is None else self.trace
+        number = max(by if self.cursor is None else self.cursor.number + by + 1, 1) - 1
+        if number == len(trace.events):
+            trace.step()
+        if number < len(trace.events):
+            self.go_to(number)
+        else:
+            self._report(trace)
+            self._session.say("The run is at its end.")
+
+    def go_to(self, number: int) -> None:
+        if (trace := self.trace) is not None and number < len(trace.events):
+            self.cursor = trace.events[number]
+            self._session.go_to(self._session.end)
+            self._session.outlook.reveal(self.cursor.node)
+
+    def go_to_first_nan(self) -> None:
+        """Masks hold infinities by design, so one is shown only where there is no NaN."""
+        trace = self._start() if self.trace is None else self.trace
+        self._advance(trace, until_nan=True)
+        event = trace.first_nan or trace.first_nonfinite
+        if event is None:
+            self._report(trace)
+            self._session.say("No value holds a NaN or an infinity on these inputs.")
+            return
+        self.colour = "nan"
+        self.go_to(event.number)
+        what = "NaN" if trace.first_nan else "infinity (there is no NaN)"
+        self._session.say(f"The first {what} comes from {event.node.label}.")
+
+    def colour_by(self, colour: str) -> None:
+        if colour in MEASURES and self.trace is None:
+            self.run()
+        self.colour = colour
+
+    def colouring(self, scene: Scene) -> Colouring | None:
+        try:
+            return colouring(scene, self.colour, self.trace) if self.colour else None
+        except WorkbenchError:  # this graph has not been run, or has no such annotation
+            return None
+
+    def unreached(self, scene: Scene) -> list[str]:
+        """The cards that stepping has not come to."""
+        if self.trace is None or self.cursor is None or self._session.position != self._session.end:
+            return []
+        if self._session.outlook.trail and scene.graph not in all_graphs(self._session.graph):
+            return []  # a function's body runs as one step
+        ran = {event.node for event in self.trace.events[: self.cursor.number + 1]}
+        cards = (card for card in scene.cards.values() if card.kind in ("node", "scope"))
+        return [card.id for card in cards if not card.bodies and ran.isdisjoint(card.nodes)]
+
+    def runs_of(self, node: Node) -> Sequence[Event]:
+        """Each time that a node ran: more than once, in a loop."""
+        value = next(filter(None, node.outputs), None)
+        return self.trace._runs.get(value, ()) if self.trace is not None and value else ()
+
+    def reached(self, runs: Sequence[Event]) -> int:
+        """Which of a node's runs is the latest as of the cursor."""
+        limit = math.inf if self.cursor is None else self.cursor.number
+        return max(bisect.bisect_right(runs, limit, key=lambda event: event.number) - 1, 0)
+
+    def go_to_iteration(self, node_id: int, run: str) -> None:
+        node = self._session.outlook.current(node_id)
+        if isinstance(node, Node) and int(run) < len(runs := self.runs_of(node)):
+            self.cursor = runs[int(run)]
+
+    def held_by(self, value: Value) -> tuple[bool, Any]:
+        """Whether a value's contents are known, and they: in a loop, as of the cursor."""
+        trace = self.trace
+        if tensor := value._tensor:
+            return True, tensor.array(keep=False)
+        if trace is not None and value in trace:
+            runs = trace._runs.get(value)
+            return True, trace[value, self.reached(runs)] if runs else trace[value]
+        return value._default is not None, value._default and value._default.array(keep=False)
+
+    def show_axis(self, side: int, rank: int, axis: str) -> None:
+        self.slice = self.slice.showing(side, int(axis), rank)
+
+    def show_index(self, axis: int, index: str) -> None:
+        self.slice = self.slice.at(axis, int(index))
+
+    def _start(self) -> Trace:
+        trace = self._session.graph.trace(self._feeds(), paused=True, seed=self.seed)
+        self._trace, self.cursor = trace, None
+        self._session.go_to(self._session.end)
+        self._session.say(None)
+        return trace
+
+    def _advance(self, trace: Trace, until_nan: bool) -> None:
+        total = len(trace.graph.ops) or 1
+        while not (until_nan and trace.first_nan) and trace.step():
+            done = len(trace.events)
+            report(f"Running: {plural(done, 'node')}", done / total if done <= total else None)
+
+    def _report(self, trace: Trace) -> None:
+        if trace.error:
+            self._session.outlook.reveal(trace.error.node)
+            raise WorkbenchError(str(trace.error))
+
+    def _forget(self) -> None:
+        self._trace = self.cursor = None
+
+
+def _shaped(typed: Any, value: Value) -> Any:
+    """One number fills the input, and a flat list is folded into its shape."""
+    items = typed if isinstance(typed, list) else [typed]
+    if value.shape is None or value.type.container or any(isinstance(x, list) for x in items):
+        return typed
+    sizes = [size if isinstance(size, int) else 1 for size in value.shape]
+    known = math.prod(sizes)
+    if len(items) == 1:
+        return np.broadcast_to(items[0], sizes)
+    free = [axis for axis, size in enumerate(value.shape) if not isinstance(size, int)]
+    if free and known and len(items) % known == 0:
+        sizes[free[-1]] = len(items) // known
+    if math.prod(sizes) != len(items):
+        raise WorkbenchError(
+            f"The input {quote(value.name)} takes {value.type}, which {len(items):,} entries "
+            "do not fill."
+        )
+    return np.reshape(items, sizes)
+
+
+def _read_arrays(filename: str, data: bytes) -> Any:
+    try:
+        if zipfile.is_zipfile(io.BytesIO(data)):
+            size = sum(entry.file_size for entry in zipfile.ZipFile(io.BytesIO(data)).infolist())
+            if size > MAX_UPLOADED_BYTES:
+                raise ValueError(f"it unpacks to over {MAX_UPLOADED_BYTES >> 30} GiB")
+        elif not data.startswith(b"\x93NUMPY"):
+            raise ValueError("it does not start like one")
+        found = np.load(io.BytesIO(data), allow_pickle=False)
+        return found if isinstance(found, np.ndarray) else dict(found)
+    except (ValueError, OSError, EOFError, MemoryError, zipfile.BadZipFile) as error:
+        cause = printable(str(error), 200).rstrip(".")
+        raise WorkbenchError(f"{quote(filename)} is no .npy or .npz of arrays: {cause}.") from None
