@@ -1,45 +1,72 @@
-"""Graph Workbench: build, draw, rewrite and check ONNX graphs."""
+"""Graph Workbench: build, draw, rewrite and check ONNX graphs.
 
-import importlib
-from typing import Any
+The names in `__all__` are the whole public API. The modules below this one are private.
+"""
 
+import typing as _typing
+
+from . import backend, examples
+from ._training import train
 from .engine import display as _display
+from .engine.builder.builder import Builder
+from .engine.builder.function import function
+from .engine.checks.compare import compare
+from .engine.checks.diff import diff
+from .engine.checks.shrink import shrink
+from .engine.checks.verdict import Verdict
 from .engine.errors import WorkbenchError
+from .engine.executor.custom import kernel
 from .engine.files.loading import load
+from .engine.gradients.backward import grad
 from .engine.graph import Graph
+from .engine.history import Step
+from .engine.optimize import optimize
+from .engine.passes.catalogue import passes
+from .engine.rewriting.explain import explain
+from .engine.rewriting.external import external
+from .engine.rewriting.rule import rule
+from .renderers import cells as _cells
+from .renderers.picture import draw
 
-_HOMES = {
-    "Builder": "engine.builder.builder",
-    "function": "engine.builder.function",
-    "kernel": "engine.executor.custom",
-    "optimize": "engine.optimize",
-    "History": "engine.history",
-    "Step": "engine.history",
-    "rule": "engine.rewriting.rule",
-    "explain": "engine.rewriting.explain",
-    "passes": "engine.passes.catalogue",
-    "external": "engine.rewriting.external",
-    "Verdict": "engine.checks.verdict",
-    "compare": "engine.checks.compare",
-    "diff": "engine.checks.diff",
-    "shrink": "engine.checks.shrink",
-    "draw": "renderers.picture",
-    "grad": "engine.gradients.backward",
-    "train": "_training",
-    "Workbench": "_widget.workbench",
-}
+__all__ = [
+    "Builder",
+    "Graph",
+    "Step",
+    "Verdict",
+    "Workbench",
+    "WorkbenchError",
+    "backend",
+    "compare",
+    "diff",
+    "draw",
+    "examples",
+    "explain",
+    "external",
+    "function",
+    "grad",
+    "kernel",
+    "load",
+    "optimize",
+    "passes",
+    "rule",
+    "shrink",
+    "train",
+]
+
+_display.set_renderer(_cells.bundle)
+
+if _typing.TYPE_CHECKING:
+    from ._widget.workbench import Workbench
+else:
+
+    def __getattr__(name: str) -> object:
+        """The widget libraries take a while to load, and a script never needs them."""
+        if name != "Workbench":
+            raise AttributeError(f"module 'workbench' has no attribute {name!r}")
+        from ._widget.workbench import Workbench
+
+        return Workbench
 
 
-def __getattr__(name: str) -> Any:
-    if name in ("backend", "examples"):
-        return importlib.import_module(f".{name}", __name__)
-    if name not in _HOMES:
-        raise AttributeError(f"module 'workbench' has no attribute {name!r}")
-    return getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)
-
-
-_display.set_renderer(
-    lambda shown: importlib.import_module(".renderers.cells", __name__).bundle(shown)
-)
-
-__all__ = ["Graph", "WorkbenchError", "load"]
+def __dir__() -> list[str]:
+    return __all__

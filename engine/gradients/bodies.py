@@ -17,7 +17,7 @@ from .rules import Backward
 
 
 def body_of(b: Backward) -> Graph:
-    """A copy of the forward node's body, which reads its inputs, with names in the backward half."""
+    """A copy of the forward node's body that reads its inputs, named for the backward half."""
     node, header = b.node, b._header
     function = header.functions.get(node._function_key) or _standard_body(node, header)
     if function is None:

@@ -80,7 +80,7 @@ def _gather(b: Backward, g: Wire, table: Wire, indices: Wire) -> Gradients:
 
 @gradient("Slice", "Tile", "GatherElements", "GatherND", "DepthToSpace", "SpaceToDepth")
 def _selection(b: Backward, g: Wire, x: Wire, *how: Wire | None) -> Gradients:
-    """The same op on x's positions tells where each entry came from; its gradient is added there."""
+    """The same op on x's positions tells where each entry came from. Its gradient goes there."""
     if b.node.op in ("DepthToSpace", "SpaceToDepth"):  # onnxruntime moves only floats with these
         moved = b.copy(b.node, [b.Cast(_positions(b, x), to="float64")])
         return [scattered(b, g, b.Cast(moved, to="int64"), x)]

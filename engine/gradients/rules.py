@@ -84,6 +84,8 @@ class Backward(Sketch):
         return self.Shape(x, start=start or None, end=end)
 
     def filled(self, number: float, like: Wire) -> Wire:
+        if like.shape == ():
+            return self.Constant(value=np.array(number, like.dtype))
         return self.ConstantOfShape(self.shape_of(like), value=np.full(1, number, like.dtype))
 
     def reshape_like(self, g: Wire, like: Wire) -> Wire:

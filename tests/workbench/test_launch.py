@@ -1,8 +1,10 @@
 import json
 import os
 import re
+import socket
 import subprocess
 import sys
+import time
 import urllib.error
 import urllib.request
 
@@ -39,6 +41,15 @@ def test_a_bad_model_is_refused_before_anything_is_written(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def wait_until_listening(port):
+    """Jupyter prints its address a moment before it listens there."""
+    for _ in range(600):
+        with socket.socket() as probe:
+            if probe.connect_ex(("127.0.0.1", port)) == 0:
+                return
+        time.sleep(0.1)
+
+
 def test_the_server_needs_a_token_and_is_on_loopback_whatever_the_users_settings(tmp_path):
     settings = {"ServerApp": {"ip": "0.0.0.0"}, "IdentityProvider": {"token": ""}}
     (tmp_path / "jupyter_server_config.json").write_text(json.dumps(settings))
@@ -56,6 +67,7 @@ def test_the_server_needs_a_token_and_is_on_loopback_whatever_the_users_settings
             address, page, token = next(filter(None, found)).groups()
             assert address.startswith("http://127.0.0.1:")
             assert page == "/lab/tree/workbench-lessons/01_tour.ipynb"
+            wait_until_listening(int(address.rpartition(":")[2]))
             tour = f"{address}/api/contents/workbench-lessons/01_tour.ipynb"
             direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
             assert json.load(direct.open(f"{tour}?{token}", timeout=60))["type"] == "notebook"

@@ -37,9 +37,9 @@ def batch_norm(b, x, scale, shift, mean, variance, **attributes):
     return b.BatchNormalization(x, scale, shift, mean, positive(b, variance), **attributes)
 
 
-PLAIN = """Identity Neg Abs Exp Sin Cos Sinh Cosh Asinh Atan Erf Tanh Sigmoid Relu LeakyRelu Elu Selu
+PLAIN = """Identity Neg Abs Exp Sin Cos Sinh Cosh Asinh Atan Erf Tanh Sigmoid Relu LeakyRelu Elu
     ThresholdedRelu Softplus Softsign HardSigmoid HardSwish Mish Gelu Swish Softmax LogSoftmax Floor
-    Ceil Round Sign Hardmax Flatten Transpose Trilu Dropout LpNormalization EyeLike Square"""
+    Ceil Round Sign Hardmax Flatten Transpose Trilu Dropout LpNormalization EyeLike Square Selu"""
 REDUCTIONS = "Sum Mean Max Min Prod SumSquare L1 L2 LogSum LogSumExp"
 POOLS = [
     {"kernel_shape": [2, 2]},
