@@ -128,7 +128,7 @@ def output_label(node: Node, index: int, header: Header) -> str:
     if len(node.outputs) < 2:
         return ""
     name = labels.slot_name(node, index, header, outputs=True)
-    return name if name.isdigit() else f"{index} {name}"
+    return name if name.endswith(f" {index}") else f"{index} {name}"
 
 
 def _weight_row(node: Node, index: int, header: Header) -> Row:

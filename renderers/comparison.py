@@ -109,7 +109,7 @@ class Comparison:
         if not (old or new) and self.pairs is None:
             near = [before for after, before in earlier.items() if before is not after]
         near = [n for n in dict.fromkeys(near) if n in self.partners and n not in self.changes]
-        near = near[:_MOST_MARKED]
+        near = near[:_MOST_MARKED] or list(self.partners)[:1]  # neither side may be empty
         if self.pairs is None:  # a node that was merged into its twin is shown with that twin
             read = {v for node in near for v in set(self.partners[node].inputs) - set(node.inputs)}
             near += [earlier[node] for node in _makers(read, self.after) if node in earlier]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+import re
 from collections.abc import Sequence
 
 import graphviz
@@ -14,6 +15,7 @@ from .painting import Paint
 from .scene import Scene
 from .theme import FAMILY_COLOURS, MATCH
 
+_GRAPHVIZ_ESCAPE = re.compile(r"(?<=\\)(?=[EGHLNT])")
 _MARKS = {"added": ("+ ", GREEN), "removed": ("− ", RED), "changed": ("~ ", AMBER)}
 
 
@@ -75,7 +77,7 @@ class _Writer:
     def _label(self, card: Card) -> str:
         sign, border = _MARKS.get(card.mark, ("", RED if card.has_problem else "#c9ced6"))
         border = MATCH.light if card.id in self.extras.matches else border
-        title = f"<B>{_text(sign + card.title)}</B>" + f" {_text(card.subtitle)}"
+        title = f"<B>{_text(sign + card.title)}</B>" + f" {_text(card.subtitle)}".rstrip()
         colouring = self.extras.colouring
         if colour := colouring.fills.get(card.id, FAMILY_COLOURS.get(card.family)):
             head = f'<TD COLSPAN="2" BGCOLOR="{colour}"><FONT COLOR="white">{title}</FONT></TD>'
@@ -105,4 +107,6 @@ def _text(text: str) -> str:
 
     pygraphviz takes whatever follows `charset=` anywhere in a file for its encoding.
     """
-    return html.escape(text or " ").replace("\\", "\\\\").replace("=", "&#61;")
+    return html.escape(_GRAPHVIZ_ESCAPE.sub("\N{ZERO WIDTH SPACE}", text or " ")).replace(
+        "=", "&#61;"
+    )

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 from ..engine.graph import Node
-from .outline import FOLD_PAST, Group, Outline, Run
+from .outline import FOLD_PAST, Group, Outline, Run, outline_of
 from .view import View
 
 _FIRST_VIEW = 120  # cards
 _MOST = 0.6
-_OPENS_WHOLE = 32  # a group with no more ops than this opens with all that is in it
+_OPENS_WHOLE = 32  # ops; a group this small opens with all that is in it, and such a body unasked
 
 
 class Folding:
+    """For one graph or body."""
+
     def __init__(self, outline: Outline, view: View) -> None:
         self.view = view
         self.everything = view.open_all or outline.size <= FOLD_PAST
-        self.at_first = set() if self.everything else _first_view(outline.root)
+        self._outline = outline
 
     def is_open(self, group: Group, outer: Group) -> bool:
         view = self.view
@@ -23,9 +27,38 @@ class Folding:
             return True
         if group.keys & view.fold:
             return False
-        if self.everything or group in self.at_first:
+        if self.everything or group in self._at_first or _opens_whole(outer):
             return True
-        return _opens_whole(outer) or any(map(group.leads_to, view.open))
+        return self._is_asked_for(group)
+
+    def is_body_open(self, node: Node, name: str, has_room: bool) -> bool:
+        """`has_room` says whether the picture can take more cards unasked."""
+        view, key, body = self.view, body_key(node, name), outline_of(node.bodies[name])
+        if not body.ops or not body.root.ids.isdisjoint(view.reveal + view.around):
+            return True
+        if key in view.fold:
+            return False
+        if view.open_all or key in view.open or self._holds_open_body(body.root):
+            return True
+        if has_room and (self.everything or body.size <= _OPENS_WHOLE):
+            return True
+        return any(self._is_asked_for(m) for m in body.root.members if isinstance(m, Group))
+
+    def _is_asked_for(self, group: Group) -> bool:
+        return any(map(group.leads_to, self.view.open)) or self._holds_open_body(group)
+
+    def _holds_open_body(self, group: Group) -> bool:
+        return bool(self._hosts) and not group.ids.isdisjoint(self._hosts)
+
+    @cached_property
+    def _hosts(self) -> set[int]:
+        """The ids of the nodes with a body that the view opens."""
+        bodies = ((node, name) for node in self._outline.all_ops for name in node.bodies)
+        return {node.id for node, name in bodies if body_key(node, name) in self.view.open}
+
+    @cached_property
+    def _at_first(self) -> set[Group]:
+        return _first_view(self._outline.root)
 
 
 def body_key(node: Node, name: str) -> str:

@@ -55,7 +55,7 @@ def main() -> None:
     os.dup2(2, 1)  # what Graphviz prints must not get among the replies
     _end_with_parent(int(sys.argv[1]))
     _limit_memory()
-    sys.path[:] = sys.argv[2:]
+    sys.path += sys.argv[2:]  # after the standard library, which nothing may shadow
     try:
         import pygraphviz
     except (ImportError, OSError) as error:

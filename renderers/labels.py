@@ -7,8 +7,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from onnx import AttributeProto, TensorProto
+from onnx.defs import OpSchema
 
 from ..engine.attributes import decode_attribute
+from ..engine.builder.marks import broadcast_mode, iteration
 from ..engine.datatypes import Type, element_name
 from ..engine.errors import WorkbenchError, printable
 from ..engine.graph import Node, Value
@@ -16,6 +18,7 @@ from ..engine.header import Header
 from ..engine.schemas import default_attributes
 
 _ENTRIES_SHOWN = 6
+_VARIADIC = OpSchema.FormalParameterOption.Variadic
 _TENSOR_KINDS = (AttributeProto.TENSOR, AttributeProto.SPARSE_TENSOR, AttributeProto.TENSORS)
 _DTYPE_ATTRIBUTES = ("to", "dtype", "output_dtype")
 _NEUTRAL_ENTRY = {"dilations": 1, "strides": 1, "pads": 0, "output_padding": 0}
@@ -48,7 +51,7 @@ def weight_label(value: Value) -> str:
 
 def weight_name(value: Value) -> str:
     """The end of a weight's name, if it is short and a person chose it."""
-    name = _leaf(value.name)
+    name = re.sub(r"/\d+$", "", _leaf(value.name))  # "w/1" is the second "w"
     return "" if len(name) > 14 or _MADE_UP_WEIGHT.fullmatch(name) else printable(name)
 
 
@@ -75,18 +78,19 @@ def slot_name(node: Node, index: int, header: Header, outputs: bool = False) -> 
     """What the op's definition calls this input or output."""
     if schema := header.schema(node.op_type, node.domain):
         slots = schema.outputs if outputs else schema.inputs
-        if index < len(slots) and slots[index].option.name != "Variadic":
+        if index < len(slots) and slots[index].option != _VARIADIC:
             return str(slots[index].name)
     elif function := header.functions.get(node._function_key):
         names = function.output if outputs else function.input
         if index < len(names):
             return printable(names[index], 16)
-    return str(index)
+    return f"{'output' if outputs else 'input'} {index}"
 
 
 def attribute_labels(node: Node, header: Header) -> Iterator[tuple[str, str]]:
     """The attributes worth a line: those that don't say what would hold without them."""
     defaults = default_attributes(node.op_type, node.domain, header.opsets.get(node.domain))
+    yield from _how_it_was_built(node)
     for attribute in node._proto.attribute:
         name = attribute.name
         if attribute.type in _TENSOR_KINDS:
@@ -97,6 +101,15 @@ def attribute_labels(node: Node, header: Header) -> Iterator[tuple[str, str]]:
             continue
         is_dtype = name in _DTYPE_ATTRIBUTES and isinstance(value, int)
         yield printable(name, 20), element_name(value) if is_dtype else attribute_label(value)
+
+
+def _how_it_was_built(node: Node) -> Iterator[tuple[str, str]]:
+    if (mode := broadcast_mode(node._proto)) != "numpy":
+        yield "broadcast", printable(mode, 20)
+    for side, parts in (iteration(node._proto) or {}).items():
+        if side in ("inputs", "outputs") and isinstance(parts, list):
+            kinds = [str(part.get("kind")) for part in parts if isinstance(part, dict)]
+            yield side, printable(listed(kinds, 4), 48)
 
 
 def _goes_without_saying(node: Node, name: str, value: Any) -> bool:

@@ -10,7 +10,7 @@ from ..engine.graph import Graph, Node, Value, all_graphs, all_nodes
 from .outline import FOLD_PAST, is_constant, outline_of, with_bodies
 
 _SHAPE_SEPARATOR = re.compile(r"\s*[,×]\s*|(?<=[\d?])\s*x\s*|\s*x\s*(?=[\d?])")
-_CROWD = 8  # a value with more readers than this does not make them neighbours
+_CROWD = 24  # of a value's readers, only this many count as its neighbours
 
 
 def search(graph: Graph, text: str) -> list[Node | Value]:
@@ -58,10 +58,10 @@ def entrances(graph: Graph, node: Node) -> dict[str, Graph]:
     return dict(node.bodies) if called is None else {node.op_type: called}
 
 
-def neighbourhood(graph: Graph, ids: Collection[int], radius: int, limit: int) -> list[Node]:
+def neighbourhood(graph: Graph, ids: Collection[int], radius: int) -> list[Node]:
     """The ops within `radius` edges of those that are, or hold, the given nodes: in running order.
 
-    The nearest `limit` are kept. A Constant stands for its readers.
+    The nearest 200 are kept. A Constant stands for its readers.
     """
     outline, wanted = outline_of(graph), set(ids)
     centre = [
@@ -74,11 +74,11 @@ def neighbourhood(graph: Graph, ids: Collection[int], radius: int, limit: int) -
             centre += outline.readers.get(value, [])[:_CROWD]
     kept = dict.fromkeys(centre[:FOLD_PAST])
     ring = list(kept)
-    for _ in range(min(radius, limit)):
+    for _ in range(min(radius, FOLD_PAST)):
         near = [outline.producers[v] for node in ring for v in node.reads if v in outline.producers]
         for value in (value for node in ring for value in node.outputs):
             near += outline.readers.get(value, [])[:_CROWD]
         ring = [node for node in dict.fromkeys(near) if node not in kept]
-        ring = ring[: max(limit - len(kept), 0)]
+        ring = ring[: FOLD_PAST - len(kept)]
         kept.update(dict.fromkeys(ring))
     return [node for node in outline.ops if node in kept]

@@ -61,9 +61,9 @@ def _rows(how: Comparison, before: Graph | None, after: Graph | None, depth: int
         note = how.changes.get(left, "") if left and right else ""
         yield Row("changed" if note else status, left, right, depth, note)
         for name in dict.fromkeys(n for node in (left, right) if node for n in body_names(node)):
-            bodies = [node.bodies.get(name) if node else None for node in (left, right)]
-            yield Row("body", bodies[0] and left, bodies[1] and right, depth + 1, name)
-            yield from _rows(how, bodies[0], bodies[1], depth + 1)
+            was, now = (node.bodies.get(name) if node else None for node in (left, right))
+            yield Row("body", left if was else None, right if now else None, depth + 1, name)
+            yield from _rows(how, was, now, depth + 1)
 
 
 def _aligned(

@@ -34,7 +34,7 @@ def scope_keys(graphs: Iterable[Graph], patterns: Any, option: str) -> frozenset
     keys: set[str] = set()
     for pattern in wanted:
         name = pattern.strip("/")
-        found = {pattern, name} & known or {
+        found = {pattern, name, f"/{name}"} & known or {
             key
             for key in fnmatch.filter(known, name.replace("[", "[[]"))
             if key.count("/") == name.count("/")

@@ -98,7 +98,7 @@ def draw(
     *,
     direction: str = "down",
     open: str | Sequence[str] | bool | None = None,
-    fold: str | Sequence[str] | None = None,
+    fold: str | Sequence[str] | bool | None = None,
     around: Any = None,
     radius: int = 2,
     inside: Any = None,
@@ -110,7 +110,7 @@ def draw(
     """Draw a graph; or a step, history or diff, before and after.
 
     direction   "down" or "right"
-    open, fold  scopes by name, as in "encoder/layer.0" or "encoder/layer.*"; `open=True` opens all.
+    open, fold  scopes by name, as in "encoder/layer.0" or "encoder/layer.*"; `True` for all.
                 A graph of over 200 ops starts folded
     around      draw only the ops within `radius` edges of these nodes or values, or their names
     inside      draw the body of this node, or the function that it calls: "If_3/then_branch"
@@ -137,7 +137,7 @@ def draw(
     view = View(
         direction,
         options.scope_keys(graphs, None if isinstance(open, bool) else open, "open"),
-        options.scope_keys(graphs, fold, "fold"),
+        options.scope_keys(graphs, "*" if fold is True else fold or None, "fold"),
         open_all=open is True,
         reveal=tuple(m.id for m in matches)
         if len(matches) <= _MATCHES_REVEALED and not fold

@@ -84,8 +84,8 @@ def _font_width() -> float:
 
 
 def _string(text: str) -> str:
-    """xdot counts a string's bytes. In DOT, only a quote is escaped, and no backslash can be."""
-    text = text.replace("\\", "∖")
+    """xdot counts a string's bytes. In DOT, only a quote is escaped, so none may follow a backslash."""
+    text = text.replace('\\"', '\\\N{ZERO WIDTH SPACE}"')
     return f"{len(text.encode())} -" + text.replace('"', '\\"')
 
 

@@ -20,14 +20,13 @@ from .cards import Box, Card, Edge, Panel
 from .folding import Folding, body_key
 from .navigation import neighbourhood
 from .outline import FOLD_PAST, Group, outline_of, problems_of
+from .scopes import ScopePath
 from .stubs import tidy_edges
 from .view import View
 
 _FAN_IN = 10  # edges drawn into one card
 _PORTS = 16  # cards for the inputs of a graph; likewise its outputs, and its unread weights
 _BOX_DEPTH = 3  # of scopes that are open only because the graph is small
-_BODY_OPS = 40  # a larger body of a large graph starts folded
-_CARDS_PER_RING = 8  # in a neighbourhood
 
 
 @dataclass(eq=False)
@@ -52,7 +51,8 @@ class Scene:
         homes: dict[int, str] = {}
         for card in self.cards.values():
             for node in card.nodes:
-                homes.update((item.id, card.id) for item in (node, *node.outputs) if item)
+                homes[node.id] = card.id
+                homes.update((value.id, card.id) for value in node.outputs if value)
         for card in sorted(self.cards.values(), key=lambda card: card.kind == "stub"):
             read = (value for node in card.nodes for value in node.inputs)
             given = (v for node in card.nodes if not card.bodies for v in _inside(node))
@@ -108,6 +108,7 @@ class _PanelMaker:
         self.shared, self.scene, self.view = shared, shared.scene, shared.scene.view
         self.folded_as = folded_as  # the key of a body that is shown as one card
         self.panel = Panel()
+        self.folding = Folding(self.outline, self.view)
         self.sources: dict[Value, Card] = {}  # the card that each value's edges leave
         self.results = set(graph.outputs)
         # Some exporters list every weight as an input that a caller may override.
@@ -116,13 +117,10 @@ class _PanelMaker:
 
     def make(self) -> Panel:
         checkpoint()
-        radius = self.view.radius
-        near = self.view.around and neighbourhood(
-            self.graph, self.view.around, radius, len(self.view.around) + radius * _CARDS_PER_RING
-        )
+        around = self.view.around
         if self.folded_as is not None:
             self._add_folded_body(self.folded_as)
-        elif near:
+        elif around and (near := neighbourhood(self.graph, around, self.view.radius)):
             self._add_neighbourhood(near)
         else:
             self._add_whole_graph()
@@ -133,19 +131,20 @@ class _PanelMaker:
         return self.panel
 
     def _add_whole_graph(self) -> None:
-        graph, outline = self.graph, self.outline
-        self._add_sources(
-            "input", [v for v in graph.inputs if not self._is_row(v) or self._unread(v)]
-        )
-        self._add_sources("input", [v for v in graph._captures if not v.is_constant])
-        constants = (*graph.weights, *outline.constants)
-        self._add_sources("weight", [v for v in constants if self._needs_card(v)])
-        self._add_members(outline.root, Folding(outline, self.view), None, 0)
+        graph, root = self.graph, self.outline.root
+        inputs = [v for v in graph.inputs if not self._is_row(v) or self._unread(v)]
+        self._add_sources("input", inputs + [v for v in graph._captures if not v.is_constant])
+        self._add_sources("weight", self._loose_constants())
+        # The scope that holds all of a body is that of its node, and needs no second box.
+        is_boxed = root.path and len(root.nodes) > 1 and graph is self.scene.graph
+        self._add_members([root] if is_boxed else root.members, root, None, 0)
         self._add_outputs(graph.outputs)
 
     def _add_neighbourhood(self, nodes: Sequence[Node]) -> None:
         read = {value for node in nodes for value in node.reads if not self._is_row(value)}
         self._add_sources("input", [value for value in self.graph.inputs if value in read])
+        if marks := self.shared.marks:
+            self._add_sources("weight", [v for v in self._loose_constants() if v.id in marks])
         for node in nodes:
             self._add_node(node, None)
         kept = set(nodes)
@@ -161,33 +160,40 @@ class _PanelMaker:
         card.values = (*self.graph.inputs, *self.graph.weights)
         self._add(card)
 
-    def _add_members(self, group: Group, folding: Folding, box: Box | None, depth: int) -> None:
-        for member in group.members:
+    def _add_members(
+        self, members: Sequence[Group | Node], group: Group, box: Box | None, depth: int
+    ) -> None:
+        for member in members:
             if isinstance(member, Node):
-                self._add_node(member, box)
-            elif not folding.is_open(member, group):
+                self._add_node(member, box, self.outline.paths[member][len(group.path) :])
+            elif not self.folding.is_open(member, group):
                 self._add_scope(member, box)
+            elif (
+                depth >= _BOX_DEPTH and self.folding.everything and member.key not in self.view.open
+            ):
+                self._add_members(member.members, member, box, depth)
             else:
                 self.shared.opened.add(member.key)
-                inner = box
-                if depth < _BOX_DEPTH or not folding.everything:
-                    inner = self._box(member.title, member.key, box)
-                    inner.is_backward = cards.is_backward(member)
-                    self.panel.boxes.append(inner)
-                self._add_members(member, folding, inner, depth + 1)
+                inner = self._box(member.title, member.key, box)
+                inner.is_backward = cards.is_backward(member) and not (
+                    box and cards.is_backward(group)
+                )
+                self.panel.boxes.append(inner)
+                self._add_members(member.members, member, inner, depth + (member is not group))
 
-    def _add_node(self, node: Node, box: Box | None) -> None:
+    def _add_node(self, node: Node, box: Box | None, own_scope: ScopePath = ()) -> None:
+        """`own_scope` holds this node alone, so it is shown as a name and not as a box."""
         in_rows = [i for i, value in enumerate(node.inputs) if value and self._is_row(value)]
         card = cards.node_card(node, self.header, in_rows)
+        card.subtitle = card.subtitle or printable("".join(own_scope[-1:]), 24)
         wired = [(i, v) for i, v in enumerate(node.inputs) if v and not self._is_row(v)]
         captured = [v for v in node.reads[len(in_rows) + len(wired) :] if not self._is_row(v)]
-        self._add_reader(card, [value for _, value in wired] + captured, box)
-        edges = self.panel.edges[len(self.panel.edges) - min(len(wired + captured), _FAN_IN) :]
-        if node.op in cards.ORDER_MATTERS and len(wired) > 1:
-            for edge, (index, _) in zip(edges, wired, strict=False):
-                edge.head = labels.slot_name(node, index, self.header)[:1]
-        for edge in edges[len(wired) :]:
-            edge.style = "capture"
+        edges = self._add_reader(card, [value for _, value in wired] + captured, box)
+        for number, edge in edges.items():
+            if number >= len(wired):
+                edge.style = "capture"
+            elif node.op in cards.ORDER_MATTERS and len(wired) > 1:
+                edge.head = labels.slot_name(node, wired[number][0], self.header)[:1]
         card.bodies = [self._body(node, name) for name in cards.body_names(node)[:_PORTS]]
 
     def _add_scope(self, group: Group, box: Box | None) -> None:
@@ -202,31 +208,27 @@ class _PanelMaker:
         read = sorted((v for v in group.reads if not self._is_row(v)), key=_importance)
         by_source = {self.sources.get(value, value): value for value in read}
         card = cards.scope_card(group, sorted(results, key=_importance))
-        self._add_reader(card, sorted(by_source.values(), key=_is_shape), box)
+        self._add_reader(card, list(by_source.values()), box)
 
-    def _add_reader(self, card: Card, read: Sequence[Value], box: Box | None) -> None:
-        for value in read[:_FAN_IN]:
+    def _add_reader(self, card: Card, read: Sequence[Value], box: Box | None) -> dict[int, Edge]:
+        """Gives its edges by their places in `read`. Of very many, the first and last are drawn."""
+        drawn = list(enumerate(read))
+        if len(read) > _FAN_IN:
+            del drawn[_FAN_IN // 2 : -_FAN_IN // 2]
+            card.rows.append(cards.more_row(len(read) - _FAN_IN, "input"))
+        for _, value in drawn:
             if value not in self.sources:  # it is made outside the neighbourhood
                 self.sources[value] = self._add(cards.stub_card(value))
-        if len(read) > _FAN_IN:
-            card.rows.append(cards.more_row(len(read) - _FAN_IN, "input"))
         self._add(card).box = box
-        for value in read[:_FAN_IN]:
-            self._connect(value, card)
         self.sources.update((value, card) for node in card.nodes for value in node.outputs)
+        return {number: self._connect(value, card) for number, value in drawn}
 
     def _body(self, node: Node, name: str) -> Panel:
-        key, body, view = body_key(node, name), node.bodies[name], self.view
-        outline = outline_of(body)
-        has_room = outline.size <= _BODY_OPS and len(self.scene.cards) < FOLD_PAST
-        is_small = outline_of(self.scene.graph).size <= FOLD_PAST
-        is_wanted = key in view.open or view.open_all or any(map(outline.root.leads_to, view.open))
-        is_open = key not in view.fold and (is_wanted or is_small or has_room)
-        if is_open or not outline.ops or not outline.root.ids.isdisjoint(view.reveal + view.around):
+        key = body_key(node, name)
+        is_open = self.folding.is_body_open(node, name, len(self.scene.cards) < 2 * FOLD_PAST)
+        if is_open:
             self.shared.opened.add(key)
-            panel = _PanelMaker(body, self.shared).make()
-        else:
-            panel = _PanelMaker(body, self.shared, folded_as=key).make()
+        panel = _PanelMaker(node.bodies[name], self.shared, None if is_open else key).make()
         panel.frame = self._box(name, key, None)
         return panel
 
@@ -251,19 +253,21 @@ class _PanelMaker:
             if kind == "weight" and value in self.outline.constants:
                 card.node = self.outline.constants[value]
                 card.nodes = (card.node,)
-            card.is_captured = kind == "input" and value in self.graph._captures
+            card.is_captured = kind == "input" and value not in self.graph.inputs
+            card.has_problem = kind != "output" and value in self._named_twice
             self._add(card)
         if rest := values[count:]:
             more = self._add(cards.more_card(kind, rest))
             ports += [(value, more) for value in rest]
         return ports
 
-    def _connect(self, value: Value, target: Card) -> None:
+    def _connect(self, value: Value, target: Card) -> Edge:
         source = self.sources[value]
         edge = Edge(source.id, target.id, value, "shape" if _is_shape(value) else "data")
         if source.kind == "node" and source.node and len(source.node.outputs) > 1:
             edge.tail = str(source.node.outputs.index(value))
         self.panel.edges.append(edge)
+        return edge
 
     def _add(self, card: Card) -> Card:
         card.id = f"n{len(self.scene.cards)}"
@@ -288,10 +292,19 @@ class _PanelMaker:
     def _unread(self, value: Value) -> bool:
         return value not in self.outline.readers
 
-    def _needs_card(self, constant: Value) -> bool:
-        """Whether no op's row shows it, or a row could not show what is wrong with it."""
-        node = self.outline.constants.get(constant)
-        return self._unread(constant) or (node is not None and node.id in self.shared.problems)
+    @cached_property
+    def _named_twice(self) -> set[Value]:
+        """The inputs and weights of a draft that share a name."""
+        values = (*self.graph.inputs, *self.graph.weights) if self.scene.notes else ()
+        counts = Counter(value.name for value in values)
+        return {value for value in values if counts[value.name] > 1}
+
+    def _loose_constants(self) -> list[Value]:
+        """Those that no op's row shows, and those with a problem, which a row could not show."""
+        constants, problems = self.outline.constants, self.shared.problems
+        broken = {value for value, node in constants.items() if node.id in problems}
+        broken |= self._named_twice
+        return [v for v in (*self.graph.weights, *constants) if self._unread(v) or v in broken]
 
 
 def _is_shape(value: Value) -> bool:
