@@ -12,6 +12,7 @@ from onnx import helper, numpy_helper
 from threadpoolctl import threadpool_limits
 
 import workbench as wb
+from workbench.engine.executor.running import evaluate
 
 from . import models
 from .measure import best_time, print_table
@@ -115,7 +116,7 @@ def _row(name: str) -> tuple[str, ...]:
     source, feeds = subject(name)
     graph, peer = wb.load(source), session(source)
     error = max(
-        float(np.abs(ours - theirs).max() / np.abs(theirs).max())
+        _difference(ours, theirs)
         for feed in feeds
         for ours, theirs in zip(graph.run(feed).values(), peer.run(None, feed), strict=True)
     )
@@ -126,6 +127,22 @@ def _row(name: str) -> tuple[str, ...]:
     return name, *times, str(TARGETS.get(name, 3)), f"{error:.1e}"
 
 
+def worst_node(name: str) -> float:
+    """The largest relative difference that any one node makes, given onnxruntime's inputs to it."""
+    graph, worst = wb.load(models.model_path(name)), 0.0
+    trace = graph.trace(models.feeds(name)[0], backend="onnxruntime")
+    for event in trace.events:
+        results = evaluate(event.node, [trace[value] for value in event.node.reads], graph._header)
+        for ours, theirs in zip(results, trace.outputs_of(event), strict=True):
+            worst = max(worst, _difference(ours, theirs))
+    return worst
+
+
+def _difference(ours: Any, theirs: Any) -> float:
+    wide = theirs.astype(np.float64)
+    return float(np.abs(ours - wide).max() / (np.abs(wide).max() or 1))
+
+
 def rows() -> Iterator[tuple[str, ...]]:
     with threadpool_limits(1):
         yield from map(_row, (*models.NAMES, SEGMENTER))
@@ -134,6 +151,10 @@ def rows() -> Iterator[tuple[str, ...]]:
 def main() -> None:
     columns = ("model", "ours, ms", "onnxruntime, ms", "ratio", "target", "max diff / max output")
     print_table("Running a model on one thread", columns, rows())
+    print(
+        "\nIn minilm_q8 a last-bit difference can move a value to the next 8-bit step, and that "
+        f"spreads. Node by node, its largest difference is {worst_node('minilm_q8'):.1e}."
+    )
 
 
 if __name__ == "__main__":

@@ -27,7 +27,7 @@ def expand(
     function: FunctionProto, call: NodeProto, inputs: Sequence[Value], header: Header
 ) -> Graph:
     given = {name: value for name, value in zip(function.input, inputs, strict=False) if value}
-    proto = GraphProto(name=function.name, node=function.node)
+    proto = GraphProto(name=function.name, node=function.node, value_info=function.value_info)
     for name in function.output:
         proto.output.add(name=name)
     attributes = {a.name: a for a in (*function.attribute_proto, *call.attribute)}

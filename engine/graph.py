@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, ValueInfoProto
 
 from .attributes import decode_attribute, read_annotations
+from .builder import marks
 from .datatypes import Array, DType, Shape, Type
 from .dims import MaybeDim
 from .display import Drawn
@@ -142,6 +143,16 @@ class Node:
         return read_annotations(self._proto)
 
     @property
+    def broadcast(self) -> str:
+        """A binary op's broadcast mode: "numpy", "none", "explicit" or "pdpd"."""
+        return marks.broadcast_mode(self._proto)
+
+    @property
+    def iteration(self) -> dict[str, Any] | None:
+        """For a Loop that `iterate` made, the descriptions of its "inputs" and "outputs"."""
+        return marks.iteration(self._proto)
+
+    @property
     def output(self) -> Value:
         """The first output."""
         return self.outputs[0]
@@ -214,7 +225,11 @@ class Graph(Drawn):
         save(self, path)
 
     def to_code(self, weights: str | os.PathLike[str] | None = None) -> str:
-        """Builder code that makes this graph. Large weights are read from the file `weights`."""
+        """Builder code that makes this graph.
+
+        Large weights are written to the .npz file `weights`, and the code reads them from it.
+        Without `weights` no file is written, and the code says how to write it.
+        """
         from .builder.code import to_code
 
         return to_code(self, weights)

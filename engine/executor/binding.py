@@ -66,7 +66,10 @@ def _bind(node: Node, header: Header) -> Bound:
     for name in given.keys() - kernel.parameters - _IGNORED:
         if name not in defaults or given[name] != defaults[name]:  # the kernel would overlook it
             return Bound(reference_kernel(node, header))
-    offered = {"opset": opset, "outputs": len(node.outputs), "bodies": node.bodies}
+    outputs = len(node.outputs)
+    while outputs > 1 and not node.outputs[outputs - 1] and node.op != "Split":
+        outputs -= 1
+    offered = {"opset": opset, "outputs": outputs, "bodies": node.bodies}
     keywords = {k: v for k, v in (defaults | given | offered).items() if k in kernel.parameters}
     call = partial(kernel.function, **keywords) if keywords else kernel.function
     return Bound(call, kernel.parameters, True, inspect.isgeneratorfunction(kernel.function))

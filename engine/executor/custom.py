@@ -36,8 +36,10 @@ def kernel(op_type: str, domain: str | None = None) -> Callable[[F], F]:
     """
     if not isinstance(op_type, str) or not isinstance(domain, str | None):
         raise WorkbenchError('Name the op and its domain: @wb.kernel("MyOp", domain="my.domain").')
-    if domain is not None and op_type in first_opsets(plain_domain(domain)):
-        raise WorkbenchError(f"ONNX defines {op_type} itself; kernels are for custom ops only.")
+    if op_type in first_opsets(plain_domain(domain or "")):
+        raise WorkbenchError(
+            f"ONNX defines {op_type} itself. For a custom op of that name, give its own domain."
+        )
 
     def register(function: F) -> F:
         if not callable(function):
@@ -57,9 +59,10 @@ def run_custom(node: Node, *inputs: Any) -> tuple[Any, ...]:
     """The kernel is looked up in each run, since a cell may give or change it at any time."""
     function = find_custom(node)
     if function is None:
+        known = ', or use backend="onnxruntime"' if node.domain == "com.microsoft" else ""
         raise WorkbenchError(
             f"the custom op {printable(node.op)} has no kernel. Give it one with "
-            f"@wb.kernel({quote(node.op_type)}, domain={quote(node.domain)})"
+            f"@wb.kernel({quote(node.op_type)}, domain={quote(node.domain)}){known}"
         )
     try:
         result = function(*map(read_only, inputs), **node.attributes)

@@ -58,6 +58,22 @@ def require(needed: Iterable[Value], feeds: dict[Value, Any]) -> None:
         )
 
 
+def disagreement(feeds: Mapping[Value, Any]) -> str:
+    """A sentence on feeds that give one symbol two sizes, or nothing.
+
+    They are not refused outright, since some exporters give one name to unrelated sizes.
+    """
+    seen: dict[str, tuple[int, Value]] = {}
+    for value, feed in feeds.items():
+        for dim, size in zip(value.shape or (), getattr(feed, "shape", ()), strict=False):
+            if isinstance(dim, str) and (first := seen.setdefault(dim, (size, value)))[0] != size:
+                return (
+                    f"The input {quote(value.name)} takes {value.type}, but its feed has "
+                    f"{printable(dim)} = {size} where {quote(first[1].name)} has {first[0]}."
+                )
+    return ""
+
+
 def container_of(type_: Type) -> tuple[str | None, Type]:
     """'sequence', 'optional' or 'map' with the type of what it holds; None for a tensor."""
     if not type_.container:

@@ -63,6 +63,13 @@ def numpy_settings() -> Iterator[None]:
 class Values(dict[Value, Any]):
     """The values of a run. A weight is read when a node needs it."""
 
+    def store(self, node: Node, results: Sequence[Any]) -> None:
+        if len(results) == 1:
+            self[node.outputs[0]] = results[0]
+        else:
+            self.update(zip(node.outputs, results, strict=False))
+        self[ABSENT] = None
+
     def __missing__(self, value: Value) -> Any:
         tensor = value._tensor or value._default
         if tensor is not None:
@@ -90,10 +97,11 @@ class Task:
         node = self.node
         if node.bodies:
             return _finish(self.walk(values, context, dead, watched=False))
-        inputs = [values[value] for value in node.inputs]
-        for value in dead:
-            del values[value]
+        inputs: list[Any] = []
         try:
+            inputs = [values[value] for value in node.inputs]
+            for value in dead:
+                del values[value]
             bound = self.bound or self._prepare()
             if "out" in bound.parameters:
                 result = bound.call(*inputs, out=_spare(inputs))
@@ -114,11 +122,13 @@ class Task:
     ) -> Walk:
         """Run a node that has bodies. If `watched`, yield each node in them as it runs."""
         node, enter = self.node, None
-        inputs = [values[value] for value in node.inputs]
-        captured = {value: values[value] for value in node.reads if value in values}
-        for value in dead:
-            del values[value]
+        inputs: list[Any] = []
         try:
+            inputs = [values[value] for value in node.inputs]
+            # A loop reads its weights once; an If reads only those of the branch that it takes.
+            captured = {v: values[v] for v in node.reads if v in values or node.op != "If"}
+            for value in dead:
+                del values[value]
             bound = self.bound or self._prepare()
             if not bound.enters_bodies:
                 return self._tidy(bound.call(*inputs), inputs, bound.trusted)
@@ -212,8 +222,7 @@ class Plan:
     def run(self, values: Values, context: Context) -> list[Any]:
         for task, dead in self.steps:
             checkpoint()
-            values.update(zip(task.node.outputs, task.run(values, context, dead), strict=False))
-            values.pop(ABSENT, None)
+            values.store(task.node, task.run(values, context, dead))
         return [values[value] for value in self.wanted]
 
     def walk(self, values: Values, context: Context) -> Walk:
@@ -246,8 +255,7 @@ def walk_steps(steps: Steps, values: Values, context: Context) -> Generator[Ran,
             start = time.perf_counter()
             results = task.run(values, context, dead)
             seconds = time.perf_counter() - start
-        values.update(zip(node.outputs, results, strict=False))
-        values.pop(ABSENT, None)
+        values.store(node, results)
         yield Ran(node, context.iteration, results, seconds)
 
 
@@ -320,6 +328,6 @@ def _failure(
         return failure
     types = ", ".join(map(describe, inputs[:8])) + ", …" * (len(inputs) > 8)
     reason = printable(" ".join(str(error).split()), 600).rstrip(".") or type(error).__name__
-    failure = NodeError(f"{node.label}{at} failed on {types or 'no inputs'}: {reason}.")
+    failure = NodeError(f"{node.label}{at} failed{types and f' on {types}'}: {reason}.")
     failure.node = node
     return failure

@@ -14,7 +14,7 @@ from ..graph import Graph, Node, Value, all_graphs, own_values
 from ..header import Header
 from . import runtime
 from .binding import bind
-from .feeds import Feeds, check_feeds, detach, read_only, require
+from .feeds import Feeds, check_feeds, detach, disagreement, read_only, require
 from .plan import Binder, Context, Plan, Task, Values, numpy_settings
 
 _PLANS_PER_GRAPH = 8
@@ -54,13 +54,18 @@ def compute(
     """Like `run`, with one result for each value: a draft may have two of one name."""
     binder, context = choose_binder(backend, providers), make_context(seed, max_iterations)
     plan = _plan(graph, tuple(wanted), binder)
-    values = Values(check_feeds(graph, feeds))
-    require(plan.needed_inputs, values)
-    if isinstance(binder, runtime.Runtime) and runtime.runs_whole(graph, seed, max_iterations):
-        results = binder.run(graph, values, plan.wanted)
-    else:
-        with numpy_settings():
-            results = plan.run(values, context)
+    fed = check_feeds(graph, feeds)
+    require(plan.needed_inputs, fed)
+    try:
+        if isinstance(binder, runtime.Runtime) and runtime.runs_whole(graph, seed, max_iterations):
+            results = binder.run(graph, fed, plan.wanted)
+        else:
+            with numpy_settings():
+                results = plan.run(Values(fed), context)
+    except WorkbenchError as error:
+        if cause := disagreement(fed):
+            error.args = (f"{cause} {error}",)
+        raise
     seen: set[int] = set()
     return [detach(result, seen) for result in results]
 

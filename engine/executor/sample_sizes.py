@@ -190,9 +190,10 @@ class _Search:
         shapes = [(value.dims or ())[:: -1 if from_end else 1] for value in values]
         for column in itertools.zip_longest(*shapes):
             loose = [str(dim) for dim in column if dim in self.free]
-            given = [dims.evaluate(dim, sizes) for dim in column if dim not in self.free]
+            others = (dim for dim in column if symbols_in(dim).isdisjoint(loose))
+            given = _numbers(dims.evaluate(dim, sizes) for dim in others)
             if loose:
-                size = next((n for n in given if n and n > 1), sizes[loose[0]])
+                size = next((n for n in given if n > 1), sizes[loose[0]])
                 sizes = sizes | dict.fromkeys(self._tied(loose, sizes), size)
         return sizes
 

@@ -164,13 +164,12 @@ class Trace(Mapping[str, Any], Drawn):
         return f"<Trace of {quote(self.graph.name)}: {plural(len(self.events), 'step')}, {state}>"
 
     def _lookup(self, key: object) -> Value | None:
-        if isinstance(key, Value):
-            value: Value | None = key
-        else:
-            name = str(getattr(key, "name", key))
-            value = values_by_name(self.graph).get(name) or self._named.get(name)
-        known = value and (value in self._runs or value in self._feeds)
-        return value if value and (known or value._tensor or value._default) else None
+        name = str(getattr(key, "name", key))
+        named = (values_by_name(self.graph).get(name), self._named.get(name))
+        for value in filter(None, [key] if isinstance(key, Value) else named):
+            if value in self._runs or value in self._feeds or value._tensor or value._default:
+                return value
+        return None
 
     def _find(self, key: Any) -> tuple[Value, Event | None]:
         key, run = key if isinstance(key, tuple) and len(key) == 2 else (key, -1)
@@ -235,13 +234,13 @@ class Trace(Mapping[str, Any], Drawn):
                 missing.add(top)
                 pending.extend(node.reads)
             else:
-                values.update((v, x) for v, x in zip(node.outputs, results, strict=False) if v)
+                values.store(node, results)
         order = sorted(missing)
         steps = schedule([self._tasks[top] for top in order], wanted)
         for top, (task, dead) in zip(order, steps, strict=True):
             checkpoint()
             results = task.run(values, self._context, dead)
-            values.update((v, x) for v, x in zip(task.node.outputs, results, strict=False) if v)
+            values.store(task.node, results)
             self._memory.put(self._ends[top], results)
         return values
 

@@ -49,7 +49,8 @@ def loop(
         if max_iterations is not None and index >= max_iterations:
             raise ValueError(f"it has not ended after max_iterations={max_iterations} iterations")
         # As in onnxruntime, the body's condition counts even when the node was given none.
-        going, *results = yield Enter("body", (np.array(index, np.int64), going, *state), index)
+        counter = np.array(index, np.int64, ndmin=bodies["body"].inputs[0].rank or 0)
+        going, *results = yield Enter("body", (counter, going, *state), index)
         state = results[: len(state)]
         rows.append(results[len(state) :])
     return (*state, *(_stack([r[i] for r in rows], 0, value) for i, value in enumerate(scanned)))

@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from ...datatypes import Array
 from .layout import pad_with
@@ -17,7 +18,7 @@ from .windows import Window, halves, patches, slide
 # Patches are copied out this many entries at a time, so that BLAS finds them in the cache.
 _BLOCK = 1 << 17
 # But BLAS repacks the weights for each product, which only enough columns repay.
-_FEWEST_COLUMNS = 768
+_FEWEST_COLUMNS = 1024
 
 
 @implements("Conv")
@@ -40,7 +41,7 @@ def conv(
     y = np.empty((len(x), len(w), *(window.places for window in windows)), x.dtype)
     if not (y.size and w.size):
         y[...] = 0
-    elif w.shape[1] == 1 and group > 1:
+    elif len(w) == x.shape[1] == group > 1 and math.prod(w.shape[2:-1]) > 1:
         _depthwise(x, w, windows, y)
     else:
         _dense(x, w, windows, group, y)
@@ -71,16 +72,30 @@ def _dense(x: Array, w: Array, windows: list[Window], group: int, y: Array) -> N
 
 
 def _depthwise(x: Array, w: Array, windows: list[Window], y: Array) -> None:
-    """One small product for each channel, a few channels at a time."""
-    channels, taps, places = x.shape[1], math.prod(w.shape[2:]), math.prod(y.shape[2:])
-    weights = w.reshape(channels, -1, taps)
-    results = y.reshape(len(y), channels, -1, places)
-    view = patches(pad_with(x, [window.padding for window in windows], 0), windows)
-    step = max(_BLOCK // (taps * places * len(x)), 1)
-    for start in range(0, channels, step):
-        some = slice(start, start + step)
-        columns = np.ascontiguousarray(view[:, some]).reshape(len(x), -1, taps, places)
-        np.matmul(weights[some], columns, out=results[:, some])
+    """A product for each channel. Whole patches would take longer to copy than to multiply.
+
+    So only whole lines of the input are copied. The kernel's columns each weigh them, and a second
+    product adds up those results, each shifted by its column's place.
+    """
+    *leading, last = windows
+    padded = pad_with(x, [window.padding for window in windows], 0)
+    width, rows = padded.shape[-1], math.prod(w.shape[2:-1])
+    view = patches(padded, [*leading, Window(width, 1, 1, 1, 0, 0, width)])
+    weights, ones = w.reshape(len(w), rows, last.taps).mT, np.ones((1, last.taps), x.dtype)
+    length = math.prod(y.shape[2:-1]) * width
+    step = min(max(_BLOCK // (length * (rows + last.taps)), 1), len(w))
+    lines = np.empty((step, *view.shape[2:]), x.dtype)
+    weighed, sums = (np.empty((step, count, length), x.dtype) for count in (last.taps, 1))
+    overlap = length - (last.taps - 1) * last.dilation
+    skew = (weighed.strides[0], (length + last.dilation) * x.itemsize, x.itemsize)
+    shifted = as_strided(weighed, (step, last.taps, overlap), skew)
+    results = sums.reshape(step, *y.shape[2:-1], width)[..., last.tap(0)]
+    for image, start in itertools.product(range(len(x)), range(0, len(w), step)):
+        some, count = slice(start, start + step), min(step, len(w) - start)
+        lines[:count] = view[image, some]
+        np.matmul(weights[some], lines.reshape(step, rows, length)[:count], out=weighed[:count])
+        np.matmul(ones, shifted[:count], out=sums[:count, :, :overlap])
+        y[image, some] = results[:count]
 
 
 @implements("ConvTranspose")

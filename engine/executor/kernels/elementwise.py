@@ -138,6 +138,7 @@ for _op, _kernel in _BINARY.items():
 
 
 @implements("Sum")
+@in_float32
 def sum_(*terms: Array) -> Any:
     return functools.reduce(np.add, terms)
 

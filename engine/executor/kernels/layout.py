@@ -47,7 +47,9 @@ def squeeze(x: Array, axes: Any = None) -> Array:
 @implements("Unsqueeze")
 def unsqueeze(x: Array, axes: Any) -> Array:
     places = ints(axes)
-    return x[np.newaxis] if places == [0] else np.expand_dims(x, places)
+    if len(places) == 1:  # much the commonest, and several times faster this way
+        return x[along(axis_of(places[0], x.ndim + 1), np.newaxis)]
+    return np.expand_dims(x, places)
 
 
 @implements("Transpose")
@@ -87,7 +89,8 @@ def slice_(x: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = None
 
 @implements("Expand")
 def expand(x: Array, shape: Array) -> Array:
-    full = np.broadcast_shapes(x.shape, tuple(ints(shape)))
+    full = tuple(ints(shape))
+    full = full if full == x.shape else np.broadcast_shapes(x.shape, full)
     if full == x.shape:
         return x
     expanded = np.empty(full, x.dtype)

@@ -14,7 +14,6 @@ from .table import axis_of, implements, in_float32, per_channel, widen
 
 
 @implements("BatchNormalization")
-@in_float32
 def batch_normalization(
     x: Array,
     scale: Array,
@@ -30,9 +29,11 @@ def batch_normalization(
     is_test: int = 1,
     out: Array | None = None,
 ) -> Any:
+    dtype, x = x.dtype, widen(x)
     if not training_mode and outputs == 1:
         factor = widen(scale) / np.sqrt(widen(variance) + epsilon)
-        return _scale_and_shift(x, factor, widen(bias) - widen(mean) * factor, out)
+        y = _scale_and_shift(x, factor, widen(bias) - widen(mean) * factor, out)
+        return y.astype(dtype, copy=False)
     axes = (0, *range(2, x.ndim))
     seen_mean = average(x, axes).reshape(-1)
     centred = x - per_channel(seen_mean, x.ndim)
@@ -41,7 +42,13 @@ def batch_normalization(
     y = _scale_and_shift(centred, factor, widen(bias), centred)
     running_mean = (widen(mean) * momentum + seen_mean * (1 - momentum)).astype(mean.dtype)
     running = (widen(variance) * momentum + seen_variance * (1 - momentum)).astype(variance.dtype)
-    return y, running_mean, running, seen_mean, seen_variance
+    return (
+        y.astype(dtype),
+        running_mean,
+        running,
+        seen_mean.astype(dtype),
+        seen_variance.astype(dtype),
+    )
 
 
 def _scale_and_shift(x: Array, factor: Array, shift: Array, out: Array | None) -> Array:

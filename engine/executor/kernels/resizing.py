@@ -11,9 +11,12 @@ import numpy as np
 from ...datatypes import Array
 from .table import FLOAT32, along, axis_of, implements, in_float32, ints
 
+# A place within rounding of a half is a tie.
+_TIE = np.float64(0.5 + 1e-6)
+
 
 class _Axis(NamedTuple):
-    index: int  # type: ignore[assignment]
+    number: int
     old: int
     new: int
     scale: Any
@@ -44,12 +47,14 @@ def resize(
     y = x if mode == "nearest" or x.dtype.kind == "f" else x.astype(np.float64)
     outside = []
     # The last axis is the slowest to gather along, so it goes when the tensor is smallest.
-    for axis in sorted(plan, key=lambda a: (a.new > a.old, -a.index if a.new > a.old else a.index)):
+    for axis in sorted(
+        plan, key=lambda a: (a.new > a.old, -a.number if a.new > a.old else a.number)
+    ):
         if axis.new == axis.old and axis.scale == 1 and (axis.start, axis.end) == (0, 1):
             continue
         places = _source_places(axis, coordinate_transformation_mode)
         if mode == "nearest":
-            y = y.take(_nearest(places, nearest_mode, axis).clip(0, axis.old - 1), axis.index)
+            y = y.take(_nearest(places, nearest_mode, axis).clip(0, axis.old - 1), axis.number)
         else:
             stretch = min(float(axis.scale), 1.0) if antialias else 1.0
             taps, weights = _filter(places, mode, stretch, cubic_coeff_a)
@@ -57,9 +62,9 @@ def resize(
                 weights *= (taps >= 0) & (taps < axis.old)
             if exclude_outside or antialias:
                 weights /= weights.sum(0)
-            y = _blend(y, axis.index, taps.clip(0, axis.old - 1), weights)
+            y = _blend(y, axis.number, taps.clip(0, axis.old - 1), weights)
         if cropping:
-            outside.append(along(axis.index, (places < 0) | (places > axis.old - 1)))
+            outside.append(along(axis.number, (places < 0) | (places > axis.old - 1)))
     for index in outside:
         y[index] = extrapolation_value
     if y.dtype == x.dtype:
@@ -123,7 +128,7 @@ def _source_places(axis: _Axis, mode: str) -> Any:
             return (at + 0.5) / axis.scale - 0.5
         case "half_pixel_symmetric":
             offset = axis.old / 2 * (1 - axis.new / (axis.scale * axis.old))
-            return offset + (at + 0.5) / axis.scale - 0.5
+            return (offset + (at.astype(np.float64) + 0.5) / axis.scale - 0.5).astype(FLOAT32)
         case "tf_half_pixel_for_nn":
             return (at + 0.5) / axis.scale
         case "tf_crop_and_resize" if axis.new == 1:
@@ -135,8 +140,8 @@ def _source_places(axis: _Axis, mode: str) -> Any:
 
 def _nearest(places: Array, mode: str, axis: _Axis) -> Any:
     rounding = {
-        "round_prefer_floor": lambda: np.ceil(places - 0.5),
-        "round_prefer_ceil": lambda: np.floor(places + 0.5),
+        "round_prefer_floor": lambda: np.ceil(places - _TIE),
+        "round_prefer_ceil": lambda: np.floor(places + _TIE),
         "floor": lambda: np.floor(places),
         "ceil": lambda: np.ceil(places),
         "": lambda: np.ceil(places) if axis.scale < 1 else np.floor(places),  # before opset 11

@@ -6,7 +6,7 @@ result, a tuple of them, or NotImplemented to leave the case to `onnx.reference`
 view of an input, and never writes to one. These keyword parameters are filled in on request:
 
     opset    the version of the node's domain
-    outputs  how many outputs the node has
+    outputs  how many outputs the node has, less optional ones left out at the end
     rng      the node's own random stream
     out      an input that nothing else refers to, which the kernel may overwrite; or None
 """

@@ -48,7 +48,8 @@ def test_reshaping(d):
     ones = [axis for axis, size in enumerate(shape) if size == 1][:1]
     parts = [shape[axis] // 3, shape[axis] - shape[axis] // 3]
     return d.pick(
-        Use("Reshape", [x, int64(d.pick([0, -1], [-1], shape[::-1]))], {"allowzero": d.int(0, 1)}),
+        Use("Reshape", [x, int64(d.pick([0, -1], [-1]))]),
+        Use("Reshape", [x, int64(shape[::-1])], {"allowzero": 1}),
         Use("Flatten", [x], {"axis": d.pick(axis, len(shape))}),
         Use("Squeeze", [x, int64(ones) if d.one_in(2) else None]),
         Use("Squeeze", [x], {"axes": ones} if ones else {}, 11),

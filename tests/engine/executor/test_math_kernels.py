@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from tests.engine.executor.fuzz import FLOATS, Use, assert_agrees, fuzz
+from workbench.engine.executor.kernels.activations import erf
 
 UNARY = [
     "Abs",
@@ -154,14 +155,17 @@ def test_cumulative_sum(d):
 
 @fuzz(200)
 def test_normalisations(d):
-    dtype, shape = d.pick("float32", "float32", "float16"), [d.int(0, 3), 6, *d.ints(2, 4, 2)]
+    dtype, shape = (
+        d.pick("float32", "float32", "float16"),
+        [d.pick(0, 1, 2, 3), 6, *d.ints(2, 4, 2)],
+    )
     x, axis, epsilon = d.wild(shape, dtype), d.axis(shape), {"epsilon": d.pick(1e-5, 0.1)}
     scale, bias, mean, variance = d.array([4, 6], dtype)
     trailing = [d.array(shape[axis:], dtype) for _ in range(2)]
     statistics, training = [x, scale, bias, mean, abs(variance)], {"training_mode": 1}
     return d.pick(
         Use("BatchNormalization", statistics, epsilon, d.pick(7, 9, 15)),
-        Use("BatchNormalization", statistics, epsilon | training, 15, 3),
+        Use("BatchNormalization", [d.wild([2, 6, 3], dtype), *statistics[1:]], training, 15, 3),
         Use("InstanceNormalization", [x, scale, bias], epsilon),
         Use("GroupNormalization", [x, scale, bias], {"num_groups": d.pick(1, 2, 6), **epsilon}),
         Use("LayerNormalization", [x, *trailing[: d.int(1, 2)]], {"axis": axis, **epsilon}),
@@ -274,8 +278,6 @@ def test_quantised_matmul(d):
 
 def test_erf_is_accurate_near_zero_and_reaches_one():
     x = np.concatenate([np.geomspace(1e-30, 1, 999), np.linspace(-6, 6, 70001)]).astype("float32")
-    from workbench.engine.executor.kernels.activations import erf
-
     np.testing.assert_allclose(erf(x), [math.erf(v) for v in x.tolist()], rtol=5e-7)
     assert erf(np.float32([-np.inf, -4, 4, 1e30])).tolist() == [-1, -1, 1, 1]
 
@@ -293,7 +295,7 @@ GRID = np.arange(6, dtype="float32").reshape(1, 2, 3)
         (Use("LogSoftmax", [np.float32([0, -np.inf])]), [0, -np.inf]),
         (
             Use("Add", [GRID, np.float32([10, 20])], {"broadcast": 1, "axis": 1}, 6),
-            GRID + [[10], [20]],
+            np.add(GRID, [[10], [20]]),
         ),
         (Use("PRelu", [-GRID, np.float32([1, 2])], opset=6), -GRID * [[1], [2]]),
     ],
