@@ -9,7 +9,13 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import workbench as wb
-from tests.engine.files.samples import EXTENSIONS, abc_model, nested_ifs, parse_model
+from tests.engine.files.samples import (
+    EXTENSIONS,
+    abc_model,
+    calling_functions,
+    nested_ifs,
+    parse_model,
+)
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the memory cap reads /proc")
 
@@ -70,3 +76,18 @@ def test_a_huge_declared_size_allocates_nothing(tmp_path):
         "sparse opened",
         "lengths refused",
     ]
+
+
+def test_a_small_file_cannot_ask_for_endless_work(tmp_path):
+    gathers = " ".join(f"v{i + 1} = Gather(v{i}, v{i})" for i in range(40))
+    bodies = [f"t = f.F{i}(a)  b = f.F{i}(t)" for i in range(1, 18)]
+    bodies.append("pads = Constant<value_ints = [0, 1]>()  b = Pad(a, pads)")
+    models = {
+        "rank": parse_model(f"g (int64[1,1] v0) => (v40) {{ {gathers} }}"),
+        "expand": parse_model(f"g (float x, int64[{2**40}] s) => (y) {{ y = Expand(x, s) }}", 8),
+        "calls": calling_functions(bodies),
+    }
+    for name, model in models.items():
+        (tmp_path / name).write_bytes(model.SerializeToString())
+    found = load_damaged(0, [tmp_path / name for name in models])
+    assert found[:-1] == [f"{name} opened" for name in models]
