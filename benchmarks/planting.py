@@ -12,9 +12,21 @@ import onnx
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, helper, numpy_helper
 
 _OTHER_OP = {
-    **{"Add": "Sub", "Sub": "Add", "Mul": "Div", "Div": "Mul", "Max": "Min", "Erf": "Tanh"},
-    **{"Relu": "Abs", "Tanh": "Sigmoid", "Sigmoid": "Tanh", "Sqrt": "Abs", "Neg": "Identity"},
-    **{"Softmax": "LogSoftmax", "ReduceMean": "ReduceMax", "LeakyRelu": "Elu", "Exp": "Softplus"},
+    "Add": "Sub",
+    "Sub": "Add",
+    "Mul": "Div",
+    "Div": "Mul",
+    "Max": "Min",
+    "Erf": "Tanh",
+    "Relu": "Abs",
+    "Tanh": "Sigmoid",
+    "Sigmoid": "Tanh",
+    "Sqrt": "Abs",
+    "Neg": "Identity",
+    "Softmax": "LogSoftmax",
+    "ReduceMean": "ReduceMax",
+    "LeakyRelu": "Elu",
+    "Exp": "Softplus",
 }
 _ORDERED = ("Sub", "Div", "Concat", "MatMul", "Less", "Add")
 _DROPPED = {*_OTHER_OP, "BatchNormalization", "LayerNormalization", "Transpose", "Pow"}

@@ -1,0 +1,184 @@
+import json
+import re
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+
+import workbench as wb
+from tests.judge import assert_same_outputs, parse, run_in_onnxruntime
+from workbench._command import arguments, launch
+from workbench._command.main import main
+
+MODELS = {
+    "relu": "i = Identity(x) y = Relu(i)",
+    "abs": "i = Identity(x) y = Abs(i)",
+    "log": "y = Log(x)",
+    "custom": "i = Identity(x) y = nobody.Knows(i)",
+}
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Runs a command line in a folder of small models. Gives its status, output and errors."""
+    monkeypatch.chdir(tmp_path)
+    header = '<ir_version: 10, opset_import: ["": 18, "nobody": 1]>'
+    for name, body in MODELS.items():
+        parse(f"{header} g (float[N] x) => (float[N] y) {{ {body} }}").save(f"{name}.onnx")
+    np.savez("x.npz", x=np.array([-1, 0, 1], np.float32))
+    np.save("x.npy", np.array([-1, 0, 1], np.float32))
+    np.savez("pickled.npz", x=np.array([{}], object))
+    (tmp_path / "x.json").write_text('{"x": [-1, 0, 1]}')
+    (tmp_path / "junk.onnx").write_text("not a model")
+
+    def run(line):
+        status = main(line.split())
+        out, errors = capsys.readouterr()
+        return (
+            status,
+            json.loads(out, parse_constant=pytest.fail) if "--json" in line else out,
+            errors,
+        )
+
+    return run
+
+
+def test_optimize_writes_a_model_that_holds(command, tmp_path):
+    status, data, _ = command("optimize conv_net out.onnx --report r.html --json")
+    assert (status, data["status"], data["written"]) == (0, "same", "out.onnx")
+    assert len(wb.load("out.onnx").ops) == data["ops_after"] < data["ops_before"]
+    original = wb.examples.conv_net()
+    shape = [size if isinstance(size, int) else 2 for size in original.inputs[0].shape]
+    feeds = {original.inputs[0].name: np.random.default_rng(0).normal(size=shape).astype("f")}
+    assert_same_outputs(*(run_in_onnxruntime(g, feeds) for g in (wb.load("out.onnx"), original)))
+    assert "fuse_conv_batchnorm" in (tmp_path / "r.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    "passes",
+    ["a,b", "a b", "a --passes b", "a(),b", "a,b,fuse_activation_silu --skip fuse_activation_silu"],
+)
+def test_passes_are_listed_in_any_way(command, passes):
+    words = {"a": "dead_code_elimination", "b": "fuse_conv_batchnorm"}
+    passes = re.sub(r"\b[ab]\b", lambda found: words[found[0]], passes)
+    _, data, _ = command(f"optimize conv_net out.onnx --json --passes {passes}")
+    assert data["steps"] == {"fuse_conv_batchnorm": 2}
+
+
+def test_a_model_that_differs_is_written_only_by_force(command, monkeypatch, tmp_path):
+    wrong = wb.rule(lambda op, x: op.Relu(x))(lambda b, x: b.Abs(x))
+    monkeypatch.setattr(arguments, "find_pass", lambda name: wrong)
+    status, out, errors = command("optimize relu.onnx out.onnx --passes wrong --report r.html")
+    assert (status, errors, (tmp_path / "out.onnx").exists()) == (1, "", False)
+    assert "--force" in out
+    assert (tmp_path / "r.html").exists()
+    assert command("optimize relu.onnx out.onnx --passes wrong --force")[0] == 1
+    assert "Abs" in wb.load("out.onnx").ops
+
+
+def test_optimize_says_when_it_could_not_check(command):
+    status, out, _ = command("optimize custom.onnx out.onnx")
+    assert (status, wb.load("out.onnx").ops) == (0, ["Knows"])
+    assert "not checked" in out
+    assert "UNCHECKED" in out.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    ("models", "expected"),
+    [
+        ("relu.onnx relu.onnx", 0),
+        ("mlp", 0),
+        ("relu.onnx abs.onnx", 1),
+        ("custom.onnx abs.onnx", 2),
+    ],
+)
+def test_the_status_of_compare(command, models, expected):
+    assert command(f"compare {models}")[0] == expected
+
+
+def test_compare_and_diff_name_the_node(command):
+    _, data, _ = command("compare relu.onnx abs.onnx --inputs x.npz --json")
+    assert (data["status"], data["node"]["op"], data["max_difference"]) == ("differs", "Abs", 1)
+    status, data, _ = command("diff relu.onnx abs.onnx --json")
+    assert (status, [(node["op"], node["kinds"]) for node in data["changed"]]) == (
+        1,
+        [("Abs", ["op"])],
+    )
+    assert command("diff mlp mlp")[:2] == (0, "No differences.\n")
+
+
+@pytest.mark.parametrize("inputs", ["x.npz", "x.json", "x=x.npy"])
+def test_run_gives_valid_json_for_nan(command, inputs):
+    status, data, _ = command(f"run log.onnx --inputs {inputs} --save y.npz --json")
+    assert (status, data["outputs"]["y"]["values"]) == (0, ["NaN", "-Infinity", 0])
+    np.testing.assert_array_equal(np.load("y.npz")["y"], [np.nan, -np.inf, 0])
+
+
+def test_run_says_which_inputs_it_drew(command):
+    assert "Drew 'x'" in command("run relu.onnx")[1]
+
+
+def test_draw(command, tmp_path):
+    assert command("draw mlp")[1].startswith("<svg")
+    assert command("draw mlp m.dot")[0] == 0
+    assert (tmp_path / "m.dot").read_text("utf-8").startswith("digraph")
+
+
+def test_passes(command):
+    assert [p["name"] for p in command("passes --json")[1]["passes"]] == [p.name for p in wb.passes]
+    assert "noop_elimination" in command("passes relu.onnx")[1]
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("optimize missing.onnx out.onnx", "missing.onnx"),
+        ("optimize junk.onnx out.onnx", "junk.onnx"),
+        ("optimize convnet out.onnx", "conv_net"),
+        ("optimize mlp", "OUT"),
+        ("optimize mlp nowhere/out.onnx", "folder"),
+        ("optimize mlp out.onnx --passes noop_elimnation", "noop_elimination"),
+        ("optimize mlp out.onnx --passes noop_elimination(x=open('f'))", "Cannot read"),
+        ("optimize mlp out.onnx --report relu.onnx", ".html"),
+        ("optimize mlp out.onnx --opset many", "opset"),
+        ("optimize mlp out.onnx --frce", "--frce"),
+        ("optimise mlp out.onnx", "optimize"),
+        ("compare mlp mlp --inputs x.npz", "shape"),
+        ("compare mlp --backends numpy", "pair"),
+        ("run relu.onnx --inputs pickled.npz", "pickle"),
+        ("run relu.onnx --inputs junk.onnx", ".npz"),
+        ("run relu.onnx --inputs x.npy", "NAME=FILE"),
+        ("run relu.onnx --save relu.onnx", ".npz"),
+        ("draw mlp m.gif", ".gif"),
+    ],
+)
+def test_bad_input_is_one_line_and_status_2(command, tmp_path, line, words):
+    status, data, errors = command(f"{line} --json")
+    assert (status, errors) == (2, f"workbench: {data['error']}\n")
+    assert words in errors
+    assert not (tmp_path / "out.onnx").exists()
+
+
+def test_text_from_a_model_cannot_steer_the_terminal(command):
+    model = onnx.load("abs.onnx")
+    model.graph.node[1].name = model.graph.node[1].output[0] = "\x1b[2J\nWrote"
+    model.graph.output[0].name = model.graph.node[1].name
+    onnx.save(model, "odd.onnx")
+    for line in ("diff relu.onnx odd.onnx", "compare relu.onnx odd.onnx", "run odd.onnx"):
+        assert "\\x1b[2J\\nWrote" in command(line)[1]
+
+
+def test_anything_else_opens_jupyterlab(command, monkeypatch):
+    opened = []
+    monkeypatch.setattr(launch, "launch", lambda given: opened.append(given.model) or 0)
+    assert (command("")[0], command("relu.onnx --no-browser")[0]) == (0, 0)
+    assert opened == [None, "relu.onnx"]
+    assert all(word in command("--help")[1] for word in ("--port", "optimize", "Exit status"))
+
+
+def test_the_status_reaches_the_shell(command):
+    line = [sys.executable, "-m", "workbench", "diff", "relu.onnx", "abs.onnx"]
+    done = subprocess.run(line, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stderr) == (1, "")
