@@ -24,6 +24,8 @@ from .shapes.retype import refined, retyped, rewired, with_type
 # Node metadata that outlives a rewrite: annotations, and the name scope that exporters record.
 _INHERITED = (ANNOTATION_PREFIX, "namespace", "pkg.torch.onnx.name_scopes")
 
+_IDENTITY = NodeProto(op_type="Identity", input=["input"], output=["output"])
+
 _later = itertools.count().__next__
 
 
@@ -94,6 +96,7 @@ class Editor(IndexedGraph):
         `inherit`, new nodes get the annotations of those that go.
         """
         replaced: list[tuple[Value, Value]] = []
+        unlisted = () if change.outputs is None else self.outputs
         with self._recording(replaced):
             self._edit(change)
             added = {node.id for node in change.add} | {value.id for value in change.add_weights}
@@ -103,7 +106,8 @@ class Editor(IndexedGraph):
                 latest.update(pairs)
                 replaced += pairs
             if sweep and change.sweep:
-                self._sweep([*change.replace, *(v for node in change.add for v in node.outputs)])
+                made = (value for node in change.add for value in node.outputs)
+                self._sweep([*change.replace, *made, *unlisted])
             if inherit and change.add:
                 self._inherit(change)
             self._check_touched()
@@ -231,7 +235,7 @@ class Editor(IndexedGraph):
         if not self._can_be_renamed(new):
             heir = replace(heir, _tensor=None, id=new_id())
             self._retire(old, heir, readers)
-            self._set_node(Node("", (new,), (heir,), NodeProto(op_type="Identity")))
+            self._set_node(Node("", (new,), (heir,), _IDENTITY))
             return [(old, heir)]
         if heir._tensor is not new._tensor:
             heir = replace(heir, _tensor=new._tensor)

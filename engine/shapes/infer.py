@@ -66,7 +66,10 @@ def infer(
     types = (*types, *[Type()] * len(proto.output))[: len(proto.output)]
     if any(declared):
         opaque = schema is None and function is None
-        types = tuple(_fill_in(t, info, opaque) for t, info in zip(types, declared, strict=True))
+        # People make a file's inputs dynamic, and leave the sizes that it declares further in.
+        suspect = header.proto is not None and any(v.type.static_shape is None for v in inputs if v)
+        pairs = zip(types, declared, strict=True)
+        types = tuple(_fill_in(type_, info, opaque, suspect) for type_, info in pairs)
     return Inferred(types, bodies, problem)
 
 
@@ -77,12 +80,12 @@ def no_such_op(op_type: str, opset: int) -> str:
     return f"ONNX has no op {quote(op_type)}.{suggest(op_type, first_opsets())}"
 
 
-def _fill_in(type_: Type, info: ValueInfoProto | None, opaque: bool) -> Type:
+def _fill_in(type_: Type, info: ValueInfoProto | None, opaque: bool, suspect: bool) -> Type:
     """Use what the file declares only where we know nothing: declared sizes are often stale."""
     if info is None or (type_.element and type_.dims is not None) or type_.container:
         return type_
     declared = type_from_proto(info.type)
-    if opaque or declared.container:
+    if declared.container or (opaque and not (suspect and declared.static_shape)):
         return declared
     rank_only = None if declared.dims is None else (None,) * len(declared.dims)
     return Type(type_.element or declared.element, rank_only if type_.dims is None else type_.dims)
