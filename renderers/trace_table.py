@@ -12,7 +12,6 @@ from ..engine.executor.trace import Event, Trace
 _COLUMNS = ("step", "op", "value", "type", "min", "max", "mean", "NaN", "inf", "time")
 _LEFT_ALIGNED = ("op", "value", "type")
 _ROWS = 60
-_GAP = "⋮"
 
 _Row = tuple[list[str], bool]  # the cells, and whether the value is finite
 
@@ -39,7 +38,8 @@ def trace_html(trace: Trace) -> str:
     )
     return (
         f"<div><div>{html.escape(_summary(trace))}</div>{''.join(warnings)}"
-        '<table style="margin:6px 0;border-collapse:collapse;font-variant-numeric:tabular-nums">'
+        '<table style="margin:6px 0;border-collapse:collapse;font-size:12px;'
+        'font-variant-numeric:tabular-nums">'
         f"<thead><tr>{_cells('th', list(_COLUMNS))}</tr></thead>"
         f"<tbody>{''.join(rows)}</tbody></table></div>"
     )
@@ -56,7 +56,7 @@ def _cells(tag: str, cells: list[str]) -> str:
 def _summary(trace: Trace) -> str:
     total = sum(trace.seconds.get(node, 0.0) for node in trace.graph.nodes)
     state = "Stopped after" if trace.error else "Ran" if trace.done else "Paused after"
-    shown = "" if len(trace.events) <= _ROWS else " Some are shown here; `.events` has them all."
+    shown = "" if len(trace.events) <= _ROWS else " Shown: the first, the slowest and the last."
     return f"{state} {plural(len(trace.events), 'step')} in {_time(total)}.{shown}"
 
 
@@ -82,11 +82,7 @@ def _shown(trace: Trace) -> list[Event]:
 
 
 def _rows(trace: Trace) -> Iterator[_Row]:
-    following = 0
     for event in _shown(trace):
-        if event.number > following:
-            yield [_GAP, *[""] * (len(_COLUMNS) - 1)], True
-        following = event.number + 1
         step, op, time = str(event.number), printable(event.node.op_type, 32), _time(event.seconds)
         for value, stats in list(zip(event.node.outputs, event.stats, strict=True))[:8]:
             if stats:

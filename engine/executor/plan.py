@@ -6,11 +6,12 @@ import sys
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..datatypes import shape_text
+from ..datatypes import DType, shape_text
 from ..errors import WorkbenchError, plural, printable
 from ..functions import function_body
 from ..graph import ABSENT, Graph, Node, Value
@@ -306,12 +307,15 @@ def _spare(inputs: list[Any]) -> Any:
     return None
 
 
+@lru_cache(maxsize=1024)
+def _type_text(dtype: DType, shape: tuple[int, ...]) -> str:
+    return ("string" if dtype.kind in "OU" else dtype.name) + shape_text(shape)
+
+
 def describe(value: Any) -> str:
     """A computed value's type, as in 'float32[2,3]'."""
     if isinstance(value, np.ndarray):
-        return ("string" if value.dtype.kind in "OU" else value.dtype.name) + shape_text(
-            value.shape
-        )
+        return _type_text(value.dtype, value.shape)
     if isinstance(value, list | Mapping):
         return f"{'sequence' if isinstance(value, list) else 'map'} of {len(value)}"
     return "none"

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from ..functions import function_body
 from ..graph import Graph, Node, Value
 from ..header import Header
+from ..progress import checkpoint
 
 # These hand on the entries of their first input as they are.
 _CARRIERS = frozenset(
@@ -41,7 +42,7 @@ class Use(NamedTuple):
     slot: int
     offset: int = 0  # what was added to the entries on their way here
 
-    def is_among(self, slots: dict[str, tuple[int, ...]]) -> bool:
+    def is_among(self, slots: Mapping[str, tuple[int, ...]]) -> bool:
         return self.slot in slots.get(self.node.op, ())
 
 
@@ -67,7 +68,7 @@ class Flow:
             pending += [item for item in onward if item[0] not in seen]
             seen.update(item[0] for item in onward)
 
-    def reaching(self, slots: dict[str, tuple[int, ...]]) -> set[Value]:
+    def reaching(self, slots: Mapping[str, tuple[int, ...]]) -> set[Value]:
         """The values whose entries have any bearing on these inputs of these ops."""
         sources: dict[Value, list[Value]] = {}
         for value, aliases in self.aliases.items():
@@ -90,6 +91,7 @@ class Flow:
         return maker
 
     def _add(self, graph: Graph, header: Header) -> None:
+        checkpoint()
         for node in graph.nodes:
             if header.functions and not node.problem and (body := function_body(node, header)):
                 self._add(body, body._header)

@@ -7,7 +7,6 @@ import numbers
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from onnx import TensorProto, TypeProto
 
@@ -15,6 +14,7 @@ from ..datatypes import Array, Type, is_integer, shape_text
 from ..errors import WorkbenchError, quote
 from ..graph import Graph, Value
 from .feeds import container_of
+from .kernels.table import limits_of
 from .sample_sizes import choose_sizes
 from .sample_uses import INDEX_SLOTS, SIZE_SLOTS, Flow, Use
 
@@ -25,7 +25,7 @@ _Shape = tuple[int, ...]
 _WORDS = ("the", "graph", "Node", "weight", "a b", "1", "2.5")
 _COMPARISONS = ("Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 _LENGTHS = {"GRU": (4,), "LSTM": (4,), "RNN": (4,), "ReverseSequence": (1,), "Attention": (6,)}
-_DIVISORS: dict[str, tuple[int, ...]] = {"Div": (1,), "Mod": (1,)}
+_DIVISORS = {"Div": (1,), "Mod": (1,)}
 _POSITIVE = {
     **dict.fromkeys(("DequantizeLinear", "Dropout", "QuantizeLinear"), (1,)),
     **dict.fromkeys(("QLinearConv", "QLinearMatMul"), (1, 4, 6)),
@@ -149,9 +149,9 @@ class _Sampler:
             return self.rng.integers(1, 5, shape)
         if value in self.indexing or is_mask:
             return self._mask(shape)
-        limits = ml_dtypes.iinfo(dtype)
-        low, high = (limits.min, limits.max) if limits.bits <= 8 else (max(limits.min, -9), 9)
-        return self.rng.integers(int(low), int(high) + 1, shape)
+        low, high = limits_of(dtype)
+        low, high = (low, high) if high < 256 else (max(low, -9), 9)
+        return self.rng.integers(low, high + 1, shape)
 
     def _lengths(self, uses: list[Use]) -> Iterator[int]:
         """The sizes of the axes along which the input counts how many entries are in use."""
@@ -180,7 +180,7 @@ class _Sampler:
             return None
         low, high = max(-use.offset for use, _ in tables), np.int64(2**31 - 1)
         if is_integer(dtype):
-            high = np.minimum(high, int(min(ml_dtypes.iinfo(dtype).max, high)) + 1)
+            high = np.minimum(high, min(limits_of(dtype)[1], int(high)) + 1)
         for use, size in tables:
             high = np.minimum(high, np.subtract(size, use.offset))
         low = max(low, 0) if np.all(high > 0) else low

@@ -49,5 +49,5 @@ def summarise(value: Any) -> Stats:
 
 
 def _mean(x: Any) -> float:
-    mean = float(x.mean())
+    mean = float(x.sum(dtype=None if x.dtype.kind == "f" else np.float64)) / int(x.size)
     return mean if math.isfinite(mean) else float((x / np.float64(x.size)).sum())  # it overflowed

@@ -4,6 +4,7 @@ from . import (  # noqa: F401
     activations,
     control,
     convolution,
+    detection,
     elementwise,
     indexing,
     layout,

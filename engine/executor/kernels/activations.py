@@ -6,11 +6,19 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ...datatypes import Array
-from .table import FLOAT32, SMALL_FLOATS, axis_of, implements, in_float32, per_channel, widen
+from .table import (
+    FLOAT32,
+    SMALL_FLOATS,
+    axis_of,
+    implements,
+    in_float32,
+    limits_of,
+    per_channel,
+    widen,
+)
 
 # erf(x) = x P(x²) / Q(x²) on [-4, 4], a minimax fit, highest power first. In float32 its relative
 # error is under 5e-7, and at 4 it has reached 1.
@@ -36,9 +44,8 @@ def relu(x: Array, *, out: Array | None = None) -> Any:
 @implements("Clip")
 def clip(x: Array, min: Any = None, max: Any = None, *, out: Array | None = None) -> Any:
     """Without a bound, the spec clips to the type's finite range, so infinities do not pass."""
-    limits: Any = np.iinfo(x.dtype) if x.dtype.kind in "iu" else ml_dtypes.finfo(x.dtype)
-    low = limits.min if min is None else np.asarray(min).item()
-    high = limits.max if max is None else np.asarray(max).item()
+    low = limits_of(x.dtype)[0] if min is None else np.asarray(min).item()
+    high = limits_of(x.dtype)[1] if max is None else np.asarray(max).item()
     if x.dtype in SMALL_FLOATS:
         return widen(x).clip(float(low), float(high)).astype(x.dtype)
     return x.clip(low, high, out=_writable(x, out))

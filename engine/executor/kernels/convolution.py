@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import as_strided
 from ...datatypes import Array
 from .layout import pad_with
 from .linear import for_blas
-from .table import implements, in_float32, per_channel
+from .table import along, implements, in_float32, per_channel
 from .windows import Window, halves, patches, slide
 
 # Patches are copied out this many entries at a time, so that BLAS finds them in the cache.
@@ -64,7 +64,7 @@ def _dense(x: Array, w: Array, windows: list[Window], group: int, y: Array) -> N
     step = -(-lines // blocks)
     scratch = np.empty(group * depth * step * line, x.dtype)
     for image, start in itertools.product(range(len(x)), range(0, lines, step)):
-        part = view[(image, *[slice(None)] * (1 + len(windows)), slice(start, start + step))]
+        part = view[image][along(1 + len(windows), slice(start, start + step))]
         columns = scratch[: part.size].reshape(part.shape)
         columns[...] = part
         target = results[image, ..., start * line : (start + step) * line]

@@ -32,7 +32,7 @@ def gather_elements(x: Array, indices: Array, *, axis: int) -> Any:
 @implements("GatherND")
 def gather_nd(x: Array, indices: Array, *, batch_dims: int = 0) -> Any:
     batches = np.indices(indices.shape[:-1], sparse=True)[:batch_dims] if batch_dims else ()
-    return x[(*batches, *_columns(indices), ...)]
+    return x[(*batches, *_columns(indices))]
 
 
 @implements("ScatterElements", "Scatter")
@@ -58,7 +58,7 @@ def _columns(indices: Array) -> tuple[Array, ...]:
 def _element_index(x: Array, indices: Array, axis: int) -> tuple[Array, ...]:
     if indices.ndim != x.ndim:
         raise ValueError("its indices need the rank of its data")
-    index = list(np.indices(indices.shape, sparse=True))
+    index: list[Array] = list(np.indices(indices.shape, sparse=True))
     index[axis] = indices
     return tuple(index)
 
@@ -89,5 +89,11 @@ def top_k(x: Array, k: Any, *, axis: int, largest: int = 1, sorted: int = 1) -> 
         raise ValueError(f"k is {count}, but the axis has {x.shape[axis]} entries")
     if largest:  # of equal entries the first wins, so a reversed ascending order will not do
         keys = -keys if keys.dtype.kind == "f" else ~keys
-    order = np.argsort(keys, axis, kind="stable")[along(axis, slice(count))]
+    if keys.size == keys.shape[axis] > 1024 and count:  # one long row: sort only the contenders
+        row = keys.reshape(-1)
+        near = np.flatnonzero(~(row > np.partition(row, count - 1)[count - 1]))
+        order = near[np.argsort(row[near], kind="stable")[:count]]
+        order = order.reshape(np.minimum(x.shape, count))
+    else:
+        order = np.argsort(keys, axis, kind="stable")[along(axis, slice(count))]
     return np.take_along_axis(x, order, axis), order.astype(np.int64)

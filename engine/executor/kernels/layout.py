@@ -45,7 +45,7 @@ def squeeze(x: Array, axes: Any = None) -> Array:
 
 
 @implements("Unsqueeze")
-def unsqueeze(x: Array, axes: Any) -> Array:
+def unsqueeze(x: Array, axes: Any) -> Any:
     places = ints(axes)
     if len(places) == 1:  # much the commonest, and several times faster this way
         return x[along(axis_of(places[0], x.ndim + 1), np.newaxis)]
@@ -77,14 +77,14 @@ def split_(
 
 @implements("Slice")
 def slice_(x: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Array:
-    index = [slice(None)] * x.ndim
+    index: list[Any] = [slice(None)] * x.ndim
     count = len(starts := ints(starts))
     axes = range(count) if axes is None else ints(axes)
     steps = [1] * count if steps is None else ints(steps)
     for start, end, axis, step in zip(starts, ints(ends), axes, steps, strict=True):
         # Going backwards from before the front, Python takes nothing and ONNX the first entry.
         index[axis] = slice(max(start, -x.shape[axis]), end, step)
-    return x[(*index, ...)]
+    return x[tuple(index)]
 
 
 @implements("Expand")
@@ -113,7 +113,7 @@ def constant_of_shape(shape: Array, *, value: Array | None = None) -> Array:
 
 @implements("Range")
 @in_float32
-def range_(start: Array, limit: Array, delta: Array) -> Array:
+def range_(start: Array, limit: Array, delta: Array) -> Any:
     first, end, step = start.item(), limit.item(), delta.item()
     if step == 0:
         raise ValueError("its delta is 0")
@@ -143,7 +143,7 @@ def pad(
         raise ValueError(f"it has no mode {mode!r}")
     cropped = pad_with(x, [(min(before, 0), min(after, 0)) for before, after in widths], 0)
     grown = [(max(before, 0), max(after, 0)) for before, after in widths]
-    return np.pad(cropped, grown, mode) if x.ndim else x  # type: ignore[call-overload,no-any-return]
+    return np.pad(cropped, grown, mode) if x.ndim else x  # type: ignore[call-overload]
 
 
 def pad_with(x: Array, widths: Sequence[tuple[int, int]], fill: Any) -> Array:
@@ -153,7 +153,7 @@ def pad_with(x: Array, widths: Sequence[tuple[int, int]], fill: Any) -> Array:
     first = x.ndim - len(widths)
     sizes = [n + before + after for n, (before, after) in zip(x.shape[first:], widths, strict=True)]
     padded = np.empty((*x.shape[:first], *sizes), x.dtype)
-    source, target = [], []
+    source, target = [slice(None)] * first, [slice(None)] * first
     for axis, (before, after) in enumerate(widths, first):
         kept = max(x.shape[axis] + min(before, 0) + min(after, 0), 0)
         source.append(slice(max(-before, 0), max(-before, 0) + kept))
@@ -162,5 +162,5 @@ def pad_with(x: Array, widths: Sequence[tuple[int, int]], fill: Any) -> Array:
             padded[along(axis, slice(before))] = fill
         if after > 0:
             padded[along(axis, slice(-after, None))] = fill
-    padded[(..., *target)] = x[(..., *source)]
+    padded[tuple(target)] = x[tuple(source)]
     return padded

@@ -56,7 +56,7 @@ def _scale_and_shift(x: Array, factor: Array, shift: Array, out: Array | None) -
         raise ValueError(f"it has parameters for {len(factor)} channels")
     y = np.multiply(x, per_channel(factor.astype(x.dtype), x.ndim), out=x if out is x else None)
     y += per_channel(shift.astype(x.dtype), x.ndim)
-    return y  # type: ignore[no-any-return]
+    return y
 
 
 def _standardise(x: Array, axis: int, epsilon: float, centre: bool = True) -> tuple[Array, ...]:

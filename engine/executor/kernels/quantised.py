@@ -13,12 +13,12 @@ import numpy as np
 from ...datatypes import DTYPES, Array, DType, is_integer
 from .convolution import conv
 from .linear import matmul
-from .table import FLOAT32, along, axis_of, implements, per_channel, widen
+from .table import FLOAT32, along, axis_of, implements, limits_of, per_channel, widen
 
 _EXACT_IN_FLOAT32 = 1 << 24
 
 
-def _spread(parameter: Array, x: Array, axis: int, block_size: int) -> Array:
+def _spread(parameter: Array, x: Array, axis: int, block_size: int) -> Any:
     """A scale or a zero point, shaped to broadcast against `x`."""
     if parameter.size == 1:
         return parameter.reshape(())
@@ -28,16 +28,13 @@ def _spread(parameter: Array, x: Array, axis: int, block_size: int) -> Array:
     return parameter.reshape((x.shape[axis],) + (1,) * (x.ndim - 1 - axis))
 
 
-def _round_into(x: Any, zero: Array | None, dtype: DType) -> Array:
+def _round_into(x: Any, zero: Array | None, dtype: DType) -> Any:
     """Round `x`, which is overwritten, add the zero point and saturate."""
     x = np.asarray(x)
     np.rint(x, out=x)
     if zero is not None:
         x += zero.astype(x.dtype)
-    bits = int(dtype.name.rpartition("int")[2])
-    low = 0 if dtype.name.startswith("u") else -(1 << bits - 1)
-    x.clip(low, low + (1 << bits) - 1, out=x)
-    return (x if bits >= 8 else x.astype(np.int8)).astype(dtype)
+    return x.clip(*limits_of(dtype), out=x).astype(dtype)
 
 
 @implements("QuantizeLinear")

@@ -93,7 +93,7 @@ def global_lp_pool(x: Array, *, p: float) -> Any:
 
 @implements("CumSum")
 @in_float32
-def cumulative_sum(x: Array, axis: Array, *, exclusive: int, reverse: int) -> Array:
+def cumulative_sum(x: Array, axis: Array, *, exclusive: int, reverse: int) -> Any:
     place = axis_of(axis.item(), x.ndim)
     direction = along(place, slice(None, None, -1 if reverse else 1))
     if not exclusive:

@@ -57,12 +57,12 @@ def resize(
             y = y.take(_nearest(places, nearest_mode, axis).clip(0, axis.old - 1), axis.number)
         else:
             stretch = min(float(axis.scale), 1.0) if antialias else 1.0
-            taps, weights = _filter(places, mode, stretch, cubic_coeff_a)
+            taps, weights = filter_taps(places, mode, stretch, cubic_coeff_a)
             if exclude_outside:
                 weights *= (taps >= 0) & (taps < axis.old)
             if exclude_outside or antialias:
                 weights /= weights.sum(0)
-            y = _blend(y, axis.number, taps.clip(0, axis.old - 1), weights)
+            y = blend(y, axis.number, taps.clip(0, axis.old - 1), weights)
         if cropping:
             outside.append(along(axis.number, (places < 0) | (places > axis.old - 1)))
     for index in outside:
@@ -148,10 +148,10 @@ def _nearest(places: Array, mode: str, axis: _Axis) -> Any:
     }
     if mode not in rounding:
         raise ValueError(f"it has no nearest_mode {mode!r}")
-    return rounding[mode]().astype(np.intp)  # type: ignore[no-untyped-call]
+    return rounding[mode]().astype(np.intp)
 
 
-def _filter(places: Array, mode: str, stretch: float, a: float) -> tuple[Array, Array]:
+def filter_taps(places: Array, mode: str, stretch: float = 1, a: float = 0) -> tuple[Array, Array]:
     """The inputs that each output reads and their weights, both [taps, outputs]."""
     if mode not in ("linear", "bilinear", "cubic"):
         raise ValueError(f"it has no mode {mode!r}")
@@ -164,7 +164,8 @@ def _filter(places: Array, mode: str, stretch: float, a: float) -> tuple[Array, 
     return taps, np.where(d <= 1, near, np.where(d < 2, far, 0))
 
 
-def _blend(x: Array, axis: int, taps: Array, weights: Array) -> Array:
+def blend(x: Array, axis: int, taps: Array, weights: Array) -> Any:
+    """The weighted sums of entries along one axis."""
     weights = weights.astype(x.dtype).reshape(weights.shape + (1,) * (x.ndim - 1 - axis))
     total = x.take(taps[0], axis)
     total *= weights[0]

@@ -18,9 +18,10 @@ import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
+import ml_dtypes
 import numpy as np
 
-from ...datatypes import DTYPES, Array, is_float
+from ...datatypes import DTYPES, Array, DType, is_float, is_integer
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -55,6 +56,14 @@ def implements(*ops: str, since: int = 1) -> Callable[[F], F]:
 def find_kernel(op: str, opset: int) -> Kernel | None:
     in_force = (kernel for kernel in KERNELS.get(op, ()) if kernel.since <= opset)
     return max(in_force, key=lambda kernel: kernel.since, default=None)
+
+
+@functools.cache
+def limits_of(dtype: DType) -> tuple[Any, Any]:
+    """The lowest and the highest finite number of a type, the narrow types included."""
+    describe: Any = ml_dtypes.iinfo if is_integer(dtype) else ml_dtypes.finfo
+    number = int if is_integer(dtype) else float
+    return number(describe(dtype).min), number(describe(dtype).max)
 
 
 def widen(value: Any) -> Any:

@@ -143,3 +143,41 @@ def test_max_roi_pool(d):
     regions = np.column_stack([d.ints(0, 1, 3), corners]).astype("float32")
     attributes = {"pooled_shape": d.ints(1, 3, 2), "spatial_scale": d.pick(1.0, 0.5)}
     return Use("MaxRoiPool", [d.array([2, 2, 9, 12]), regions], attributes, 21)
+
+
+@fuzz(60)
+def test_grid_sample(d):
+    rank, opset = d.pick((2, 16), (2, 20), (3, 20))
+    mode = d.pick("nearest", "linear" if opset == 20 else "bilinear")
+    x, grid = d.array([2, 3, *d.ints(2, 5, rank)]), d.array([2, *d.ints(0, 3, rank), rank]) / 2
+    attributes = {"padding_mode": d.pick("zeros", "border"), "align_corners": d.int(0, 1)}
+    return Use("GridSample", [x, grid], {"mode": mode, **attributes}, opset)
+
+
+def boxes(d, count):
+    return np.sort(d.rng.uniform(-3, 16, (count, 2, 2)), 1).reshape(count, 4).astype("float32")
+
+
+@fuzz(40)
+def test_roi_align(d):
+    count, opset = d.int(0, 4), d.pick(10, 16, 16)
+    attributes = {"output_height": d.int(1, 3), "output_width": d.int(1, 3)}
+    attributes |= {"sampling_ratio": d.int(0, 2), "spatial_scale": d.pick(1.0, 0.25)}
+    if opset == 16:
+        attributes["coordinate_transformation_mode"] = d.pick("half_pixel", "output_half_pixel")
+    inputs = [d.array([2, 2, 9, 12]), boxes(d, count), np.array(d.ints(0, 1, count), "int64")]
+    return Use("RoiAlign", inputs, attributes, opset)
+
+
+@fuzz(40)
+def test_non_max_suppression(d):
+    count = d.int(0, 12)
+    inputs = [boxes(d, 2 * count).reshape(2, count, 4), d.array([2, 3, count]).round()]
+    inputs += [np.array([d.int(0, 9)]), np.float32([d.pick(0, 0.2, 0.6)]), np.float32([0])]
+    return Use("NonMaxSuppression", inputs[: d.int(2, 5)], {"center_point_box": d.int(0, 1)})
+
+
+@fuzz(10)
+def test_top_k_of_a_long_row(d):
+    x = d.array([1, 3000], d.pick("float32", "int32"), (np.inf, -np.inf))
+    return Use("TopK", [x, np.array([d.int(1, 400)])], {"largest": d.int(0, 1)}, outputs=2)
