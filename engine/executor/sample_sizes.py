@@ -20,13 +20,14 @@ from ..graph import Graph, Node, Value, all_nodes
 from ..problems import find_problems
 from ..progress import checkpoint
 from ..shapes.infer import infer
-from ..shapes.retype import retyped, rewired
+from ..shapes.retype import retype_graph, retyped, rewired, with_type
 
 Sizes = dict[str, int]
 
 _WINDOW_OPS = ("AveragePool", "Conv", "ConvInteger", "LpPool", "MaxPool", "QLinearConv")
 # Added to the smallest size, for the first symbol, the second, and so on.
 _OFFSETS = (0, 3, 5, 1, 6, 2, 4, 7, 8, 9, 10, 11)
+_RANKS = (2, 4, 3, 1, 5)
 _FACTORS = (2, 3, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
 _LARGEST_SIZE = 1 << 16
 _LARGE_ENTRY = 2000
@@ -44,6 +45,16 @@ class Fit(NamedTuple):
 def choose_sizes(graph: Graph, seed: int, fixed: Mapping[str, int]) -> Fit:
     """A size for each symbol in the inputs. Where none fits, the run will say why."""
     return _Search(graph, seed, fixed).run()
+
+
+def with_ranks(graph: Graph) -> Graph:
+    """The graph with a rank that its ops accept for each tensor input that declares none."""
+    open_ = [v for v in graph.inputs if v.dims is None and not (v.type.container or v._default)]
+    attempts = []
+    for rank in _RANKS if open_ else ():
+        ranked = {v: with_type(v, v.type._replace(dims=(None,) * rank)) for v in open_}
+        attempts.append(retype_graph(graph, ranked, graph._header))
+    return min(attempts, key=lambda attempt: len(find_problems(attempt)), default=graph)
 
 
 def symbols_in(dim: MaybeDim) -> set[str]:

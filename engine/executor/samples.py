@@ -15,7 +15,7 @@ from ..errors import WorkbenchError, quote
 from ..graph import Graph, Value
 from .feeds import container_of
 from .kernels.table import limits_of
-from .sample_sizes import choose_sizes
+from .sample_sizes import choose_sizes, with_ranks
 from .sample_uses import INDEX_SLOTS, SIZE_SLOTS, Flow, Use
 
 # A larger input is refused: its declared shape costs a file nothing, and could fill the memory.
@@ -46,6 +46,7 @@ def sample_inputs(
     for name, size in {"seed": seed, **(sizes or {})}.items():
         if not isinstance(size, numbers.Integral) or size < 0:
             raise WorkbenchError(f"{quote(name)} is a whole number from 0 up, not {quote(size)}.")
+    graph = with_ranks(graph)
     sampler = _Sampler(graph, seed, choose_sizes(graph, seed, sizes or {}).typed)
     fed = [value for value in graph.inputs if value._default is None]
     return {value.name: sampler.feed(value, sampler.type_of(value)) for value in fed}

@@ -76,7 +76,7 @@ def split_(
 
 
 @implements("Slice")
-def slice_(x: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Array:
+def slice_(x: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Any:
     index: list[Any] = [slice(None)] * x.ndim
     count = len(starts := ints(starts))
     axes = range(count) if axes is None else ints(axes)

@@ -175,7 +175,7 @@ def qlinear_conv(
     dilations: Sequence[int] = (),
     pads: Sequence[int] = (),
     kernel_shape: Sequence[int] = (),
-) -> Array:
+) -> Any:
     window: dict[str, Any] = {"strides": strides, "dilations": dilations, "pads": pads}
     y = conv_integer(x, w, x_zero, w_zero, group=group, auto_pad=auto_pad, **window)
     if bias is not None:

@@ -74,6 +74,7 @@ CONSTRAINED = {
         "y = If(c)<then_branch = t () => (s) { s = Add(a, b) },"
         "else_branch = e () => (d) { d = Sub(a, b) }>",
     ),
+    "no rank": ("float[] a", f"w = {ones(2, 5, 3, 3)} y = Conv(a, w)"),
     "a shape": ("float[2,3,4] a, int64[2] s", "y = Reshape(a, s)"),
     "an expansion": ("float[3,1] a, int64[3] s", "y = Expand(a, s)"),
     "slice bounds": ("float[5,5] a, int64[2] s, int64[2] e, int64[2] x", "y = Slice(a, s, e, x)"),
