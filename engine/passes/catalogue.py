@@ -20,6 +20,7 @@ from . import (
     fusions,
     interface,
     loops,
+    merging,
     noops,
     reshapes,
     selection,
@@ -44,6 +45,9 @@ _OWN_THEMES: dict[str, list[Pass]] = {
         reshapes.merge_consecutive_reshapes,
         reshapes.fuse_squeeze_expand_dims,
         slices.merge_consecutive_slices,
+        slices.merge_parallel_slices,
+        merging.merge_consecutive_concats,
+        merging.skip_expand_before_broadcast,
         transposes.merge_consecutive_transposes,
         transposes.reduce_transposes,
     ],
@@ -93,8 +97,11 @@ SIMPLIFYING: list[Pass] = [
 _DEFAULT: list[Pass] = [
     *SIMPLIFYING,
     *fusions.DEFAULT,
-    # After the fusions, whose patterns expect the exporter's layout and the loop's body whole.
+    # After the fusions, whose patterns expect what the exporter wrote.
     transposes.reduce_transposes,
+    slices.merge_parallel_slices,
+    merging.merge_consecutive_concats,
+    merging.skip_expand_before_broadcast,
     loops.loop_invariant_elimination,
     # Last, since a weight that is shared can no longer be rewritten in place.
     constants.const_deduplication,

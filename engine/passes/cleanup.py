@@ -81,9 +81,14 @@ def remove_redundant_ops(editor: Editor) -> Iterator[Change | Miss]:
             yield Miss(obstacle, node, [twin])
         elif twin.annotations != node.annotations:
             yield Miss(f"its annotations differ from those of {twin.label}", node, [twin])
-        elif node.op != "Identity" or not editor.is_output(node.output):
+        elif not any(editor.is_output(v) and _needs_its_node(node, v) for v in node.outputs):
             pairs = {a: b for a, b in zip(node.outputs, twin.outputs, strict=True) if a}
             yield Change(f"{twin.label} already computes this.", node, replace=pairs)
+
+
+def _needs_its_node(node: Node, output: Value) -> bool:
+    """An Identity would carry the output's name instead, and an early one takes only tensors."""
+    return node.op == "Identity" or output.type.container is not None
 
 
 def _op_and_inputs(node: Node) -> Hashable:

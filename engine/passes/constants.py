@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import numpy as np
@@ -50,13 +50,14 @@ def const_elimination(editor: Editor) -> Iterator[Change | Miss]:
         if node.op == "Identity":  # noop_elimination needs no copy for it
             if not editor.can_forward(node.output, node.inputs[0]) or node.inputs[0] in unstored:
                 continue
-            yield Change("Identity of a constant is that constant.", node, replace=_through(node))
+            same = {node.output: node.inputs[0]}
+            yield Change("Identity of a constant is that constant.", node, replace=same)
             continue
         chain = [*dict.fromkeys(n for value in node.reads for n in unstored.get(value, ())), node]
         try:
             yield _folded(editor, chain)
         except _TooLarge as miss:
-            if len(chain) < _MAX_CHAIN and (_result_bytes(node) or math.inf) <= _MAX_PASSING_BYTES:
+            if len(chain) < _MAX_CHAIN and _may_pass(node):
                 unstored.update(dict.fromkeys(node.outputs, chain))
             yield Miss(miss.reason, node)
         except Miss as miss:
@@ -65,10 +66,6 @@ def const_elimination(editor: Editor) -> Iterator[Change | Miss]:
 
 class _TooLarge(Miss):
     pass
-
-
-def _through(node: Node) -> dict[Value, Value]:
-    return {node.output: node.inputs[0]}
 
 
 def _folded(editor: Editor, chain: list[Node]) -> Change:
@@ -91,7 +88,9 @@ def _folded(editor: Editor, chain: list[Node]) -> Change:
 
 
 def _why_kept(editor: Editor, node: Node) -> str | None:
-    inner = (n for body in node.bodies.values() for n in all_nodes(body))
+    inner = [n for body in node.bodies.values() for n in all_nodes(body)]
+    if any(n.op in ("Loop", "Scan") or not _may_pass(n) for n in inner):
+        return "there is no telling how much work its body is"
     if any(n.op == "DequantizeLinear" for n in (node, *inner)):
         return "folding DequantizeLinear would turn quantised weights back into floats"
     if node._function_key in editor.header.functions and any(
@@ -131,6 +130,11 @@ def _result_bytes(node: Node) -> int | None:
             return None
         total += math.prod(value.type.static_shape) * value.dtype.itemsize
     return total
+
+
+def _may_pass(node: Node) -> bool:
+    size = _result_bytes(node)
+    return size is not None and size <= _MAX_PASSING_BYTES
 
 
 def _freed_bytes(editor: Editor, chain: list[Node]) -> int:
@@ -202,13 +206,12 @@ def _equal_sets(values: list[Value]) -> list[list[Value]]:
     return sets
 
 
-def _readable(key: Any, value: Value) -> Hashable:
+def _readable(key: Callable[[Array], Hashable], value: Value) -> Hashable:
     assert value._tensor is not None
     try:
-        found: Hashable = key(value._tensor.array(keep=False).reshape(-1))
+        return key(value._tensor.array(keep=False).reshape(-1))
     except WorkbenchError:  # its weights file is missing, so it equals nothing
         return value.id
-    return found
 
 
 def _first_entries(flat: Array) -> Hashable:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from ..builder.wire import Wire
 from ..errors import plural, quote
 from ..functions import function_body
-from ..graph import Node, all_nodes
+from ..graph import Node, Value, all_nodes
 from ..rewriting.base import Miss, combine, graph_pass
 from ..rewriting.local import Made, made_by, node_pass
 from ..rewriting.rule import Rewrite
@@ -20,6 +21,7 @@ from .splicing import Splicer
 
 T = TypeVar("T")
 
+_MAX_INLINED = 100_000  # functions that call each other can stand for exponentially many
 _MAX_PARTS = 256
 
 
@@ -44,17 +46,32 @@ def inline_constant_if(b: Rewrite, node: Node) -> Made:
 @node_pass()
 def inline_call(b: Rewrite, node: Node) -> Made:
     """A call is replaced by the nodes of its function."""
-    body = function_body(node, b._header) if b._header.functions else None
-    if body is None:
+    if node._function_key not in b._header.functions:
         return None
+    results = _inlined(b, node, "")
+    b.because(f"{node.label} is replaced by the {plural(len(b._nodes), 'node')} of its function.")
+    return results
+
+
+def _inlined(b: Rewrite, call: Node, scope: str) -> list[Value]:
+    body = function_body(call, b._header)
+    assert body is not None
+    b.require(len(b._nodes) <= _MAX_INLINED, f"it stands for over {_MAX_INLINED:,} nodes")
     for inner in all_nodes(body):
-        if inner.domain not in b._header.opsets:
+        if inner.domain in body._header.opsets:
             b._header = b._header.with_domain(inner.domain, body._header.opsets[inner.domain])
         own, outer = (h.schema(inner.op_type, inner.domain) for h in (body._header, b._header))
         same = (own and own.since_version) == (outer and outer.since_version)
         b.require(same, f"its {inner.op_type} is of another opset than the graph's")
-    b.because(f"{node.label} is replaced by the {plural(len(body.ops), 'op')} of its function.")
-    return Splicer(b, f"{node.name or node.op_type}/").splice(body)
+    splicer = Splicer(b, f"{scope}{call.name or call.op_type}/")
+    for inner in body.nodes:
+        if inner._function_key in b._header.functions:
+            nested = replace(inner, inputs=tuple(map(splicer.find, inner.inputs)))
+            pairs = zip(inner.outputs, _inlined(b, nested, splicer.scope), strict=False)
+            splicer.stands_for.update((old, new) for old, new in pairs if old)
+        else:
+            splicer.add([inner], [])
+    return [splicer.find(value) for value in body.outputs]
 
 
 inline_functions = combine(
@@ -84,9 +101,11 @@ def split_directly(b: Rewrite, node: Node) -> Made:
     for reader in readers:
         fixed = reader.op == "SequenceAt" and known_ints(reader.inputs[1])
         b.require(fixed, f"{reader.label} needs the sequence itself")
+    squeezes = not b.attribute(node, "keepdims")
+    b.require(not (squeezes and node.input(1)), "runtimes disagree on keepdims=0 with a split")
     parts = _split(b, node)
     chosen = {reader.output: _item(parts, reader) for reader in readers}
-    if not node.input(1) and not b.attribute(node, "keepdims"):
+    if squeezes:
         axes = [b.attribute(node, "axis")]
         chosen = {value: b.Squeeze(part, axes=axes) for value, part in chosen.items()}
     return b.change(f"The sequence has {plural(len(parts), 'part')}, read one by one.", chosen)

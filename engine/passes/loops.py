@@ -11,7 +11,7 @@ from onnx import NodeProto
 from ..builder.sketch import unwrap
 from ..editor import Change, Editor
 from ..errors import plural, quote
-from ..graph import Graph, Node, Value
+from ..graph import Graph, Node, Value, all_nodes
 from ..rewriting.base import Miss, combine
 from ..rewriting.local import Made, node_pass
 from ..rewriting.rule import Rewrite
@@ -21,6 +21,8 @@ from .splicing import Splicer
 
 # A Loop's inputs are (count, condition, *carried). Its body takes (index, condition, *carried)
 # and gives (condition, *carried, *stacked).
+
+_MAX_BODY_NODES = 5000  # unrolling multiplies with nesting
 
 _EXAMPLE = """(float[4] x, float[4] w) => (float[4] y) <int64 count = {3}, bool go = {1}> {
     y = Loop(count, go, x) <
@@ -50,6 +52,9 @@ def uncarry(b: Rewrite, node: Node) -> Made:
     if index is None:
         return None
     start, result = node.inputs[2 + index], node.outputs[index]
+    b.require(
+        not start.type.container or b.opset >= 16, "before opset 16, Identity may not take it"
+    )
     reason = f"{node.label} never changes {quote(start.name)}."
     if len(node.outputs) == 1:
         return b.change(reason, {result: start})
@@ -141,6 +146,8 @@ def unroll_loop(b: Rewrite, node: Node, *, max_iterations: int = 64) -> Made:
     """Write out a Loop or a Scan whose number of iterations is known, one copy of the body each."""
     obstacle = why_unrepeatable(node, b._header)
     b.require(obstacle is None, str(obstacle))
+    size = sum(1 for _ in all_nodes(node.bodies["body"]))
+    b.require(size <= _MAX_BODY_NODES, f"its body has over {_MAX_BODY_NODES:,} nodes")
     unroll = _unroll_loop if node.op == "Loop" else _unroll_scan
     return unroll(b, node, max_iterations)
 

@@ -16,10 +16,11 @@ from ..datatypes import shape_text
 from ..dims import MaybeDim
 from ..errors import quote
 from ..graph import Node, Value
-from ..rewriting.base import Miss
+from ..rewriting.base import Miss, combine
 from ..rewriting.local import Made, is_private, made_by, node_pass, require_private
 from ..rewriting.rule import Rewrite
 from .facts import known_ints, same_shape
+from .regions import perm_of
 
 RESHAPING_OPS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 _HAS_ALLOWZERO = 14
@@ -47,7 +48,10 @@ def remove_symbolic_reshape(b: Rewrite, node: Node) -> Made:
 
 
 def _sizes_of(node: Node) -> Sequence[MaybeDim]:
-    if node.output.dims is None:
+    # A rank that the file only declares held for the exporter's sample, and may not for others.
+    if node.op == "Squeeze":
+        _axes(node)
+    if node.output.dims is None or (node.op == "Reshape" and not node.input(1).type.static_shape):
         raise Miss("the rank of its result is not known")
     return node.output.dims
 
@@ -82,19 +86,9 @@ def _constant_shape(x: Value, sizes: Sequence[MaybeDim], nonzero: Collection[str
     return numbers
 
 
-@node_pass(
-    *RESHAPING_OPS,
-    "Transpose",
-    example="""(float[2,3,4] x) => (float[4,6] y) <int64[1] all = {24}, int64[2] last = {4, 6}> {
-        flat = Reshape(x, all)
-        y = Reshape(flat, last)
-    }""",
-)
-def merge_consecutive_reshapes(b: Rewrite, node: Node) -> Made:
-    """Of two ops that only change the shape, one is enough.
-
-    They are Reshape, Flatten, Squeeze, Unsqueeze, and a Transpose that moves only axes of size 1.
-    """
+@node_pass(*RESHAPING_OPS, "Transpose")
+def two_reshapes(b: Rewrite, node: Node) -> Made:
+    """Of two ops that only change the shape, one is enough."""
     inner = made_by(b, node.inputs[0], *RESHAPING_OPS, "Transpose")
     if inner is None or not (only_reshapes(node) and only_reshapes(inner)) or b.opset < 5:
         return None
@@ -139,6 +133,51 @@ def _ignores_input_shape(reshape: Node, x: Value) -> bool:
         or (axis < min(len(before), len(after)) and before[axis] == after[axis])
         for axis, entry in enumerate(wanted)
     )
+
+
+@node_pass("Reshape")
+def transpose_between_reshapes(b: Rewrite, node: Node) -> Made:
+    """Axes that are merged, moved together and split again need only be moved."""
+    transpose = made_by(b, node.inputs[0], "Transpose")
+    merge = transpose and made_by(b, transpose.inputs[0], "Reshape", "Flatten")
+    if not transpose or not merge:
+        return None
+    x, perm = merge.inputs[0], perm_of(transpose)
+    groups = _merged_axes(x.dims or (), merge.output.dims or ())
+    if not groups or not perm or x.dims is None:
+        return None
+    order = [axis for group in perm for axis in groups[group]]
+    if tuple(x.dims[axis] for axis in order) != node.output.dims:
+        return None
+    require_private(b, transpose)
+    return b.Transpose(x, perm=order)
+
+
+def _merged_axes(old: Sequence[MaybeDim], new: Sequence[MaybeDim]) -> list[range] | None:
+    """For each new axis, the run of old ones that it is made of."""
+    groups, start = [], 0
+    for size in new:
+        ends = range(start + 1, len(old) + 1)
+        end = next((end for end in ends if dims.product(old[start:end]) == size), None)
+        if end is None:
+            return None
+        groups.append(range(start, end))
+        start = end
+    return groups if start == len(old) else None
+
+
+merge_consecutive_reshapes = combine(
+    "merge_consecutive_reshapes",
+    "Of two ops that only change the shape, one is enough.",
+    transpose_between_reshapes,  # first, while its first Reshape still only merges axes
+    two_reshapes,
+    details="They are Reshape, Flatten, Squeeze, Unsqueeze, and a Transpose that moves only axes "
+    "of size 1. Reshapes that merge axes for a Transpose, and split them again after it, both go.",
+    example="""(float[2,3,4] x) => (float[4,6] y) <int64[1] all = {24}, int64[2] last = {4, 6}> {
+        flat = Reshape(x, all)
+        y = Reshape(flat, last)
+    }""",
+)
 
 
 @node_pass(

@@ -1,12 +1,16 @@
-"""Slices of slices."""
+"""Slices of slices, and slices side by side."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from ..dims import MaybeDim
-from ..graph import Node
-from ..rewriting.base import Miss
+from ..editor import Change, Editor
+from ..errors import quote
+from ..graph import Node, Value
+from ..rewriting.base import Miss, graph_pass
 from ..rewriting.local import Made, made_by, node_pass, require_private
 from ..rewriting.rule import Rewrite
 from ..shapes.layout import ENDLESS, slice_range
@@ -74,3 +78,39 @@ def _composed(first: _Cut, second: _Cut, size: MaybeDim) -> _Cut:
 
 def _first_and_last(indices: range) -> list[int]:
     return [indices[0], indices[-1]] if indices else []
+
+
+@graph_pass(
+    example="""(float[N,4] x) => (float[N,2] y)
+        <int64[1] zero = {0}, int64[1] two = {2}, int64[1] four = {4}, int64[1] last = {-1}> {
+        left = Slice(x, zero, two, last)
+        right = Slice(x, two, four, last)
+        y = Mul(left, right)
+    }""",
+)
+def merge_parallel_slices(editor: Editor) -> Iterator[Change]:
+    """Slices that between them take each entry of an axis once are one Split."""
+    groups: dict[tuple[int, int], list[tuple[range, Node]]] = {}
+    for node in editor.nodes("Slice"):
+        x = node.inputs[0]
+        if node.problem or x.dims is None or x.type.data is not None or x.is_constant:
+            continue
+        with suppress(Miss):
+            (axis, cut), *others = _cuts(Rewrite(editor, node), node).items()
+            size = x.dims[axis]
+            if not others and cut.step == 1 and isinstance(size, int):
+                groups.setdefault((x.id, axis), []).append((slice_range(size, *cut), node))
+    for (_, axis), group in groups.items():
+        ordered = sorted(group, key=lambda pair: pair[0].start)
+        nodes = [node for _, found in ordered if (node := editor.current(found))]
+        spans = [span for span, _ in ordered]
+        if len(nodes) == len(spans) > 1 and _cover(spans, nodes[0].inputs[0], axis):
+            b, x = Rewrite(editor, min(nodes, key=editor.place)), nodes[0].inputs[0]
+            parts: Any = b.Split(x, split=list(map(len, spans)), axis=axis, outputs=len(spans))
+            replaced = {node.output: part for node, part in zip(nodes, parts, strict=True)}
+            yield b.change(f"{len(nodes)} Slices cut {quote(x.name)} into parts.", replaced)
+
+
+def _cover(spans: list[range], x: Value, axis: int) -> bool:
+    starts, stops = [span.start for span in spans], [span.stop for span in spans]
+    return all(spans) and x.dims is not None and [*starts, x.dims[axis]] == [0, *stops]

@@ -168,4 +168,48 @@ def test_the_old_softmax_keeps_its_transposes():
 @pytest.mark.parametrize(("last", "count"), [("[2, 3, 5, 4]", 1), ("[2, 3, 4, 5]", 3)])
 def test_a_transpose_between_reshapes(last, count):
     body = f"t = Reshape(x, #[6, 4, 5]) u = Transpose<perm = [0, 2, 1]>(t) y = Reshape(u, #{last})"
-    assert len(rewritten(model_of("float[2,3,4,5] x", body), "reduce_transposes").ops) == count
+    assert (
+        len(rewritten(model_of("float[2,3,4,5] x", body), "merge_consecutive_reshapes").ops)
+        == count
+    )
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "merged"),
+    [
+        ("#[1], #[99]", "#[0], #[-3]", True),
+        ("#[0], #[2]", "#[1], #[4]", False),
+        ("#[0], #[1]", "#[2], #[4]", False),
+    ],
+)
+def test_slices_that_cover_an_axis_are_a_split(first, second, merged):
+    body = f"y = Slice(x, {first}, #[1]) z = Slice(x, {second}, #[-1])"
+    graph = rewritten(model_of("float[N,4] x", body, "y, z"), "merge_parallel_slices")
+    assert graph.ops == (["Split"] if merged else ["Slice", "Slice"])
+
+
+@pytest.mark.parametrize(
+    ("body", "count"),
+    [
+        ("t = Concat<axis = -1>(x, x) y = Concat<axis = 1>(none, t, x)", 1),
+        ("t = Concat<axis = 0>(x, x) y = Concat<axis = 1>(t, t)", 2),
+        ("t = Concat<axis = 1>(none, x) y = Relu(t)", 0),
+    ],
+)
+def test_merge_consecutive_concats(body, count):
+    model = model_of("float[N,4] x, float[N,0] none", body)
+    assert rewritten(model, "merge_consecutive_concats").ops.count("Concat") == count
+
+
+@pytest.mark.parametrize(
+    ("body", "skipped"),
+    [
+        ("s = Shape(x) t = Expand(row, s) y = Sub(t, x)", True),
+        ("s = Shape(x) t = ConstantOfShape<value = float[1] {2}>(s) y = Min(x, t)", True),
+        ("s = Shape(x) t = Expand(row, s) y = Sub(t, row)", False),
+        ("s = Shape(z) t = Expand(row, s) y = Sub(t, x)", False),  # N may be 1 where M is not
+    ],
+)
+def test_skip_expand_before_broadcast(body, skipped):
+    model = model_of("float[N,4] x, float[M,4] z, float[4] row", body)
+    assert len(rewritten(model, "skip_expand_before_broadcast").ops) == (1 if skipped else 3)

@@ -1,0 +1,74 @@
+"""Neighbours that one op can do the work of."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ..builder.wire import Wire
+from ..errors import plural, quote
+from ..graph import Node, Value
+from ..rewriting.local import Made, is_private, made_by, node_pass
+from ..rewriting.rule import Rewrite
+from ..shapes.arithmetic import BINARY_OPS, broadcast_shapes
+from ..shapes.call import Dims
+
+
+@node_pass(
+    "Concat",
+    example="""(float[2] a, float[3] b, float[4] c) => (float[9] y) {
+        front = Concat<axis = 0>(a, b)
+        y = Concat<axis = 0>(front, c)
+    }""",
+)
+def merge_consecutive_concats(b: Rewrite, node: Node) -> Made:
+    """A Concat takes in the Concats that feed it on the same axis, and leaves out empty inputs."""
+    if node.output.rank is None or node.output.type.data is not None or b.opset < 4:
+        return None
+    axis = b.attribute(node, "axis") % node.output.rank
+    parts: list[Value] = []
+    for value in node.inputs:
+        inner = made_by(b, value, "Concat")
+        if inner and b.attribute(inner, "axis") % node.output.rank == axis:
+            alone = is_private(b._editor, value) and node.inputs.count(value) == 1
+            parts += inner.inputs if alone else [value]
+        elif value.dims is None or value.dims[axis] != 0:
+            parts.append(value)
+    if not parts or tuple(parts) == node.inputs:
+        return None
+    b.because(f"{node.label} can join {plural(len(parts), 'tensor')} directly.")
+    return parts[0] if len(parts) == 1 else b.copy(node, parts)
+
+
+@node_pass(
+    *BINARY_OPS,
+    "Where",
+    "Min",
+    "Max",
+    example="""(float[2,4] x, float[4] row) => (float[2,4] y) <int64[2] shape = {2, 4}> {
+        rows = Expand(row, shape)
+        y = Add(x, rows)
+    }""",
+)
+def skip_expand_before_broadcast(b: Rewrite, node: Node) -> Made:
+    """An op that broadcasts needs no Expand or ConstantOfShape to bring an operand to its shape."""
+    for index, value in enumerate(node.inputs if b.opset >= 8 else ()):
+        maker = made_by(b, value, "Expand", "ConstantOfShape")
+        if maker is None or not is_private(b._editor, value):
+            continue
+        small = maker.inputs[0].dims if maker.op == "Expand" else ()
+        others = [other.dims for place, other in enumerate(node.inputs) if place != index]
+        if node.output.dims is not None and _broadcast_of([small, *others]) == node.output.dims:
+            inputs: list[object] = list(node.inputs)
+            inputs[index] = maker.inputs[0] if maker.op == "Expand" else _filling(b, maker)
+            b.because(f"{node.label} broadcasts {quote(value.name)} by itself.")
+            return b.copy(node, inputs)
+    return None
+
+
+def _broadcast_of(shapes: list[Dims | None]) -> Dims | None:
+    known = [shape for shape in shapes if shape is not None]
+    return tuple(broadcast_shapes(*known)) if len(known) == len(shapes) else None
+
+
+def _filling(b: Rewrite, node: Node) -> Wire:
+    return b.weight(node.attributes.get("value", np.float32(0)).reshape(()), "filling")
