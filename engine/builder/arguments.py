@@ -178,9 +178,20 @@ def attribute_protos(b: OpMaker, form: OpForm, given: Mapping[str, Any]) -> list
         attribute = form.attributes.get(name)
         if attribute is None:
             raise _no_such_attribute(b, form, name)
+        if attribute.choices and isinstance(value, str) and value not in attribute.choices:
+            _check_later_choices(b, form, name, value)
         if value is not None:
             protos.append(attribute_proto(attribute, value))
     return protos
+
+
+def _check_later_choices(b: OpMaker, form: OpForm, name: str, word: str) -> None:
+    for version in range(b.opset + 1, NEWEST_OPSET + 1):
+        later = (schema_form(form.name, form.domain, version) or form).attributes.get(name)
+        if later is not None and word in later.choices:
+            raise NeedsLaterOpset(
+                f"{name}={word!r} needs opset {version} or later, and this graph is at {b.opset}."
+            )
 
 
 def check_required(form: OpForm, given: Mapping[str, Any]) -> None:

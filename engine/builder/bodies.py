@@ -18,7 +18,7 @@ from ..shapes.control import common_type, one_step
 from ..shapes.retype import conflict, retype_graph
 from .arguments import attribute_proto, refuse_misfit
 from .forms import OpForm
-from .wire import Wire
+from .wire import Wire, unwrap
 
 if TYPE_CHECKING:
     from .ops import OpMaker
@@ -201,6 +201,17 @@ def fitting_graph(name: str, given: Any, types: Sequence[Type] | None = None) ->
         ):
             raise WorkbenchError(f"{name} takes {value!r}, but is handed {type_}.")
     return graph
+
+
+def spliced(b: OpMaker, given: Any, arguments: Sequence[Wire | Value]) -> list[Wire]:
+    """Copy a body that was built beforehand into `b`, reading `arguments` for its inputs."""
+    graph = adopted(b, fitting_graph("the body", given, [value.type for value in arguments]))
+    typed = retype_graph(
+        graph, dict(zip(graph.inputs, map(unwrap, arguments), strict=True)), b._header
+    )
+    check_retyped(b, "the body", graph, typed)
+    b._add(typed.nodes, typed.weights)
+    return list(map(b.wire, typed.outputs))
 
 
 def check_retyped(b: OpMaker, name: str, before: Graph, after: Graph) -> None:

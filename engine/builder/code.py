@@ -75,6 +75,7 @@ class _Script:
         self.spelt_entries = spelt_entries
         self.lines: list[str] = []
         self.stored: dict[str, Tensor] = {}
+        self.undefined: dict[FunctionKey, FunctionProto] = {}
         self.variables = Variables()
         self.names: dict[Value, str] = {}  # the variable that holds each value
         self.open_scope = ("", "")  # the builder and scope of the `with` that the last line is in
@@ -82,12 +83,19 @@ class _Script:
     def model(self, graph: Graph) -> None:
         options = {"opset": self._opsets(), **({"strict": False} if self.header.draft else {})}
         self._call("b = wb.Builder", [], options)
-        for function in _functions_to_define(graph):
-            self._call("b.define", [spelt(function)])
+        self.undefined = _functions_to_define(graph)
         self._graph("b", graph, Directory())
+        self._define(list(self.undefined))
         named = {"name": graph.name} if graph.name != "graph" else {}
         if graph.outputs:
             self._call("g = b.build", [self.names[value] for value in graph.outputs], named)
+
+    def _define(self, keys: Iterable[FunctionKey]) -> None:
+        """Define these functions and those that they call, unless that is done."""
+        for key in keys:
+            if (function := self.undefined.pop(key, None)) is not None:
+                self._define(_calls(function.node))
+                self._call("b.define", [spelt(function)])
 
     def _opsets(self) -> Any:
         opsets = dict(self.header.opsets)
@@ -142,6 +150,9 @@ class _Script:
     def _node(
         self, b: str, graph: Graph, node: Node, constants: list[Node], directory: Directory
     ) -> None:
+        if b == "b" and self.undefined:  # a body knows the functions from before it was begun
+            inner = (other for body in node.bodies.values() for other in all_nodes(body))
+            self._define(other._function_key for other in (*inner, node))
         recipe, scope = recipe_for(node, self.header), _scope_of(node)
         operands = {} if node.bodies else literal_operands(node, recipe, constants, self.header)
         for constant in constants:
@@ -245,13 +256,13 @@ def _in_file_order(graph: Graph) -> list[Value]:
     return [*ordered, *weights[::-1]]
 
 
-def _functions_to_define(graph: Graph) -> list[FunctionProto]:
+def _functions_to_define(graph: Graph) -> dict[FunctionKey, FunctionProto]:
     """All but those that calls of built-in composites make again."""
     header = graph._header
     remade = {node._function_key for node in all_nodes(graph) if is_rebuilt(node, header)}
     others = (f for key, f in header.functions.items() if key not in remade)
     remade -= {key for function in others for key in _calls(function.node)}
-    return [function for key, function in header.functions.items() if key not in remade]
+    return {key: f for key, f in header.functions.items() if key not in remade}
 
 
 def _calls(nodes: Iterable[NodeProto]) -> Iterable[FunctionKey]:

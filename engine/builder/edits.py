@@ -12,7 +12,7 @@ from ..editor import Change, Editor
 from ..errors import WorkbenchError, plural, quote
 from ..graph import ABSENT, Graph, Node, Value, all_nodes
 from ..history import Step, patch_step
-from ..shapes.retype import rewired
+from ..shapes.retype import retyped, rewired
 from .arguments import refuse_misfit
 from .bodies import described
 from .custom import add_copy
@@ -112,7 +112,9 @@ class Editing(GraphMaker):
         if value not in found.reads:
             raise WorkbenchError(f"{described(found)} does not read {quote(value.name)}.")
         inputs = [new if other is value else other for other in inputs]
-        edited = rewired(found, {value: self._values_for([new])[0]}) if found.bodies else found
+        edited = found
+        if found.bodies:
+            edited = retyped(rewired(found, {value: self._values_for([new])[0]}), self._header)
         return self._exchange(found, lambda: add_copy(self, edited, inputs, {}), "rewire")
 
     def delete(self, target: Any, *, reconnect: bool = False) -> None:
@@ -300,6 +302,10 @@ class Editing(GraphMaker):
                 else node
                 for node in self._nodes
             ]
+            if any(value in old.outputs for node in added for value in node.reads):
+                raise WorkbenchError(
+                    f"That would be a cycle: {old.label} would read its own output."
+                )
             heirs = {was: new for was, new in zip(old.outputs, news, strict=False) if was and new}
             self._check_unread((value for value in old.outputs if value not in heirs), "")
             self._edit(self._removal(old, f"{verb} {old.label}", added, heirs))

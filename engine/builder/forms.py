@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import keyword
+import re
 import textwrap
 from functools import cache
 from typing import Any, NamedTuple
@@ -18,8 +19,9 @@ from ..shapes.standard import allowed_elements
 
 ENDLESS = 2**31 - 1  # how a schema says "any number"
 
-_REDUCTIONS = ("none", "add", "mul", "max", "min")
-# Schemas give these words only in prose, and the checker takes any.
+_REDUCTIONS = ("none", "add", "mul", "max", "min", "mean")
+# Schemas give these words only in prose, and the checker takes any. An opset has those that
+# its prose mentions.
 _CHOICES = {
     ("BitShift", "direction"): ("LEFT", "RIGHT"),
     ("DepthToSpace", "mode"): ("DCR", "CRD"),
@@ -147,7 +149,7 @@ def schema_form(op_type: str, domain: str, version: int) -> OpForm | None:
         op_type,
         domain,
         tuple(map(_input_form, schema.inputs)),
-        {name: _attribute_form(op_type, a) for name, a in schema.attributes.items()},
+        {name: _attribute_form(schema, a) for name, a in schema.attributes.items()},
         inspect.cleandoc(schema.doc or op_type),
         schema.min_input,
         schema.max_input,
@@ -169,14 +171,15 @@ def _input_form(formal: OpSchema.FormalParameter) -> InputForm:
     )
 
 
-def _attribute_form(op_type: str, attribute: OpSchema.Attribute) -> AttributeForm:
+def _attribute_form(schema: OpSchema, attribute: OpSchema.Attribute) -> AttributeForm:
     name, default = attribute.name, attribute.default_value
     kind = AttributeProto.AttributeType.Name(int(attribute.type)).lower()  # type: ignore[arg-type]
+    prose = re.findall(r"\w+", attribute.description)
     return AttributeForm(
         name,
         "dtype" if kind == "int" and name in _DTYPE_ATTRIBUTES else kind,
         attribute.required,
         decode_attribute(default) if default.type else None,
-        _CHOICES.get((op_type, name), ()),
+        tuple(word for word in _CHOICES.get((schema.name, name), ()) if word in prose),
         attribute.description,
     )

@@ -18,8 +18,9 @@ from ..errors import WorkbenchError, plural, quote, suggest
 from ..files.writer import to_model
 from ..graph import Graph, Value, all_nodes
 from ..schemas import COMPOSITE_DOMAIN
+from ..shapes.retype import rewired
 from .arguments import attribute_proto, free_attribute, input_values
-from .bodies import merged_header, results_of, wants_builder
+from .bodies import merged_header, results_of, spliced, wants_builder
 from .calls import NO_OPTIONS, Options, add_node, blaming
 from .declarations import Output
 from .forms import ENDLESS, AttributeForm, InputForm, OpForm
@@ -123,6 +124,9 @@ class Composite:
         except TypeError as error:
             takes = ", ".join(parameters)
             raise WorkbenchError(f"it takes ({takes}), but: {error}.") from None
+        for formal in self._form.inputs if self._built_in else ():
+            if not (formal.optional or formal.variadic) and bound.arguments[formal.name] is None:
+                raise WorkbenchError(f"input {formal.name} is needed, but is left out.")
         bound.apply_defaults()
         return bound
 
@@ -225,9 +229,15 @@ def add_composite(
     count = len(body.outputs)
     if options.outputs is not None and len(options.outputs) != count:
         raise WorkbenchError(f"it gives {plural(count, 'output')}, not {len(options.outputs)}.")
+    if b._in_function:  # onnxruntime loses the overload of a call inside a function
+        results = spliced(b, body, inputs)
+        return results[0] if count == 1 else tuple(results)
     # What the function read from around it is handed in after its own inputs.
     inputs += tuple(b._visible(value) for value in body._captures)
-    function = _function(replace(body, inputs=(*body.inputs, *body._captures)), key, protos)
+    handed = {value: Value(value.name, value.type) for value in body._captures}
+    nodes = tuple(rewired(node, handed) for node in body.nodes)
+    body = replace(body, inputs=(*body.inputs, *handed.values()), nodes=nodes)
+    function = _function(body, key, protos)
     b._header = merged_header(b._header, body._header).with_function(function)
     proto = NodeProto(op_type=name, domain=domain, overload=function.overload, attribute=protos)
     return add_node(

@@ -186,10 +186,11 @@ class GraphMaker(OpMaker, Annotating):
         return self.wire(value)
 
     def _add(self, nodes: Sequence[Node], weights: Sequence[Value]) -> None:
-        by_name = self._names().by_name
+        names = self._names()
         super()._add(nodes, weights)
         for value in (*weights, *[value for node in nodes for value in node.outputs if value]):
-            self._own[value.id] = by_name[value.name] = value
+            self._own[value.id] = names.by_name[value.name] = value
+            names.values.add(value.name)
 
     def _state(self) -> State:
         return len(self._nodes), len(self._weights), self._header, len(self._inputs)

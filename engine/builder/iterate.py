@@ -12,22 +12,19 @@ from onnx import TensorProto
 from ..datatypes import Type
 from ..errors import WorkbenchError, plural, quote
 from ..graph import Graph
-from ..shapes.retype import retype_graph
 from .arguments import NeedsLaterOpset, input_values
 from .bodies import (
-    adopted,
     call_body,
-    check_retyped,
-    fitting_graph,
     input_names,
     results_of,
+    spliced,
     traced,
 )
 from .calls import blaming
 from .composites import checked_axis, reshaped
 from .forms import ANY_OP
 from .marks import ITERATION_KEY
-from .wire import Wire, unwrap
+from .wire import Wire
 
 if TYPE_CHECKING:
     from .ops import OpMaker
@@ -158,9 +155,9 @@ def _iterate(
         graph = loop.body()
     described = json.dumps({"inputs": inputs, "outputs": loop.outputs})
     metadata = {**(options.pop("metadata", None) or {}), ITERATION_KEY: described}
-    starts = [values[index] for index in loop.carried]
+    starts = [*[0] * loop.idle, *(values[index] for index in loop.carried)]
     made: Any = b.Loop(loop.count, True, *starts, body=graph, metadata=metadata, **options)
-    made = made if isinstance(made, tuple) else (made,)
+    made = (made if isinstance(made, tuple) else (made,))[loop.idle :]
     results = tuple(loop.result(output, made) for output in loop.outputs)
     return results[0] if len(results) == 1 else results
 
@@ -195,6 +192,7 @@ class _Loop:
         for number, at in enumerate(self.carried):
             if inputs[at]["output"] is None:
                 inputs[at]["output"] = number
+        self.idle = int(b.opset < 11 and not self.carried)  # a Loop once had to carry something
         self.fed_back: list[int] = [inputs[at]["output"] for at in self.carried]
         self.stacked: list[int] = []  # the body's results that are kept from every round
         self.first_parts: dict[
@@ -229,8 +227,14 @@ class _Loop:
     def body(self) -> Graph:
         counters = [Type(TensorProto.INT64, ()), Type(TensorProto.BOOL, ())]
         types = [*counters, *(self.values[at].type._replace(data=None) for at in self.carried)]
+        types += counters[: self.idle]
         names = input_names(self.given, len(self.inputs))
-        names = ["iteration", "keep_going", *(names[at] for at in self.carried)]
+        names = [
+            "iteration",
+            "keep_going",
+            *(names[at] for at in self.carried),
+            *["idle"] * self.idle,
+        ]
         feeds = {2 + number: 1 + number for number in range(len(self.carried))}
         return traced(
             self.b,
@@ -243,7 +247,7 @@ class _Loop:
 
     def _write(self, sub: OpMaker, iteration: Wire, keep_going: Wire, *states: Wire) -> list[Any]:
         arguments = list(self.values)
-        for at, state in zip(self.carried, states, strict=True):
+        for at, state in zip(self.carried, states[self.idle :], strict=True):
             arguments[at] = state
         for at, first in self.first_parts.items():
             how = self.inputs[at]
@@ -253,7 +257,7 @@ class _Loop:
         if callable(self.given):
             results = results_of(call_body(self.given, sub, arguments, "the body"), "the body")
         else:
-            results = _spliced(sub, self.given, arguments)
+            results = spliced(sub, self.given, arguments)
         self.outputs = self.outputs or [sub.last(index) for index in range(len(results))]
         wanted = [output["output"] for output in self.outputs]
         for index in (*self.fed_back, *wanted):
@@ -261,7 +265,8 @@ class _Loop:
                 returns = plural(len(results), "value")
                 raise WorkbenchError(f"the body returns {returns}, so it has no output {index}.")
         self.stacked = sorted({o["output"] for o in self.outputs if not self._is_carried_out(o)})
-        return [keep_going, *(results[index] for index in (*self.fed_back, *self.stacked))]
+        kept = (results[index] for index in (*self.fed_back, *self.stacked))
+        return [keep_going, *states[: self.idle], *kept]
 
     def _is_carried_out(self, output: Description) -> bool:
         return output["kind"] == "last" and output["output"] in self.fed_back
@@ -286,17 +291,6 @@ def _agreed(counts: Sequence[Any]) -> Number:
     if len(set(known)) > 1:
         raise WorkbenchError(f"the inputs give {known} parts, but must all give the same number.")
     return int(known[0]) if known else cast(Wire, counts[0])
-
-
-def _spliced(sub: OpMaker, given: Any, arguments: Sequence[Wire]) -> list[Wire]:
-    """Copy a body that was built beforehand into `sub`, reading `arguments` for its inputs."""
-    graph = fitting_graph("the body", given, [wire.type for wire in arguments])
-    graph = adopted(sub, graph)
-    fed = dict(zip(graph.inputs, map(unwrap, arguments), strict=True))
-    typed = retype_graph(graph, fed, sub._header)
-    check_retyped(sub, "the body", graph, typed)
-    sub._add(typed.nodes, typed.weights)
-    return list(map(sub.wire, typed.outputs))
 
 
 def _joined(b: OpMaker, rounds: Wire, axis: int) -> Wire:

@@ -45,6 +45,7 @@ class OpMaker(Iterating, ABC):
     _parent: OpMaker | None = None
     _inner: OpMaker | None = None  # while a body's function runs, all calls go to that body
     _scopes: tuple[str, ...] = ()
+    _in_function = False  # whether this is the body of a composite, or lies in one
     _open_calls = 0
 
     def __init__(self, header: Header) -> None:

@@ -21,6 +21,8 @@ class SubBuilder(GraphMaker):
     The graph around it does not change until an op takes the body, and then takes a copy.
     """
 
+    _is_finished = False
+
     def __init__(self, parent: OpMaker, name: str, closed: bool = False) -> None:
         """`closed` is for a function's body, which must not depend on where it is called from."""
         super().__init__(parent._header)
@@ -28,7 +30,7 @@ class SubBuilder(GraphMaker):
         self._parent = parent
         self._depth = parent._depth + 1
         self._outputs: Sequence[Value] = ()
-        self._is_function = closed
+        self._in_function = closed or parent._in_function
         if not closed:
             self._scopes = parent._scopes
             if isinstance(parent, GraphMaker):
@@ -63,6 +65,7 @@ class SubBuilder(GraphMaker):
         finally:
             for maker, inner in around:
                 maker._inner = inner
+            self._is_finished = True
 
     def _own_outputs(self, results: Sequence[Any]) -> list[Wire]:
         """Each result as a value of its own that a node here makes, as a function needs them."""
@@ -71,6 +74,13 @@ class SubBuilder(GraphMaker):
             is_own = value not in made and self._maker_of(value) is not None
             made.append(value if is_own else self.Identity(value)._value)
         return list(map(self.wire, made))
+
+    def _finish_call(self) -> None:
+        if self._is_finished:
+            raise WorkbenchError(
+                f"The body {quote(self._name)} is finished, and its values cannot be used outside "
+                "it; return them from its function."
+            )
 
     def _enclosing(self) -> Iterator[OpMaker]:
         maker = self._parent
@@ -100,7 +110,7 @@ class SubBuilder(GraphMaker):
         return self._outputs
 
     def _source(self) -> str | None:
-        return None if self._is_function else super()._source()
+        return None if self._in_function else super()._source()
 
     def __repr__(self) -> str:
         return f"<Builder of the body {self._graph()!r}>"

@@ -97,7 +97,7 @@ class _Writer:
             target.CopyFrom(graph._proto)
         own_names = []
         if not self.as_loaded:
-            graph = _with_own_outputs(graph)
+            graph = _with_own_outputs(graph) if depth else graph
             own_names = self._settle_names(graph)
             self._declare(graph, target, is_body=depth > 0)
         for node in graph.nodes:
@@ -193,16 +193,18 @@ def _fits_an_output(declared: Type, actual: Type) -> bool:
 
 
 def _with_own_outputs(graph: Graph) -> Graph:
-    """A body may not return an outer value directly, so an Identity hands it on."""
-    copies = {
-        value: Value(value.name, value.type) for value in graph.outputs if value in graph._captures
-    }
-    if not copies:
-        return graph
-    identity = NodeProto(op_type="Identity")
-    nodes = (Node("", (value,), (copy,), identity) for value, copy in copies.items())
-    outputs = tuple(copies.get(value, value) for value in graph.outputs)
-    return replace(graph, nodes=(*graph.nodes, *nodes), outputs=outputs)
+    """An Identity hands on what a body may not return directly: an outer value, or one that it
+    returns already, for which onnxruntime would give zeros.
+    """
+    taken, outputs, copies = set(graph._captures), [], []
+    for value in graph.outputs:
+        outputs.append(Value(value.name, value.type) if value in taken else value)
+        if value in taken:
+            copies.append(Node("", (value,), (outputs[-1],), NodeProto(op_type="Identity")))
+        taken.add(value)
+    return (
+        replace(graph, nodes=(*graph.nodes, *copies), outputs=tuple(outputs)) if copies else graph
+    )
 
 
 def _settle_node_names(graph: Graph, target: GraphProto) -> None:

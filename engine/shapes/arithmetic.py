@@ -8,6 +8,7 @@ from itertools import zip_longest
 from .. import dims
 from ..datatypes import Type, shape_text
 from ..dims import MaybeDim
+from ..errors import quote
 from .call import Call, Dims, Misfit, axes_in, axis_in, differ, shape_rule
 
 BINARY_OPS = (
@@ -179,6 +180,79 @@ def _over_last_axes(call: Call) -> Sequence[Dims]:
     return [shape]
 
 
-@shape_rule("GroupNormalization", "MeanVarianceNormalization")
+@shape_rule("MeanVarianceNormalization")
 def _same_shape(call: Call) -> Sequence[Dims]:
     return [call.dims()]
+
+
+@shape_rule("GroupNormalization")
+def _in_groups(call: Call) -> Sequence[Dims]:
+    shape, groups = call.dims(), call.attributes["num_groups"]
+    channels = shape[axis_in(1, len(shape))]
+    if groups < 1 or (isinstance(channels, int) and channels % groups):
+        raise Misfit(f"num_groups is {groups}, but must divide the {channels} channels")
+    for index, what in ((1, "the scale"), (2, "the bias")):
+        _check_shape(call, index, what, [channels if call.opset >= 21 else groups])
+    return [shape]
+
+
+def _check_shape(call: Call, index: int, what: str, needed: Dims, meaning: str = "") -> None:
+    given = call.type(index).dims
+    if given is not None and (len(given) != len(needed) or any(map(differ, given, needed))):
+        raise Misfit(f"{what} has shape {show(given)}, but needs {show(needed)}{meaning}")
+
+
+@shape_rule("RNN", "GRU", "LSTM")
+def _recurrent(call: Call) -> Sequence[Dims]:
+    if len(call.dims()) != 3:
+        raise Misfit("X needs three axes: [steps, batch, features]")
+    steps, batch, features = call.dims()
+    if batch_first := call.attributes.get("layout"):
+        steps, batch = batch, steps
+    ways = 2 if call.attributes["direction"] == "bidirectional" else 1
+    hidden = call.attributes.get("hidden_size") or (call.dims(2) or [None])[-1]
+    count = {"RNN": 1, "GRU": 3, "LSTM": 4}[call.op]
+    gates, rows = dims.mul(count, hidden), f"{count}·hidden_size"
+    state = [batch, ways, hidden] if batch_first else [ways, batch, hidden]
+    _check_shape(call, 1, "W", [ways, gates, features], f": [directions, {rows}, features]")
+    _check_shape(call, 2, "R", [ways, gates, hidden], f": [directions, {rows}, hidden_size]")
+    _check_shape(call, 3, "B", [ways, dims.mul(2, gates)])
+    _check_shape(call, 4, "sequence_lens", [batch])
+    _check_shape(call, 5, "initial_h", state)
+    _check_shape(call, 6, "initial_c", state)
+    return [[batch, steps, ways, hidden] if batch_first else [steps, *state], state, state]
+
+
+@shape_rule("Clip")
+def _clip(call: Call) -> Sequence[Dims]:
+    for index, what in ((1, "min"), (2, "max")):
+        if differ(dims.product(call.type(index).dims or ()), 1):
+            raise Misfit(f"{what} must be a single number; Max and Min take arrays")
+    return []
+
+
+@shape_rule("Einsum")
+def _einsum(call: Call) -> Sequence[Dims]:
+    left, arrow, result = call.attributes["equation"].replace(" ", "").partition("->")
+    terms = left.split(",")
+    if len(terms) != len(call.types):
+        raise Misfit(f"the equation has {len(terms)} terms, but needs one per input")
+    sizes: dict[str, MaybeDim] = {}
+    spans = []
+    for term, shape in zip(terms, map(call.dims, range(len(terms))), strict=True):
+        head, dots, tail = term.partition("...")
+        end = len(shape) - len(tail)
+        if end < len(head) or (end > len(head) and not dots):
+            raise Misfit(f"the term {quote(term)} needs one letter per axis of {show(shape)}")
+        spans.append(shape[len(head) : end])
+        for letter, size in zip(head + tail, shape[: len(head)] + shape[end:], strict=True):
+            if differ(known := sizes.get(letter, 1), size) and 1 not in (known, size):
+                raise Misfit(f"the letter {quote(letter)} stands for both {known} and {size}")
+            sizes[letter] = dims.broadcast(known, size)
+    if not arrow:
+        result = "..." + "".join(sorted(letter for letter in sizes if left.count(letter) == 1))
+    head, dots, tail = result.partition("...")
+    if not set(head + tail) <= sizes.keys():
+        raise Misfit("each letter after -> must be in one of the inputs' terms")
+    middle = broadcast_shapes(*spans) if dots else []
+    return [[*map(sizes.get, head), *middle, *map(sizes.get, tail)]]

@@ -73,14 +73,13 @@ def _check_count(what: str, found: int, needed: int) -> None:
         raise Misfit(f"{what} is {found}, but must be {needed}")
 
 
-def _check_single(call: Call, index: int, what: str, element: int) -> None:
-    type_ = call.type(index)
+def _check_single(type_: Type, what: str, element: int) -> None:
     if type_.element not in (0, element) or differ(dims.product(type_.dims or ()), 1):
         raise Misfit(f"{what} is {type_}, but must be a single {element_name(element)}")
 
 
 def _if_types(call: Call, bodies: Mapping[str, Graph]) -> tuple[Type, ...]:
-    _check_single(call, 0, "the condition", TensorProto.BOOL)
+    _check_single(call.type(0), "the condition", TensorProto.BOOL)
     for name, body in bodies.items():
         _check_count(f"the number of inputs of {name}", len(body.inputs), 0)
         _check_count(f"the number of outputs of {name}", len(body.outputs), len(call.proto.output))
@@ -93,8 +92,8 @@ def _if_types(call: Call, bodies: Mapping[str, Graph]) -> tuple[Type, ...]:
 
 
 def _loop(call: Call, body: Graph, header: Header) -> tuple[list[Type], Graph]:
-    _check_single(call, 0, "the trip count", TensorProto.INT64)
-    _check_single(call, 1, "the condition", TensorProto.BOOL)
+    _check_single(call.type(0), "the trip count", TensorProto.INT64)
+    _check_single(call.type(1), "the condition", TensorProto.BOOL)
     starts = [call.type(index) for index in range(2, len(call.types))]
     _check_count("the number of the body's inputs", len(body.inputs), 2 + len(starts))
     _check_count("the number of the body's outputs", len(body.outputs), 1 + len(call.proto.output))
@@ -103,6 +102,7 @@ def _loop(call: Call, body: Graph, header: Header) -> tuple[list[Type], Graph]:
         for value, element in zip(body.inputs, (TensorProto.INT64, TensorProto.BOOL), strict=False)
     ]
     carried, body = _settle(body, header, fixed, starts, [], first_output=1)
+    _check_single(body.outputs[0].type, "the body's first result, the condition,", TensorProto.BOOL)
     # Runtimes disagree on whether the body can stop a loop that has no condition input.
     stays_true = body.outputs[0].type.data == (1,) or _returns_its_condition(body)
     keeps_going = stays_true and (call.type(1).data == (1,) or not call.has(1))

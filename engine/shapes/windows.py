@@ -161,8 +161,17 @@ def _pool(call: Call) -> Sequence[Dims]:
     if "kernel_shape" not in call.attributes:
         raise Misfit("it needs kernel_shape, with one size for each spatial axis")
     kernel = _per_axis(call, "kernel_shape", len(shape) - 2, 1, lowest=1)
-    pooled = [*shape[:2], *(_slid(call, window) for window in _windows(call, kernel))]
+    windows = _windows(call, kernel)
+    if any(isinstance(w.extent, int) and max(w.before, w.after) >= w.extent for w in windows):
+        raise Misfit("a window would hold only padding; each pad must be smaller than the kernel")
+    pooled = [*shape[:2], *(_slid(call, window) for window in windows)]
     return [pooled, pooled]
+
+
+@shape_rule("GlobalMaxPool", "GlobalAveragePool", "GlobalLpPool")
+def _global_pool(call: Call) -> Sequence[Dims]:
+    shape = _spatial_input(call)
+    return [[*shape[:2], *[1] * (len(shape) - 2)]]
 
 
 @shape_rule("Resize", "Upsample")
