@@ -211,5 +211,6 @@ fuse_attention = combine(
         { t = Transpose<perm = [0, 1, 3, 2]>(k)  m = MatMul(q, t)  s = Div(m, root)
           p = Softmax(s)  y = MatMul(p, v) }""",
     details="Rows that are masked whole give what they gave before. The scores themselves are "
-    "taken to be finite: a NaN score that a Where used to hide now reaches the result.",
+    "taken to be finite: a NaN score that a Where used to hide now reaches the result. "
+    "onnxruntime does not run Attention on an empty batch or sequence.",
 )

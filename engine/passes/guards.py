@@ -117,9 +117,13 @@ def scaled(b: Rewrite, weight: Wire | Value, factor: Array) -> Array:
     return stored(b, product, weight)
 
 
+def is_unshared(b: Rewrite, weight: Wire | Value) -> bool:
+    return _is_read_once(b._editor, unwrap(weight)) or entries(weight).nbytes <= _SMALL_BYTES
+
+
 def require_unshared(b: Rewrite, weight: Wire | Value) -> None:
     b.require(
-        entries(weight).nbytes <= _SMALL_BYTES or _is_read_once(b._editor, unwrap(weight)),
+        is_unshared(b, weight),
         f"the weight {quote(weight.name)} is shared, and a changed copy would grow the file",
     )
 

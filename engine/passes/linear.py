@@ -21,6 +21,7 @@ from .guards import (
     entries,
     floats,
     is_scalar_for,
+    is_unshared,
     require_float,
     require_unshared,
     rescaled,
@@ -93,9 +94,7 @@ def fuse_linear_bias(b: Rewrite, x: Wire, w: Wire, c: Wire, layer: Node, add: No
         b.require(broadcasts_into(c, dims_of(layer.output)), f"{c!r} may enlarge the result")
         shift = floats(c)
     else:
-        shift = along_axis(b, c, max(len(dims_of(x)), len(dims_of(c))), -1, size_of(w, 0))
-        if len(dims_of(c)) > len(dims_of(x)):  # the bias adds the axes that c did
-            shift = shift.reshape((1,) * (len(dims_of(c)) - 1) + (-1,))
+        shift = along_axis(b, c, len(dims_of(x)), -1, size_of(w, 0))
     with np.errstate(all="ignore"):
         bias = sign * _bias_of(b, layer) + sign_of_c * shift
     if sign > 0:
@@ -176,7 +175,7 @@ def _way_to_weights(b: Rewrite, value: Value, depth: int = 6) -> list[tuple[Node
         )
         return [] if [] in ways else None
     if node.op in ("Gemm", "MatMul") and node.inputs[1].is_constant:
-        return []
+        return [] if node.inputs[1].rank == 2 and is_unshared(b, node.inputs[1]) else None
     for index in {"MatMul": (0, 1), "Gemm": ()}.get(node.op, (0,)):
         if (way := _way_to_weights(b, node.inputs[index], depth - 1)) is not None:
             return [*way, (node, index)]

@@ -116,7 +116,8 @@ def merge_consecutive_paddings(
 def use_reflection_padding(b: Rewrite, node: Node) -> Wire | None:
     """A Concat of a value with mirrored slices of its own edges is a Pad in mode "reflect"."""
     cuts = [made_by(b, part, "Slice") for part in node.inputs]
-    x = next((cut.inputs[0] for cut in cuts if cut and cut.inputs[0] in node.inputs), None)
+    parts = set(node.inputs)
+    x = next((cut.inputs[0] for cut in cuts if cut and cut.inputs[0] in parts), None)
     if x is None or sum(cut is not None and cut.inputs[0] is x for cut in cuts) != len(cuts) - 1:
         return None
     require_float(b, x)

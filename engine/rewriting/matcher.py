@@ -68,10 +68,25 @@ class Matcher:
         orders = [inputs]
         if node.op in COMMUTATIVE and len(inputs) == 2 and inputs[0] is not inputs[1]:
             orders.append(inputs[::-1])
-        for start in self._attributes(pattern, node, match):
-            for operands in pattern.groupings:
-                for values in orders:
-                    yield from self._inputs(operands, values, node, start)
+        ways = [
+            (operands, values)
+            for operands in pattern.groupings
+            for values in orders
+            if self._tolerance or self._may_fit(operands, values)
+        ]
+        for start in self._attributes(pattern, node, match) if ways else ():
+            for operands, values in ways:
+                yield from self._inputs(operands, values, node, start)
+
+    def _may_fit(self, operands: Sequence[Pattern], values: Sequence[Value]) -> bool:
+        """A glance at where the inputs come from, which spares most of the search."""
+        for operand, value in zip(operands, values, strict=False):
+            sources = operand._sources
+            if sources is not None and value and not (value.is_constant and "" in sources):
+                maker = self._editor.producer(value)
+                if maker is None or maker.op not in sources:
+                    return False
+        return True
 
     def _without_attributes(self, pattern: OpPattern, node: Node) -> tuple[Value, ...]:
         """The node's inputs, less those that the pattern gives as attributes (`axes=[0]`)."""

@@ -12,9 +12,11 @@ from typing import Any
 import numpy as np
 import onnx
 
+from ..builder.catalogue import BUILT_IN
+from ..builder.function import DEFINED, Composite
 from ..datatypes import Array
 from ..errors import WorkbenchError, printable, quote, suggest
-from ..schemas import COMPOSITE_DOMAIN, ML_DOMAIN, first_opsets
+from ..schemas import ML_DOMAIN, first_opsets
 
 # A longer sum or product has too many groupings to try, and is matched as it is written.
 MAX_REGROUPED = 6
@@ -50,6 +52,14 @@ class Pattern:
 
     def __invert__(self) -> Pattern:
         return OpPattern(("Not",), (self,))
+
+    @cached_property
+    def _sources(self) -> frozenset[str] | None:
+        """The ops that a fitting value can come from, with "" for a constant. None for any."""
+        options = choices(self)
+        if any(isinstance(option, Variable) for option in options):
+            return None
+        return frozenset(op for option in options for op in getattr(option, "ops", [""]))
 
     def __bool__(self) -> bool:
         raise WorkbenchError(
@@ -214,31 +224,33 @@ class Ops:
 
 def _full_name(op: Any) -> str:
     """An op's name as `Node.op` has it."""
+    if isinstance(op, Composite):
+        return f"{op._domain}.{op._name}"
     if not isinstance(op, str):
         raise WorkbenchError(f"op.any_of takes the names of ops, not {printable(repr(op), 60)}.")
     if "." in op or op in first_opsets():
         return op
     if op in first_opsets(ML_DOMAIN):
         return f"{ML_DOMAIN}.{op}"
-    if op in _COMPOSITES:
-        return f"{COMPOSITE_DOMAIN}.{op}"
-    hint = suggest(op, [*first_opsets(), *_COMPOSITES, "any_of", "either", "constant"])
+    if (composite := BUILT_IN.get(op) or DEFINED.get(op)) is not None:
+        return _full_name(composite)
+    hint = suggest(op, [*first_opsets(), *BUILT_IN, *DEFINED, "any_of", "either", "constant"])
     hint = hint or ' Write a custom op as op.any_of("domain.Name").'
     raise WorkbenchError(f"There is no op {quote(op)}.{hint}")
 
 
-_COMPOSITES = ("Square", "Stack", "Linear", "Interleave")
-
-
 @cache
 def _signatures() -> dict[str, tuple[set[str], int, int]]:
-    """Each standard op's attribute and input names, and fewest and most inputs, at any opset."""
+    """Each built-in op's attribute and input names, and fewest and most inputs, at any opset."""
     found: dict[str, tuple[set[str], int, int]] = {}
     for schema in onnx.defs.get_all_schemas_with_history():
         if not schema.domain:
             names, fewest, most = found.get(schema.name, (set(), schema.min_input, 0))
             names |= {*schema.attributes, *(formal.name for formal in schema.inputs)}
             found[schema.name] = names, min(fewest, schema.min_input), max(most, schema.max_input)
+    for composite in BUILT_IN.values():
+        form = composite._form
+        found[_full_name(composite)] = set(form.attributes), form.min_inputs, form.max_inputs
     return found
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..builder.ops import NeedsLaterOpset
 from ..builder.sketch import Sketch, unwrap
-from ..builder.wire import Wire
+from ..builder.wire import Comparison, Wire
 from ..editor import Change, Editor
 from ..errors import WorkbenchError, plural, printable, quote, suggest
 from ..graph import Node, Value
@@ -28,7 +28,7 @@ class Rewrite(Sketch):
 
     def require(self, condition: object, reason: str) -> None:
         """A guard. Where it fails the rule does not apply, and `explain` gives the reason."""
-        if isinstance(condition, Wire):
+        if isinstance(condition, Wire) and not isinstance(condition, Comparison):
             raise WorkbenchError(
                 "b.require was given a value of the graph, which is known only when it runs. "
                 "Ask for its .shape or .dtype, or for the .array of a constant."
@@ -77,7 +77,7 @@ def rule(
     >>> wb.optimize(b.build(b.Sigmoid(x) * x), [swish]).graph.ops
     ['Swish']
     """
-    if not patterns:
+    if not patterns or _is_replacement(patterns[0]):
         raise WorkbenchError("A rule needs a pattern: @wb.rule(lambda op, x: x * op.Sigmoid(x)).")
     if kind not in ("exact", "lossy"):
         raise WorkbenchError(f"A rule's kind is 'exact' or 'lossy', not {quote(kind)}.")
@@ -91,6 +91,12 @@ def rule(
         return pass_of(build, _Rule(roots, build, shared), example, kind)
 
     return make_rule
+
+
+def _is_replacement(given: object) -> bool:
+    """A bare `@wb.rule` hands over the function below it, which starts with `b`."""
+    is_named = inspect.isfunction(given) and given.__name__ != "<lambda>"
+    return is_named and given.__code__.co_varnames[:1] == ("b",)  # type: ignore[attr-defined]
 
 
 class _Root:
