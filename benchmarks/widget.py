@@ -66,7 +66,8 @@ def _in_new_page(browser: Browser, lab: Lab, work: Callable[[Page], Any]) -> Any
     try:
         return work(page)
     finally:
-        lab.stop_kernels(page)
+        if page.url.startswith(lab.url):
+            lab.close_notebooks(page)
         page.context.close()
 
 

@@ -25,12 +25,24 @@ def page(browser):
 
 
 @pytest.fixture(scope="package")
-def server(browser, tmp_path_factory):
+def lab(browser, tmp_path_factory):
     with jupyterlab(tmp_path_factory.mktemp("lab")) as running:
         yield running
 
 
+@pytest.fixture(scope="package")
+def loaded_lab(browser, lab):
+    """JupyterLab takes longer to load than a test to run, so the tests share one page."""
+    blocked = []
+    page = new_page(browser, blocked)
+    lab.load(page)
+    return page, blocked
+
+
 @pytest.fixture
-def lab(server, page):
-    yield server
-    server.stop_kernels(page)
+def tab(lab, loaded_lab):
+    """A page that shows JupyterLab with no notebook open, under the same rule as `page`."""
+    page, blocked = loaded_lab
+    yield page
+    lab.close_notebooks(page)
+    assert blocked == []

@@ -69,25 +69,38 @@ class Lab:
         nbformat.write(notebook, self.folder / name)
         return name
 
-    def open(self, page, name):
-        """Open a notebook in a workspace of its own, and wait for its kernel."""
-        page.goto(f"{self.url}lab/workspaces/{secrets.token_hex(4)}/tree/{name}?token={self.token}")
-        page.wait_for_function(
-            """() => window.jupyterapp?.shell.currentWidget?.sessionContext
-                ?.session?.kernel?.status === "idle" """
-        )
+    def load(self, page):
+        """Load JupyterLab afresh, in a workspace of its own."""
+        page.goto(f"{self.url}lab/workspaces/{secrets.token_hex(4)}?token={self.token}")
+        page.wait_for_function("() => window.jupyterapp")
         page.evaluate("jupyterapp.restored.then(() => jupyterapp.shell.collapseLeft())")
         page.locator("#jupyterlab-splash").wait_for(state="detached")
 
-    def stop_kernels(self, page):
-        headers = {"Authorization": f"token {self.token}"}
-        for session in page.request.get(f"{self.url}api/sessions", headers=headers).json():
-            page.request.delete(f"{self.url}api/sessions/{session['id']}", headers=headers)
+    def open(self, page, name):
+        """Open a notebook, and wait for its kernel."""
+        if not page.url.startswith(self.url):
+            self.load(page)
+        command(page, "docmanager:open", path=name)
+        page.wait_for_function(
+            """() => jupyterapp.shell.currentWidget?.sessionContext
+                ?.session?.kernel?.status === "idle" """,
+            polling=100,
+        )
+
+    def close_notebooks(self, page):
+        """Without saving, and with their kernels."""
+        page.evaluate(
+            """async () => {
+                const tabs = [...jupyterapp.shell.widgets("main")];
+                for (const tab of tabs) if (tab.context) tab.dispose();
+                await jupyterapp.serviceManager.sessions.shutdownAll();
+            }"""
+        )
 
 
-def command(page, name):
+def command(page, name, **arguments):
     """Run one of JupyterLab's commands to its end."""
-    page.evaluate("name => jupyterapp.commands.execute(name).then(() => {})", name)
+    page.evaluate("call => jupyterapp.commands.execute(...call).then(() => {})", [name, arguments])
 
 
 @contextmanager

@@ -20,11 +20,11 @@ BLOCK = ["Conv", "BatchNormalization", "Sigmoid", "Mul"]
 HEAD = ["GlobalAveragePool", "Flatten", "Gemm"]
 
 
-def test_the_tour_applies_a_pass_and_undoes_it(lab, page):
+def test_the_tour_applies_a_pass_and_undoes_it(lab, tab):
     shutil.copy(ROOT / "notebooks" / "01_tour.ipynb", lab.folder)
-    lab.open(page, "01_tour.ipynb")
-    command(page, "notebook:run-all-cells")
-    bench = Bench(page)
+    lab.open(tab, "01_tour.ipynb")
+    command(tab, "notebook:run-all-cells")
+    bench = Bench(tab)
     bench.click_card("Conv")
     bench.says(".wb-inspector", "pads")
     expect(bench[".wb-lists [aria-current] .wb-op"]).to_have_text("Conv")
@@ -38,8 +38,8 @@ def test_the_tour_applies_a_pass_and_undoes_it(lab, page):
     bench.ops(*before)
 
 
-def test_build_from_empty_and_run(lab, page):
-    bench = show(lab, page, "wb.Workbench()")
+def test_build_from_empty_and_run(lab, tab):
+    bench = show(lab, tab, "wb.Workbench()")
     for name in "ABC":
         bench.press("Input")
         expect(bench.field("name")).to_have_value("")
@@ -69,8 +69,8 @@ def test_build_from_empty_and_run(lab, page):
     bench.says(".wb-results", "54, 80, 110, 144")
 
 
-def test_step_through_fusions_and_back_then_reopen(lab, page):
-    bench = show(lab, page, "wb.Workbench(wb.examples.conv_net().to_onnx())")
+def test_step_through_fusions_and_back_then_reopen(lab, tab):
+    bench = show(lab, tab, "wb.Workbench(wb.examples.conv_net().to_onnx())")
     bench.press("Apply all")
     bench.ops("Conv", "Swish", "Conv", "Swish", *HEAD)
     bench.press("Start", ".wb-transport")
@@ -94,25 +94,26 @@ def test_step_through_fusions_and_back_then_reopen(lab, page):
     bench.press("Play or pause")
     bench.says(".wb-caption", "Result")
 
-    still = page.locator(STILL)
-    page.wait_for_function(
+    still = tab.locator(STILL)
+    tab.wait_for_function(
         """image => (svg => svg.includes("Swish") && !svg.includes("Sigmoid"))(
             atob(document.querySelector(image).src.split(",")[1]))""",
         arg=STILL,
     )
     expect(still).to_be_hidden()
-    name = page.evaluate("jupyterapp.shell.currentWidget.context.path")
-    command(page, "docmanager:save")
-    lab.stop_kernels(page)
-    lab.open(page, name)
+    name = tab.evaluate("jupyterapp.shell.currentWidget.context.path")
+    command(tab, "docmanager:save")
+    lab.close_notebooks(tab)
+    lab.load(tab)
+    lab.open(tab, name)
     expect(still).to_be_visible()
     assert still.evaluate("image => image.decode().then(() => image.naturalHeight)") > 300
-    expect(page.locator(".wb-bench")).to_have_count(0)
+    expect(tab.locator(".wb-bench")).to_have_count(0)
 
 
-def test_find_a_planted_nan_beside_another_workbench(lab, page):
+def test_find_a_planted_nan_beside_another_workbench(lab, tab):
     first = show(
-        lab, page, "wb.Workbench(wb.examples.with_nan())", "wb.Workbench(wb.examples.mlp())"
+        lab, tab, "wb.Workbench(wb.examples.with_nan())", "wb.Workbench(wb.examples.mlp())"
     )
     first.press("Run", ".wb-tabs")
     first.press("First NaN")
@@ -120,17 +121,17 @@ def test_find_a_planted_nan_beside_another_workbench(lab, page):
     expect(first["g.node.wb-selected"]).to_contain_text("Sqrt")
     expect(first[".wb-heat"]).to_be_visible()
 
-    second = Bench(page, 1)
+    second = Bench(tab, 1)
     expect(second[".wb-selected"]).to_have_count(0)
     second.click_card("Relu")
     second.says(".wb-inspector .wb-title", "Relu")
     first.says(".wb-inspector .wb-title", "Sqrt")
 
 
-def test_search_a_large_upload_and_open_its_scopes(lab, page):
+def test_search_a_large_upload_and_open_its_scopes(lab, tab):
     model = deep_model(4000)
     model.doc_string = "x" * (11 << 20)  # more than one message can carry
-    bench = show(lab, page, "wb.Workbench()")
+    bench = show(lab, tab, "wb.Workbench()")
     bench.press("Open")
     bench.upload("deep.onnx", model.SerializeToString())
     bench.says(".wb-navigator", "4,000 ops")
@@ -151,29 +152,29 @@ def test_search_a_large_upload_and_open_its_scopes(lab, page):
     expect(bench["g.cluster.wb-selected"]).to_be_in_viewport()
 
 
-def test_keyboard_wheel_errors_and_markup_in_names(lab, page):
+def test_keyboard_wheel_errors_and_markup_in_names(lab, tab):
     markup = "<img src=x onerror=window.struck=1>$a$"
     b = wb.Builder(name=markup)
     onnx.save(b.build(b.Relu(b.input(markup, [2]), name=f"{markup}!")).to_onnx(), lab.folder / "m")
-    bench = show(lab, page, "print('\\n' * 60)", "wb.Workbench('m')")
-    notebook = page.locator(".jp-WindowedPanel-outer")
+    bench = show(lab, tab, "print('\\n' * 60)", "wb.Workbench('m')")
+    notebook = tab.locator(".jp-WindowedPanel-outer")
     paper, scrolled = bench[".wb-paper"], notebook.evaluate("n => n.scrollTop")
     placed = paper.get_attribute("style")
     bench[".wb-stage"].hover()
-    page.mouse.wheel(0, -40)
+    tab.mouse.wheel(0, -40)
     expect(notebook).not_to_have_js_property("scrollTop", scrolled)
     assert paper.get_attribute("style") == placed
 
     bench.click_card("Relu")
     bench.says(".wb-inspector .wb-title", f"{markup}!")
-    page.mouse.wheel(0, 20)
+    tab.mouse.wheel(0, 20)
     expect(paper).not_to_have_attribute("style", placed)
 
-    page.keyboard.type("dd")  # in the notebook, that deletes the cell
-    page.keyboard.press("ArrowUp")
+    tab.keyboard.type("dd")  # in the notebook, that deletes the cell
+    tab.keyboard.press("ArrowUp")
     bench.says(".wb-inspector .wb-title", "Input")
-    page.keyboard.press("Delete")
+    tab.keyboard.press("Delete")
     bench.says(".wb-error", "is still read by")
     bench.ops("Relu")
-    assert page.evaluate("window.struck") is None
+    assert tab.evaluate("window.struck") is None
     expect(bench["img[src=x], mjx-container"]).to_have_count(0)

@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from ..engine.progress import Cancelled, Job
 from .state.session import Session
@@ -14,8 +15,16 @@ from .state.session import Session
 Action = Callable[[], object]
 Progress = tuple[str, float | None]  # what is being done, and how much of it is done
 
+THREAD_NAME = "workbench"
 _QUIET_SECONDS = 0.4  # work that ends sooner shows no progress bar
 _REPORT_SECONDS = 0.1
+
+
+def later(seconds: float, action: Action) -> threading.Timer:
+    timer = threading.Timer(seconds, action)
+    timer.name, timer.daemon = THREAD_NAME, True
+    timer.start()
+    return timer
 
 
 class _Loop:
@@ -33,7 +42,7 @@ class _Loop:
             self._woken = True
             if self.idle.is_set():
                 self.idle.clear()
-                threading.Thread(target=self._run, name="workbench", daemon=True).start()
+                threading.Thread(target=self._run, name=THREAD_NAME, daemon=True).start()
 
     def _run(self) -> None:
         while True:
@@ -75,7 +84,7 @@ class Runner:
         self._queue: deque[Action] = deque()
         self._turn = threading.RLock()
         self._actions = _Loop(self._do_actions)
-        self._chores = _Loop(self._do_chore)
+        self._chores: dict[object, _Loop] = {}  # by kind
         self._job: Job | None = None
         self._progress: dict[object, Progress] = {}  # of the work that has gone on for a while
         self._progress_lock = threading.Lock()
@@ -109,13 +118,6 @@ class Runner:
         with self._turn:
             pass  # the action in hand has now stopped
 
-    def settle(self) -> None:
-        """Wait until no action and no side work is left."""
-        while not (self._actions.idle.wait() and self._chores.idle.wait(0.01)) or self._queue:
-            pass
-        if not self._actions.idle.is_set() or not self._chores.idle.is_set():
-            self.settle()
-
     def _do_actions(self) -> bool:
         with self._turn, self._watched("Working") as report:
             while self._queue:
@@ -142,11 +144,12 @@ class Runner:
     def _draw(self) -> None:
         self._redraw()
         self._session.chores.drop_unasked()
-        self._chores.wake()
+        for kind in self._session.chores.waiting_kinds():
+            self._chores.setdefault(kind, _Loop(partial(self._do_chore, kind))).wake()
 
-    def _do_chore(self) -> bool:
-        with self._watched("Checking") as report:
-            did = self._session.chores.do_next(_SideJob(report, self._actions.idle))
+    def _do_chore(self, kind: object) -> bool:
+        with self._watched(f"Working out the {kind}") as report:
+            did = self._session.chores.do_next(kind, _SideJob(report, self._actions.idle))
         if did:
             self.submit(lambda: None)
         return did and not self._closed
@@ -173,9 +176,7 @@ class Runner:
             if time.monotonic() >= due:
                 show()
 
-        timer = threading.Timer(_QUIET_SECONDS, show)
-        timer.daemon = True
-        timer.start()
+        timer = later(_QUIET_SECONDS, show)
         try:
             yield report
         finally:

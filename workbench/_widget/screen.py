@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import threading
+from functools import partial
 from typing import TYPE_CHECKING
 
 from IPython.display import display
 
 from .panels.canvas import Canvas
 from .panels.controls import Controls
-from .runner import Progress, Runner
+from .runner import Progress, Runner, later
 from .state.session import Session
 from .still import Still
 
@@ -29,13 +30,13 @@ class Screen:
             "wb-bench", self._controls.box("wb-grid", self.canvas.widget)
         )
         self.frame: Frame | None = None
-        self._still = Still(self.canvas.widget.still_class)
+        self._still = Still(self.canvas)
         self._next_step: threading.Timer | None = None
 
     def display(self) -> None:
         self.runner.call(lambda: None)
         display(self.root._repr_mimebundle_() | {"text/plain": "Graph Workbench"}, raw=True)
-        self._still.display(self.canvas.picture, self.session.document.name)
+        self._still.display()
 
     def close(self) -> None:
         self.runner.close()
@@ -52,11 +53,7 @@ class Screen:
             self.root.children[0].children = parts
         self._stop_waiting()
         if self.session.playing:
-            self._next_step = threading.Timer(
-                PLAY_SECONDS, self.runner.submit, [self.session.play_on]
-            )
-            self._next_step.daemon = True
-            self._next_step.start()
+            self._next_step = later(PLAY_SECONDS, partial(self.runner.submit, self.session.play_on))
 
     def _stop_waiting(self) -> None:
         if self._next_step is not None:
@@ -68,7 +65,7 @@ class Screen:
         finally:
             if self.frame is not None:
                 self.frame.draw()
-        self._still.update(self.canvas.picture, self.session.document.name)
+        self._still.update()
 
     def _show_progress(self, progress: Progress | None) -> None:
         if self.frame is not None:

@@ -7,34 +7,36 @@ from typing import Any
 from IPython.display import DisplayHandle
 
 from ..renderers.markup import escape
+from .panels.canvas import Canvas
 
 
 class Still:
-    """The viewer hides the HTML class `hidden_as` for as long as it is alive."""
+    """The viewer hides it, by an HTML class, for as long as the viewer is alive."""
 
-    def __init__(self, hidden_as: str) -> None:
-        self._hidden_as = hidden_as
+    def __init__(self, canvas: Canvas) -> None:
+        self._canvas = canvas
         self._handle: Any = None
-        self._shown: object = None
+        self._shown: list[int] = []
 
-    def display(self, picture: dict[str, Any], name: str) -> None:
+    def display(self) -> None:
         """Add it to the cell. Every copy is one display, so they change together."""
         self._handle = self._handle or DisplayHandle()  # type: ignore[no-untyped-call]
-        self._handle.display(self._bundle(picture, name), raw=True)
+        self._handle.display(self._bundle(), raw=True)
 
-    def update(self, picture: dict[str, Any], name: str) -> None:
-        if self._handle is not None and picture is not self._shown:
-            self._handle.update(self._bundle(picture, name), raw=True)
+    def update(self) -> None:
+        if self._handle is not None and self._shown != self._keys():
+            self._handle.update(self._bundle(), raw=True)
 
-    def _bundle(self, picture: dict[str, Any], name: str) -> dict[str, Any]:
+    def _keys(self) -> list[int]:
+        return [pane["key"] for pane in self._canvas.widget.panes]
+
+    def _bundle(self) -> dict[str, Any]:
         from ..renderers.cells import picture_bundle  # by now the browser is painting
 
-        self._shown = picture
-        if picture["svg"]:
-            bundle = picture_bundle(picture["svg"], f"The workbench's picture of {name}")
-        else:
-            bundle = {"text/plain": picture["note"], "text/html": escape(picture["note"])}
-        return {
-            **bundle,
-            "text/html": f'<div class="{self._hidden_as}">{bundle["text/html"]}</div>',
-        }
+        self._shown = self._keys()
+        svg, note = self._canvas.still_picture()
+        bundle = {"text/plain": note, "text/html": escape(note)}
+        if svg:
+            bundle = picture_bundle(svg, "The workbench's last picture")
+        html = f'<div class="{self._canvas.widget.still_class}">{bundle["text/html"]}</div>'
+        return {**bundle, "text/html": html}

@@ -3,7 +3,7 @@
 const SMALLEST = 0.01;
 const LARGEST = 4;
 const READABLE = 0.6; // a picture that would have to be smaller is shown in part
-const MARGIN = 16;
+const MARGIN = 10;
 const DRAG_PIXELS = 4;
 const MAP = { width: 110, height: 150, least: 36 };
 const DIRECTIONS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
@@ -59,7 +59,7 @@ class Pane {
   }
 
   scaleToFit(box) {
-    const room = [this.el.clientWidth - 2 * MARGIN, this.el.clientHeight - 4 * MARGIN];
+    const room = [this.el.clientWidth - 2 * MARGIN, this.el.clientHeight - 2 * MARGIN];
     return clamp(Math.min(room[0] / box.width, room[1] / box.height), SMALLEST, 1.1);
   }
 

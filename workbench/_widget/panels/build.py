@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from functools import partial
 
-from ...renderers.markup import escape
 from ..state.drafts import Draft, OpDraft
 from ..state.session import Session
 from .controls import Controls, Form
-from .html import div, note, row, span
+from .html import div, note, row, scrolling, span
 
 
 class Build:
@@ -55,10 +54,7 @@ class Build:
             summary = " ".join(form.doc[:240].split()).partition(". ")[0]
             content = span(form.name, "wb-strong") + span(summary, "wb-grow wb-cut wb-muted", 240)
             rows.append(row(content, ["start", form.name], title=summary))
-        key = escape(self._building.query)
-        return (
-            f'<div class="wb-scroll" data-key="{key}">{"".join(rows) or note("No such op.")}</div>'
-        )
+        return scrolling("", self._building.query, *rows or [note("No such op.")])
 
     def _draw_form(self, draft: Draft) -> None:
         hint = "Pick the inputs here, or click the picture." * isinstance(draft, OpDraft)

@@ -36,10 +36,12 @@ class Canvas:
             }
         )
 
-    @property
-    def picture(self) -> dict[str, Any]:
-        """The newer pane, with its "svg" or else a "note" on why it has none."""
-        return list(self._drawn.values())[-1]
+    def still_picture(self) -> tuple[str, str]:
+        """All that is in view as one SVG; or else no SVG, and the note on why there is none."""
+        panes = list(self._drawn.values())
+        if len(panes) > 1 and all(pane["svg"] for pane in panes):
+            return self._session.filing.picture().svg, ""
+        return panes[-1]["svg"], panes[-1]["note"]
 
     def draw(self) -> None:
         outlook = self._session.outlook

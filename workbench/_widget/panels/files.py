@@ -10,6 +10,7 @@ from .html import button, span, upload
 _KINDS = {
     "Model": ".onnx",
     "Code": ".py",
+    "Report": ".html",
     "SVG": ".svg",
     "PNG": ".png",
     "PDF": ".pdf",

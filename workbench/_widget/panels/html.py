@@ -25,6 +25,11 @@ def div(kind: str, *content: str) -> str:
     return f'<div class="{kind}">{"".join(content)}</div>'
 
 
+def scrolling(kind: str, key: object, *content: str) -> str:
+    """A part that keeps how far it is scrolled for as long as its `key` stays the same."""
+    return f'<div class="wb-scroll {kind}" data-key="{escape(key)}">{"".join(content)}</div>'
+
+
 def note(text: object, kind: str = "wb-muted") -> str:
     return f'<p class="{kind}">{escape(text)}</p>'
 

@@ -20,7 +20,19 @@ from ..state.outlook import Scope
 from ..state.session import Session
 from .arrays import brief, number, value_html
 from .controls import Controls
-from .html import button, capped, div, heading, note, pairs, preformatted, row, section, span
+from .html import (
+    button,
+    capped,
+    div,
+    heading,
+    note,
+    pairs,
+    preformatted,
+    row,
+    scrolling,
+    section,
+    span,
+)
 
 _ROWS_SHOWN = 40
 _MATCHES_SHOWN = 100
@@ -64,9 +76,7 @@ class Inspector:
             body = self._scope(selection) if selection else self._model(self._outlook.graphs[0])
         key = getattr(selection, "id", "")
         found = self._matches() if self._outlook.query else ""
-        self.widget.html = (
-            f'{found}<div class="wb-scroll wb-about" data-key="{key}">{"".join(body)}</div>'
-        )
+        self.widget.html = found + scrolling("wb-about", key, *body)
 
     def _matches(self) -> str:
         matches, selection = self._outlook.matches, self._outlook.selection
@@ -84,10 +94,11 @@ class Inspector:
             content = span(item.op_type, "wb-strong") + _tail(name)
         else:
             name = item.name
-            top = div("wb-line", span(slot, "wb-strong") if slot else "", _tail(name))
-            content = top + span(type_label(item.type), "wb-muted wb-cut")
-        kind = "" if isinstance(item, Node) else "wb-stack"
-        return row(content, ["show", item.id], item is self._outlook.selection, kind, name)
+            content = span(slot, "wb-strong") * bool(slot) + _tail(name)
+            content += span(type_label(item.type), "wb-muted wb-cut")
+        return row(
+            content, ["show", item.id], item is self._outlook.selection, "wb-reference", name
+        )
 
     def _listed(
         self, title: str, items: Sequence[Node | Value], slot: Callable[[int], str] = lambda _: ""
@@ -117,7 +128,7 @@ class Inspector:
     def _node(self, node: Node) -> Iterator[str]:
         graph = self._outlook.graphs[0]
         is_current = self._outlook.current(node.id) is node
-        yield _title(node.op, node.name)
+        yield _title(node.op, node.name * (node.name != node.op))
         yield note(node.problem, "wb-bad") if node.problem else ""
         buttons = [button("Neighbours", ["around"], "Show only what is near this node")]
         buttons += [button(f"Enter {name}", ["enter", name]) for name in entrances(graph, node)]
@@ -154,7 +165,9 @@ class Inspector:
             yield heading("Rewrite here")
             for pass_ in here:
                 name = span(pass_.name, "wb-grow wb-cut")
-                yield div("wb-line", name, button("Apply", ["apply", pass_.name], pass_.summary))
+                yield div(
+                    "wb-line wb-found", name, button("Apply", ["apply", pass_.name], pass_.summary)
+                )
         if rewriting.asked_about is node:
             outcome = rewriting.misses_here(node)
             yield heading("Why not?")

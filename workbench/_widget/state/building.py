@@ -48,7 +48,7 @@ class Building:
             return *nearness, everyday.get(form.name, len(everyday)), name
 
         found = (f for f in forms.values() if query in f"{f.name} {f.doc[:120]}".lower())
-        return sorted((form for form in found if not form.deprecated), key=rank)
+        return sorted(found, key=rank)
 
     # Drafts
 

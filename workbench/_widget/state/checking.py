@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,7 @@ from ...engine.checks.compare import compare
 from ...engine.checks.single_steps import StepChecker
 from ...engine.checks.verdict import Verdict
 from ...engine.history import History
-from .chores import Outcome
+from .chores import Key, Outcome
 from .document import Document
 
 if TYPE_CHECKING:
@@ -27,7 +28,9 @@ class Checking:
         document = self._session.document
         if not document.has_change:
             return None
-        return self._outcome(document)
+        if document.verdict is not None:
+            return Outcome(document.verdict)
+        return self._session.chores.get(*self._chore(document))
 
     @property
     def fault(self) -> Verdict | None:
@@ -45,14 +48,14 @@ class Checking:
         if self._checker is None or self._checker[0] != key:
             self._checker = key, StepChecker(running.complete_feeds())
         return session.chores.get(
-            ("step verdict", step, key), partial(self._checker[1].check, step)
+            ("step's verdict", step, key), partial(self._checker[1].check, step)
         )
 
     def history(self) -> History:
         """The rewrites since the last edit, with their verdict even if that takes a wait."""
         document = self._session.document
-        if (verdict := self._outcome(document).value) is None:
-            verdict = _judge(document, self._session.running.complete_feeds())
+        if (verdict := document.verdict) is None:
+            verdict = self._session.chores.now(*self._chore(document))
         return History(document.baseline, document.graph, document.rewrites, verdict=verdict)
 
     def tell_of_step(self) -> None:
@@ -74,13 +77,10 @@ class Checking:
         else:
             self._session.chores.retry()
 
-    def _outcome(self, document: Document) -> Outcome[Verdict]:
-        if document.verdict is not None:
-            return Outcome(document.verdict)
+    def _chore(self, document: Document) -> tuple[Key, Callable[[], Verdict]]:
         running = self._session.running
-        feeds = running.complete_feeds()
         key = "verdict", document, running.revision
-        return self._session.chores.get(key, lambda: _judge(document, feeds))
+        return key, partial(_judge, document, running.complete_feeds())
 
 
 def _judge(document: Document, feeds: dict[str, Any] | None) -> Verdict:

@@ -11,6 +11,7 @@ from ...engine.errors import WorkbenchError
 from ...engine.progress import Cancelled, Job
 
 T = TypeVar("T")
+Key = tuple[Hashable, ...]  # the kind of work, then all that its result depends on
 
 _RESULTS_KEPT = 64
 
@@ -34,17 +35,20 @@ def error_text(error: Exception) -> str:
 
 
 class Chores:
-    """Panels ask for results as they draw. What nobody asks for any more is dropped."""
+    """Panels ask for results as they draw. What nobody asks for any more is dropped.
+
+    Chores of one kind are done one at a time, so a slow verdict holds up no count.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._done: dict[Hashable, Outcome[Any]] = {}
-        self._wanted: dict[Hashable, Callable[[], Any]] = {}
-        self._asked: set[Hashable] = set()
-        self._running: tuple[Hashable, Job] | None = None
+        self._done: dict[Key, Outcome[Any]] = {}
+        self._wanted: dict[Key, Callable[[], Any]] = {}
+        self._asked: set[Key] = set()
+        self._running: dict[Key, Job] = {}
 
-    def get(self, key: Hashable, work: Callable[[], T]) -> Outcome[T]:
-        """The result of `work` if it is there; else it joins the queue. `key` says what it is."""
+    def get(self, key: Key, work: Callable[[], T]) -> Outcome[T]:
+        """The result of `work` if it is there; else it joins the queue."""
         with self._lock:
             if key in self._done:
                 self._done[key] = self._done.pop(key)  # the most recently used go last
@@ -53,35 +57,41 @@ class Chores:
             self._wanted.setdefault(key, work)
         return Outcome()
 
+    def now(self, key: Key, work: Callable[[], T]) -> T:
+        """The result of `work`, done on this thread if it is not there yet."""
+        if (value := self.get(key, work).value) is None:
+            value = work()
+            self._keep(key, Outcome(value))
+        return value
+
+    def waiting_kinds(self) -> set[object]:
+        with self._lock:
+            return {key[0] for key in self._wanted}
+
     def drop_unasked(self) -> None:
         """Forget the waiting chores that were not asked for since the last call."""
         with self._lock:
             self._wanted = {key: work for key, work in self._wanted.items() if key in self._asked}
             self._asked = set()
-            if self._running and self._running[0] not in self._wanted:
-                self._running[1].cancelled = True
+            for key in self._running.keys() - self._wanted.keys():
+                self._running[key].cancelled = True
 
-    def do_next(self, job: Job) -> bool:
-        """Do the chore that was asked for last. False if there is none."""
+    def do_next(self, kind: object, job: Job) -> bool:
+        """Do a chore of this kind. False if there is none."""
         with self._lock:
-            if not self._wanted:
+            key = next((key for key in self._wanted if key[0] == kind), None)
+            if key is None:
                 return False
-            key, work = next(reversed(self._wanted.items()))
-            self._running = key, job
-        outcome: Outcome[Any] | None = None
+            work, self._running[key] = self._wanted[key], job
         try:
             with job.running():
-                outcome = Outcome(work())
+                self._keep(key, Outcome(work()))
         except Cancelled:
             pass
         except Exception as error:
-            outcome = Outcome(error=error_text(error))
+            self._keep(key, Outcome(error=error_text(error)))
         with self._lock:
-            self._running = None
-            if outcome is not None and self._wanted.pop(key, None):
-                self._done[key] = outcome
-            while len(self._done) > _RESULTS_KEPT:
-                del self._done[next(iter(self._done))]
+            del self._running[key]
         return True
 
     def cancel(self) -> None:
@@ -94,3 +104,10 @@ class Chores:
     def retry(self) -> None:
         with self._lock:
             self._done = {key: found for key, found in self._done.items() if not found.error}
+
+    def _keep(self, key: Key, outcome: Outcome[Any]) -> None:
+        with self._lock:
+            self._wanted.pop(key, None)
+            self._done[key] = outcome
+            while len(self._done) > _RESULTS_KEPT:
+                del self._done[next(iter(self._done))]

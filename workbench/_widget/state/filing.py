@@ -14,6 +14,7 @@ from ...engine.files.loading import load_named
 from ...renderers.colouring import Colouring
 from ...renderers.painting import Paint
 from ...renderers.picture import Picture
+from ...renderers.report import report_html
 
 if TYPE_CHECKING:
     from .session import Session
@@ -62,20 +63,29 @@ class Filing:
         if name is None:
             self._session.tab = "Build"
 
+    def picture(self) -> Picture:
+        """What is in view, with its captions and colours."""
+        sides = []
+        for pane in self._session.outlook.panes():
+            colours = self._session.running.colouring(pane.scene) or Colouring()
+            sides.append((pane.scene, Paint(colours, caption=pane.title.lower())))
+        return Picture(sides)
+
     def _suggest(self, path: str) -> None:
         self.type_path(path)
         self.suggestions += 1
 
     def _save(self, path: Path) -> None:
         extension = path.suffix.lower()
-        if extension not in (*_PICTURES, ".py") and not format_of_name(path.name):
+        if extension not in (*_PICTURES, ".py", ".html") and not format_of_name(path.name):
             raise WorkbenchError(
                 f"The extension of {quote(path.name)} says what to save: .onnx for the model, "
-                f"{', '.join(_PICTURES)} for the picture, or .py for the code."
+                f"{', '.join(_PICTURES)} for the picture, .py for the code, or .html for a report."
             )
-        if path.exists() and self.confirming != path:
+        written = [path, _weights_path(path)] if extension == ".py" else [path]
+        if (existing := [*filter(Path.exists, written)]) and self.confirming != path:
             self.confirming = path
-            self._session.say(f"{quote(path)} exists. Press Replace to write over it.")
+            self._session.say(f"{quote(existing[0])} exists. Press Replace to write over it.")
             return
         remarks = self._write(path, extension)
         self.mode = self.confirming = None
@@ -84,14 +94,15 @@ class Filing:
     def _write(self, path: Path, extension: str) -> list[str]:
         session = self._session
         if extension in _PICTURES:
-            scenes = [pane.scene for pane in session.outlook.panes()]
-            paints = (
-                Paint(colouring=session.running.colouring(scene) or Colouring()) for scene in scenes
-            )
-            Picture(list(zip(scenes, paints, strict=True))).save(path)
+            self.picture().save(path)
+            return []
+        if extension == ".html":
+            diff = session.document.diff
+            report = report_html(session.checking.history() if diff is None else diff)
+            write_atomically(path, report.encode())
             return []
         if extension == ".py":
-            code = session.graph.to_code(weights=path.with_suffix(".weights.npz"))
+            code = session.graph.to_code(weights=_weights_path(path))
             write_atomically(path, code.encode())
             return []
         with warnings.catch_warnings(record=True, action="always") as caught:
@@ -100,3 +111,7 @@ class Filing:
         if session.checking.fault is not None:
             remarks.append("Take care: its outputs differ from the original's.")
         return remarks
+
+
+def _weights_path(code_path: Path) -> Path:
+    return code_path.with_suffix(".weights.npz")

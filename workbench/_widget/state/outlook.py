@@ -42,10 +42,11 @@ class Pane:
             folded = [card.id for card in scene.cards.values() if card.scope == item.key]
             boxes = [box.id for box in scene.boxes.values() if box.scope == item.key]
             return folded or boxes or [part for n in item.nodes[:50] for part in self.parts(n)]
-        if isinstance(item, Value):  # an output has a card of its own, beside its maker's
-            if own := [c.id for c in scene.cards.values() if c.value is item and c.kind != "stub"]:
-                return own
-        return [card] if item is not None and (card := scene.card_of(item)) else []
+        if item is None:
+            return []
+        # An output has a card of its own, beside its maker's.
+        own = [c.id for c in scene.cards.values() if c.value is item and c.kind != "stub"]
+        return own or list(filter(None, [scene.card_of(item)]))
 
 
 class Aim(NamedTuple):

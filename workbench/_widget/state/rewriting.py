@@ -67,7 +67,7 @@ class Rewriting:
         if counts.value is None:
             return Outcome(error=counts.error)
         graph, among = self._session.graph, tuple(self.pipeline[name] for name in counts.value)
-        key = "passes at", graph, node, among
+        key = "rewrites here", graph, node, among
         return self._session.chores.get(key, lambda: passes_at(graph, node, among))
 
     def ask_why_not(self) -> None:
@@ -75,7 +75,7 @@ class Rewriting:
 
     def misses_here(self, node: Node) -> Outcome[list[NearMiss]]:
         graph, among = self._session.graph, tuple(self.pipeline.values())
-        key = "why not", graph, node, among
+        key = "near misses", graph, node, among
         return self._session.chores.get(key, lambda: why_not(graph, node, among))
 
     def apply_all(self) -> None:

@@ -67,7 +67,7 @@ class Running:
         self._forget()
 
     def upload(self, filename: str, data: bytes) -> None:
-        """An .npz holds inputs by name. An .npy goes to the input that it is named after or fits."""
+        """An .npz holds inputs by name. An .npy goes to the one it is named after, or fits."""
         arrays = _read_arrays(filename, data)
         self.give(
             arrays if isinstance(arrays, dict) else {self._input_for(filename, arrays): arrays}

@@ -1,0 +1,53 @@
+"""Working a session as the mouse would."""
+
+import threading
+from contextlib import suppress
+
+from workbench._widget.runner import THREAD_NAME
+from workbench.engine.progress import Job
+
+
+def finish_chores(session):
+    while kinds := session.chores.waiting_kinds():
+        session.chores.do_next(kinds.pop(), Job())
+
+
+def settle():
+    """Wait until no workbench has an action or side work left."""
+    while threads := [thread for thread in threading.enumerate() if thread.name == THREAD_NAME]:
+        with suppress(RuntimeError):  # it is listed a moment before it has started
+            threads[0].join()
+
+
+def awaited(session, ask):
+    """The result of a chore, and of any that it waits for."""
+    while (outcome := ask()).pending:
+        finish_chores(session)
+    assert not outcome.error
+    return outcome.value
+
+
+def card(session, title, pane=-1):
+    """The arguments with which the browser reports a click on a card."""
+    shown = session.outlook.panes()[pane]
+    return shown.key, next(c.id for c in shown.scene.cards.values() if c.title == title)
+
+
+def click(session, title, pane=-1):
+    session.pick(*card(session, title, pane))
+
+
+def add(session, what, *clicks, **typed):
+    building = session.building
+    building.start(what)
+    for title in clicks:
+        click(session, title)
+    fill(session, **typed)
+    building.finish()
+
+
+def fill(session, **typed):
+    """Type into the Build form's fields, by their labels."""
+    for label, text in typed.items():
+        fields = session.building.draft.fields(session.graph)
+        session.building.fill(next(f.key for f in fields if f.label == label), text)

@@ -1,0 +1,133 @@
+import numpy as np
+import pytest
+
+import workbench as wb
+from tests.workbench.widget.driving import add, awaited, click, fill
+from workbench._widget.state.fields import read_literal, read_shape
+from workbench._widget.state.session import Session
+
+
+@pytest.fixture
+def session():
+    session = Session()
+    add(session, "input", name="x", shape="1, 3, 8, 8")
+    return session
+
+
+def test_the_code_pane_builds_the_same_graph():
+    session = Session()
+    for name in "ABC":
+        add(session, "input", name=name, shape="4")
+    add(session, "Add", "A", "B")
+    add(session, "Mul", "Add", "C")
+    session.building.toggle_output()
+    exec(awaited(session, session.building.code), scope := {})
+    feeds = dict(zip("ABC", np.arange(1, 13, dtype="float32").reshape(3, 4), strict=True))
+    assert scope["g"].run(feeds)["Mul"].tolist() == [54, 80, 110, 144]
+
+
+def test_the_preview_shows_the_shape_or_the_mistake_and_changes_nothing(session):
+    add(session, "weight", name="w", shape="4x3x3x3")
+    before = session.graph
+    session.building.start("Conv")
+    click(session, "x")
+    click(session, "w")
+    fill(session, strides="2 2")
+    assert session.building.preview().outputs[0].shape == (1, 4, 3, 3)
+    fill(session, strides="2")
+    assert "strides" in session.building.preview().mistake
+    assert not session.attempt(session.building.finish)
+    assert session.graph is before
+    assert session.building.draft is not None
+
+
+def test_every_op_has_a_form_and_a_preview(session):
+    palette = session.building.palette()
+    assert {"Conv", "Linear", "Loop"} <= {form.name for form in palette}
+    for form in palette:
+        session.building.start(form.name)
+        keys = [field.key for field in session.building.draft.fields(session.graph)]
+        assert len(keys) == len(set(keys))
+        outputs, mistake = session.building.preview()
+        assert outputs or mistake, form.name
+
+
+def test_the_palette_puts_the_nearest_name_first(session):
+    session.building.search("relu")
+    names = [form.name for form in session.building.palette()]
+    assert names[0] == "Relu"
+    assert "LeakyRelu" in names
+
+
+def test_an_input_may_be_a_typed_constant(session):
+    session.building.start("Reshape")
+    fill(session, shape=-1)
+    fill(session, **{"is": "3, -1"})
+    assert session.building.preview().outputs[0].shape == (3, 64)
+
+
+def test_a_variadic_op_grows_a_slot_for_each_input(session):
+    add(session, "Concat", "x", "x", "x", axis="1")
+    assert session.graph.nodes[-1].output.shape == (1, 9, 8, 8)
+
+
+def test_an_edit_keeps_the_node_and_its_other_attributes(session):
+    add(session, "HardSigmoid", alpha="0.1234567", beta="0.25")
+    old = session.outlook.selection
+    session.building.start_editing()
+    fill(session, beta="")
+    session.building.finish()
+    assert session.outlook.selection.id == old.id
+    assert session.outlook.selection.attributes == {"alpha": np.float32(0.1234567)}
+
+
+def test_rewire_delete_and_undo(session):
+    add(session, "input", name="z", shape="5")
+    add(session, "Relu", "x")
+    add(session, "Tanh")
+    session.building.toggle_output()
+    click(session, "Relu")
+    session.building.start_editing()
+    click(session, "z")
+    session.building.finish()
+    assert session.graph.outputs[0].shape == (5,)
+    session.building.delete()
+    assert (session.graph.ops, session.outlook.selection) == (["Tanh"], None)
+    session.undo()
+    session.undo()
+    assert (session.graph.ops, session.graph.outputs[0].shape) == (["Relu", "Tanh"], (1, 3, 8, 8))
+    session.redo()
+    assert session.graph.outputs[0].shape == (5,)
+
+
+def test_weights_and_bodies_come_from_the_notebook():
+    session = Session(variables={"table": np.eye(2), "yes": lambda: [1.0]})
+    add(session, "weight", name="w", values="table")
+    assert session.graph.weights[0].array.tolist() == [[1, 0], [0, 1]]
+    with pytest.raises(wb.WorkbenchError, match="Did you mean 'table'"):
+        add(session, "weight", values="tabel")
+    with pytest.raises(wb.WorkbenchError, match="entries"):
+        add(session, "weight", shape="100000, 100000")
+
+
+def test_a_graph_built_in_code_replays_call_by_call():
+    session = Session(wb.examples.arithmetic())
+    shown = []
+    for position in range(session.end):
+        session.go_to(position)
+        shown.append((len(session.outlook.graphs[0].inputs), session.outlook.graphs[0].ops))
+    assert shown == [(0, []), (1, []), (2, []), (3, []), (3, ["Add"]), (3, ["Add", "Mul"])]
+
+
+def test_passes_wait_for_an_output(session):
+    add(session, "Relu")
+    with pytest.raises(wb.WorkbenchError, match="no output"):
+        session.rewriting.apply_all()
+
+
+def test_typed_text_is_read_and_never_run():
+    assert read_literal("[[1 2] [3, -4e1]]", "x") == [[1, 2], [3, -40.0]]
+    assert read_shape("[N, 3x8, ?]") == ["N", 3, 8, None]
+    for text in ("print(1)", "1 +", "[" * 500, "-'a'", ""):
+        with pytest.raises(wb.WorkbenchError):
+            read_literal(text, "x")

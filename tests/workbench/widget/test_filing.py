@@ -1,0 +1,67 @@
+import onnx
+import pytest
+
+import workbench as wb
+from workbench._widget.state.session import Session
+
+
+@pytest.fixture
+def session(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return Session(wb.examples.mlp())
+
+
+def confirm(session, mode, path):
+    if session.filing.mode != mode:
+        session.filing.toggle(mode)
+    session.filing.type_path(path)
+    return session.attempt(session.filing.confirm)
+
+
+@pytest.mark.parametrize(
+    ("name", "start"),
+    [("a.svg", b"<svg"), ("a.png", b"\x89PNG"), ("a.pdf", b"%PDF"), ("a.dot", b"digraph")],
+)
+def test_the_picture_is_saved_by_extension(session, tmp_path, name, start):
+    assert confirm(session, "Save", name)
+    assert (tmp_path / name).read_bytes().startswith(start)
+
+
+def test_the_model_and_the_code_are_saved(session, tmp_path):
+    assert confirm(session, "Save", "a.onnx")
+    assert confirm(session, "Save", "a.py")
+    exec((tmp_path / "a.py").read_text(), scope := {})
+    assert not wb.diff(scope["g"], onnx.load("a.onnx"))
+
+
+def test_a_file_is_replaced_only_when_asked_twice(session, tmp_path):
+    (tmp_path / "a.onnx").write_text("precious")
+    confirm(session, "Save", "a.onnx")
+    assert (tmp_path / "a.onnx").read_text() == "precious"
+    session.filing.confirm()
+    assert wb.load("a.onnx").ops == session.graph.ops
+
+
+@pytest.mark.parametrize(
+    ("mode", "path", "cause"),
+    [
+        ("Open", "missing.onnx", "does not exist"),
+        ("Open", " ", "path"),
+        ("Save", "a.txt2", "extension"),
+        ("Save", "nowhere/a.onnx", "folder"),
+    ],
+)
+def test_a_bad_path_shows_its_cause_and_loses_nothing(session, mode, path, cause):
+    document = session.document
+    assert not confirm(session, mode, path)
+    assert cause in session.message.text
+    assert (session.document, session.filing.mode) == (document, mode)
+
+
+def test_opening_can_be_undone(session):
+    session.filing.open_upload("a.onnx", wb.examples.arithmetic().to_onnx().SerializeToString())
+    assert (session.document.name, session.graph.ops) == ("a.onnx", ["Add", "Mul"])
+    session.filing.open_example(None)
+    session.undo()
+    session.undo()
+    assert "Softmax" in session.graph.ops

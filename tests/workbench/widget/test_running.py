@@ -1,0 +1,135 @@
+import base64
+import io
+import re
+import zlib
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from workbench._widget.panels.arrays import value_html
+from workbench._widget.state.session import Session
+from workbench._widget.state.slices import Slice
+
+
+def output(session):
+    return session.running.held_by(session.graph.outputs[0])[1]
+
+
+def file_of(save, *arrays, **named):
+    save(file := io.BytesIO(), *arrays, **named)
+    return file.getvalue()
+
+
+@pytest.fixture
+def session():
+    return Session(wb.examples.arithmetic(), {"c": [9, 10, 11, 12]})
+
+
+def test_typed_values_uploads_and_variables(session):
+    session.running.type_in("A", "1 2 3 4")
+    session.running.upload("feeds.npz", file_of(np.savez, B=np.arange(5, 9)))
+    session.running.type_in("C", "c")
+    session.running.run()
+    assert output(session).tolist() == [54, 80, 110, 144]
+    session.running.type_in("C", "2")
+    session.running.run()
+    assert output(session).tolist() == [12, 16, 20, 24]
+
+
+def test_samples_take_their_sizes_from_what_was_typed():
+    b = wb.Builder()
+    session = Session(b.build(b.input("x", ["N", 2]) + b.input("y", ["N", 2])))
+    session.running.type_in("x", " ".join("1" * 14))
+    session.running.run()
+    assert output(session).shape == (7, 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "cause"),
+    [
+        ("a.npy", b"words", "no .npy"),
+        ("a.npy", file_of(np.save, np.array([{}])), "no .npy"),
+        ("A.npy", file_of(np.save, np.ones(4))[:-3], "no .npy"),
+        ("which.npy", file_of(np.save, np.ones(4)), "Which input"),
+        ("A.npy", file_of(np.save, np.ones(5)), "has the shape"),
+        ("a.npz", file_of(np.savez, D=np.ones(4)), "no input 'D'"),
+    ],
+    ids=["text", "objects", "cut", "ambiguous", "shape", "name"],
+)
+def test_a_bad_upload_is_refused(session, name, data, cause):
+    with pytest.raises(wb.WorkbenchError, match=cause):
+        session.running.upload(name, data)
+    assert not session.running.given
+
+
+def test_stepping_goes_through_each_iteration_and_back():
+    b = wb.Builder()
+    start, items = b.input("start", [1]), b.input("items", [3, 1])
+    session = Session(b.build(b.Scan(start, items, body=lambda s, x: s + x, num_scan_inputs=1)))
+    running, seen = session.running, []
+    running.give({"start": [0], "items": [[1], [2], [3]]})
+    for by in (1, 1, 1, -1):
+        running.step(by)
+        node = session.outlook.selection
+        seen.append((running.cursor.iteration, running.held_by(node.output)[1].item()))
+    assert seen == [((0,), 1), ((1,), 3), ((2,), 6), ((1,), 3)]
+    running.go_to_iteration(node.id, "0")
+    assert running.held_by(node.output)[1].item() == 1
+
+
+def test_one_click_goes_to_the_first_nan():
+    session = Session(wb.examples.with_nan())
+    session.running.go_to_first_nan()
+    assert session.outlook.selection.op_type == "Sqrt"
+    scene = session.outlook.panes()[0].scene
+    assert "Softmax" in [scene.cards[id_].title for id_ in session.running.unreached(scene)]
+
+
+def test_a_failing_node_is_selected_and_named():
+    b = wb.Builder()
+    session = Session(b.build(b.Gather(b.input("x", [2]), b.input("i", [1], "int64"))))
+    session.running.type_in("i", "7")
+    assert not session.attempt(session.running.run)
+    assert "Gather" in session.message.text
+    assert session.outlook.selection.op_type == "Gather"
+
+
+def test_a_run_is_forgotten_when_the_graph_changes(session):
+    session.running.run()
+    session.open(wb.examples.mlp())
+    assert session.running.trace is None
+
+
+def test_slices():
+    array = np.arange(24).reshape(2, 3, 4)
+    assert Slice().at(0, 1).of(array).tolist() == array[1].tolist()
+    assert Slice().showing(0, 0, 3).at(1, 99).of(array).tolist() == array[:, 2].tolist()
+    assert Slice().showing(0, 2, 3).of(array).tolist() == array[0].T.tolist()
+
+
+def test_one_nan_among_a_million_shows_in_the_heat_map():
+    array = np.ones((1000, 1000), "float32")
+    array[501, 3] = np.nan
+    png = base64.b64decode(re.search(r"base64,([^\"]+)", value_html(array, Slice()))[1])
+    lines = np.frombuffer(zlib.decompress(png[png.index(b"IDAT") + 4 : -16]), "uint8")
+    pixels = lines.reshape(250, -1)[:, 1:].reshape(250, 250, 3)
+    assert np.argwhere((pixels != pixels[0, 0]).any(axis=-1)).tolist() == [[125, 0]]
+
+
+@pytest.mark.parametrize(
+    ("value", "shown"),
+    [
+        (np.array(3.5), "3.5"),
+        (np.zeros((2, 0)), "no entries"),
+        (np.array(["<b>"] * 9, object), "&lt;b&gt;"),
+        (np.arange(12).reshape(3, 4) > 5, "True"),
+        (np.full(12, np.nan), "nan"),
+        (np.array([-1e308, 1e308] * 6), "1e+308"),
+        (np.arange(12) + 2**62, str(2**62 + 1)),
+        ([np.ones(2)], "sequence of 1"),
+        (None, "None"),
+    ],
+)
+def test_any_value_can_be_shown(value, shown):
+    assert shown in value_html(value, Slice())
