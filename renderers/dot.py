@@ -107,6 +107,5 @@ def _text(text: str) -> str:
 
     pygraphviz takes whatever follows `charset=` anywhere in a file for its encoding.
     """
-    return html.escape(_GRAPHVIZ_ESCAPE.sub("\N{ZERO WIDTH SPACE}", text or " ")).replace(
-        "=", "&#61;"
-    )
+    inert = _GRAPHVIZ_ESCAPE.sub("\N{ZERO WIDTH SPACE}", text or " ")
+    return html.escape(inert).replace("=", "&#61;")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import itertools
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ..engine.errors import plural, printable
@@ -79,12 +79,12 @@ def _aligned(
     makers = {v.name: node for node in new if node not in taken for v in node.outputs if v}
     heirs = {n: makers.pop(v.name) for n in old for v in n.outputs if v.name in makers}
     anchors = {node: place[other] for node in old if (other := paired.get(node) or heirs.get(node))}
-    in_order = _longest_rising(list(anchors.values()))
+    in_order = _longest_rising(anchors)
     done = 0
     for node in old:
         if node not in paired:
             yield node, None
-        if node in anchors and anchors[node] in in_order:
+        if node in in_order:
             yield from ((None, n) for n in new[done : anchors[node] + 1] if n not in taken)
             done = anchors[node] + 1
         if node in paired:
@@ -92,13 +92,14 @@ def _aligned(
     yield from ((None, node) for node in new[done:] if node not in taken)
 
 
-def _longest_rising(numbers: Sequence[int]) -> set[int]:
-    ends: list[int] = []  # the least last number of a rising run of each length
-    previous: dict[int, int | None] = {}
-    for number in numbers:
-        length = bisect.bisect(ends, number)
-        previous[number] = ends[length - 1] if length else None
-        ends[length : length + 1] = [number]
+def _longest_rising(places: Mapping[Node, int]) -> set[Node]:
+    """The most nodes whose places strictly rise."""
+    ends: list[Node] = []  # for each length, the run's last node with the least place
+    previous: dict[Node, Node | None] = {}
+    for node, place in places.items():
+        length = bisect.bisect_left(ends, place, key=places.__getitem__)
+        previous[node] = ends[length - 1] if length else None
+        ends[length : length + 1] = [node]
     run, last = set(), ends[-1] if ends else None
     while last is not None:
         run.add(last)

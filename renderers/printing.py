@@ -84,7 +84,7 @@ def _font_width() -> float:
 
 
 def _string(text: str) -> str:
-    """xdot counts a string's bytes. In DOT, only a quote is escaped, so none may follow a backslash."""
+    """xdot counts a string's bytes. DOT escapes only quotes, so none may follow a backslash."""
     text = text.replace('\\"', '\\\N{ZERO WIDTH SPACE}"')
     return f"{len(text.encode())} -" + text.replace('"', '\\"')
 

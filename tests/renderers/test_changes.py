@@ -1,7 +1,9 @@
 """Op lists and pictures of steps, histories and diffs, and what cells show."""
 
 import base64
+import random
 import re
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -69,6 +71,25 @@ def test_reordered_nodes_are_listed_once_and_unchanged():
     )
     rows = op_rows(Comparison.of(wb.diff(one, other)))
     assert [(row.before.op, row.after.op) for row in rows] == [(op, op) for op in one.ops]
+
+
+def test_one_node_may_take_over_the_outputs_of_several():
+    head = "g (float[4] x) => (float[2] a, float[2] b)"
+    before = parse(f"{head} <int64[2] i = {{0, 1}}> {{ a = Gather(x, i)  b = Gather(x, i) }}")
+    after = parse(f"{head} {{ a, b = Split<num_outputs = 2>(x) }}")
+    rows = summary(op_rows(Comparison(before, after)))
+    assert sorted(row[:2] for row in rows) == [("added", "Split"), *[("removed", "Gather")] * 2]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_every_op_is_listed_once_however_they_pair(seed):
+    rng = random.Random(seed)
+    before, after = chain(rng.randint(8, 20)), chain(rng.randint(8, 20))
+    old, new = (rng.sample(graph.nodes, seed % 8) for graph in (before, after))
+    pairs = {one.id: other.id for one, other in zip(old, new, strict=True)}
+    rows = op_rows(Comparison(before, after, pairs))
+    assert tuple(row.before for row in rows if row.before) == before.nodes
+    assert Counter(row.after for row in rows if row.after) == Counter(after.nodes)
 
 
 def test_unchanged_runs_fold_and_long_lists_count_the_rest():

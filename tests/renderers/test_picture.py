@@ -1,8 +1,8 @@
 """What `draw` shows, its options, and its files."""
 
 import itertools
-import json
 import struct
+import xml.etree.ElementTree as ET
 
 import numpy as np
 import onnx
@@ -252,6 +252,7 @@ HOSTILE = [
     "onnx::Add_1",
     "<unk>",
     "%12",
+    '\\"',
     "&nbsp;",
     r"\N\G",
     "back\\",
@@ -284,8 +285,7 @@ def test_a_hostile_name_stays_text(name, tmp_path):
     tags = {e.tag.removeprefix(SVG) for g in groups(picture.svg, "graph") for e in g.iter()}
     assert tags == {"g", "title", "rect", "path", "text"}
     assert len(picture.svg) < 15_000
-    laid_out = json.loads(run_graphviz(picture.dot, "json"))["objects"]
-    in_dot = [op["text"] for item in laid_out for op in item.get("_ldraw_", ()) if "text" in op]
+    in_dot = texts(ET.fromstring(run_graphviz(picture.dot, "svg")))
     if name.isprintable() and len(name) < 25:
         assert name in titles(picture.svg, "wb-input")
         assert name in [text.replace("\u200b", "") for text in in_dot]
