@@ -1,6 +1,7 @@
 """ONNX's backend node cases, through the standard interface."""
 
 import fnmatch
+import re
 
 import numpy as np
 import onnx
@@ -14,16 +15,16 @@ from tests.judge import node_cases, parse
 KNOWN_FAILURES = {
     # They expect the very numbers that were drawn when the case was made.
     "test_bernoulli*": 6,
-    # They spell LogSoftmax out as Log(ReduceSum(Exp(x))), yet expect log(1 + 3e-8) from a ReduceSum
-    # whose type holds nothing between 1 and 1 + 1e-7. No executor that gives each value the type
-    # that the graph declares can pass them.
-    "test_logsoftmax_small_log_probability_*_expanded*": 18,
     # It divides by entries that ceil_mode adds beyond the pads. onnxruntime does not, nor do we.
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": 1,
     # It expects a Softmax that rounds to float16 after each step. Ours rounds once, and two
     # entries of 192 end up two units in the last place away.
     "test_attention_4d_causal_fp16_expanded": 1,
 }
+
+# These pass through the backend, which fuses them, and not through `Graph.run`: they expect
+# log(1 + 3e-8) from a ReduceSum whose type holds nothing between 1 and 1 + 1e-7.
+NEED_FUSING = re.compile(r"test_logsoftmax_small_log_probability_\w+_expanded(_ver18)?")
 
 
 def as_value(data):
@@ -62,6 +63,7 @@ def failure(case):
     return None
 
 
+@pytest.mark.xdist_group("node cases")
 def test_node_cases():
     failures = {case.name: why for case in node_cases() if (why := failure(case))}
     for pattern, count in KNOWN_FAILURES.items():
@@ -70,6 +72,17 @@ def test_node_cases():
         failures = {name: why for name, why in failures.items() if name not in known}
     assert failures == {}
     assert len(node_cases()) >= 2228
+
+
+@pytest.mark.xdist_group("node cases")
+def test_the_other_cases_that_the_backend_fuses_also_pass_node_by_node():
+    spelt_out = [case for case in node_cases() if fnmatch.fnmatch(case.name, "*softmax*expanded*")]
+    assert sum(bool(NEED_FUSING.fullmatch(case.name)) for case in spelt_out) == 18
+    for case in spelt_out:
+        if not NEED_FUSING.fullmatch(case.name):
+            graph, (inputs, outputs) = wb.load(case.model), case.data_sets[0]
+            feeds = {value.name: x for value, x in zip(graph.inputs, inputs, strict=True)}
+            assert_matches(list(graph.run(feeds).values()), as_value(list(outputs)), case)
 
 
 def test_inputs_by_position_by_name_or_alone():

@@ -22,6 +22,8 @@ from .engine.errors import WorkbenchError, plural, quote
 from .engine.executor.running import compute
 from .engine.files.loading import Source, load
 from .engine.graph import Graph
+from .engine.passes.softmax import fuse_softmax
+from .engine.rewriting.driver import Driver
 from .engine.schemas import ML_DOMAIN, NEWEST_OPSET
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
@@ -59,10 +61,16 @@ def is_compatible(model: Source, device: str = "CPU", **_: Any) -> bool:
 
 
 def prepare(model: Source, device: str = "CPU", **_: Any) -> _Prepared:
-    """Load a model to run it many times: `prepare(model).run([x])`."""
+    """Load a model to run it many times: `prepare(model).run([x])`.
+
+    A Softmax or LogSoftmax that the model spells out runs as one op. Node by node, as `Graph.run`
+    does it, a log-probability near 0 is lost when the sum is rounded.
+    """
     if not supports_device(device):
         raise WorkbenchError(f"The executor runs on 'CPU', not on {quote(device)}.")
-    return _Prepared(load(model))
+    driver = Driver(load(model))
+    driver.run(fuse_softmax)
+    return _Prepared(driver.graph)
 
 
 def run_model(model: Source, inputs: Any, device: str = "CPU", **options: Any) -> tuple[Any, ...]:

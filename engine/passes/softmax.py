@@ -1,0 +1,39 @@
+"""Softmax and its logarithm, which some exporters spell out."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..builder.wire import Wire
+from ..graph import Node
+from ..rewriting.rule import Rewrite, rule
+from .guards import dims_of, require_float
+
+
+def _softmax(op: Any, x: Any, axes: Any = None, again: Any = None) -> Any:
+    shifted = x - op.ReduceMax(x, axes, keepdims=1, name="largest")
+    total = op.ReduceSum(op.Exp(shifted), again, keepdims=1, name="total")
+    return op.either(
+        op.Div(op.Exp(shifted), total, name="last"), op.Sub(shifted, op.Log(total), name="last")
+    )
+
+
+@rule(
+    _softmax,
+    example="""(float[2,4] x) => (float[2,4] y) <int64[1] axes = {1}>
+        { m = ReduceMax(x, axes)  d = Sub(x, m)  e = Exp(d)  s = ReduceSum(e, axes)
+          y = Div(e, s) }""",
+)
+def fuse_softmax(b: Rewrite, x: Wire, largest: Node, total: Node, last: Node) -> Wire:
+    """With d = x − max(x): exp(d) / sum(exp(d)) is Softmax, and d − log(that sum) is LogSoftmax."""
+    require_float(b, x)
+    rank = len(dims_of(x))
+    axes, again = ([axis % rank for axis in b.attribute(n, "axes") or ()] for n in (largest, total))
+    b.require(
+        len(axes) == 1 and axes == again, "the maximum and the sum are not over one same axis"
+    )
+    b.require(
+        b.opset >= 13 or axes == [rank - 1],
+        "before opset 13, Softmax takes all the axes from the given one on",
+    )
+    return (b.Softmax if last.op == "Div" else b.LogSoftmax)(x, axis=axes[0])
