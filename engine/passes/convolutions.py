@@ -150,5 +150,9 @@ def add_conv_transpose_output_shape(b: Rewrite, node: Node) -> Any:
     # Given output_shape, ONNX ignores pads and shares the padding out between the two ends.
     b.require(pads[: len(sizes)] == pads[len(sizes) :], f"its uneven pads {pads} would move")
     b.require(b.attribute(node, "auto_pad") == "NOTSET", "its auto_pad decides the size")
+    b.require(
+        all(size >= size_of(node.inputs[0], axis) for axis, size in enumerate(sizes, 2)),
+        "ONNX's checker refuses an output_shape that is smaller than the input",
+    )
     b.because(f"Its result has the spatial size {sizes} in every run.")
     return b.copy(node, output_shape=sizes)

@@ -11,6 +11,7 @@ from . import (
     normalisation,
     padding,
     projections,
+    softmax,
     stacking,
 )
 
@@ -63,6 +64,7 @@ THEMES: dict[str, list[Pass]] = {
         normalisation.fuse_layernorm_or_instancenorm,
         normalisation.fuse_rms_norm,
         normalisation.fuse_elementwise_to_batchnorm,
+        softmax.fuse_softmax,
     ],
 }
 
@@ -75,6 +77,7 @@ DEFAULT: list[Pass] = [
     normalisation.fuse_reduce_mean,
     normalisation.fuse_layernorm_or_instancenorm,
     normalisation.fuse_rms_norm,  # it is also the second half of a layer normalisation
+    softmax.fuse_softmax,
     attention.fuse_attention,
     activations.fuse_gelu_exact,
     activations.fuse_gelu_tanh_approximation,

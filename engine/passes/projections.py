@@ -96,7 +96,7 @@ def _merged(b: Rewrite, group: list[_Projection]) -> Change:
     pieces = b.Split(whole, split=widths, axis=whole.rank - 1, outputs=len(group))
     return b.change(
         f"The {len(group)} weights are set side by side, and a Split takes the result apart.",
-        dict(zip((each.result for each in group), pieces, strict=True)),  # type: ignore[call-overload]
+        dict(zip((each.result for each in group), pieces, strict=True)),
     )
 
 

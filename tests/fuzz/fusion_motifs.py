@@ -238,6 +238,15 @@ def mean(d):
     return d.over(d.ReduceSum(x, axes=axes, keepdims=d.one_of(0, 1)), x.shape[-1] or 1)
 
 
+def softmax(d):
+    x = d.value()
+    axes = [d.axis(d.one_of(*range(x.rank)), x.rank)]
+    shifted = d.same(x) - d.ReduceMax(x, axes=axes, keepdims=d.usually(1, 0))
+    powers = d.Exp(shifted)
+    total = d.ReduceSum(powers, axes=d.usually(axes, [0], None))
+    return powers / total if d.chance() else shifted - d.Log(total)
+
+
 def scale_and_shift(d):
     x = d.value(3, 4)
     return d.add(d.mul(x, d.along(x, 1)), d.along(x, 1))
@@ -342,5 +351,5 @@ ENTRYWISE = [pads, reflection, swish, leaky, relu_and_clip, stack, interleave, s
 OTHERS = [
     *(conv, conv, padded_conv, conv1d, linear, linear, transposed_product, flattened_gemm),
     *(projections, attention, attention, normalisation, normalisation, mean, scale_and_shift),
-    *(gelu, hard_swish),
+    *(gelu, hard_swish, softmax),
 ]

@@ -132,7 +132,8 @@ def test_a_conv_transpose_gets_its_output_shape(options, size):
 
 
 @pytest.mark.parametrize(
-    ("reason", "pads", "length"), [("uneven", [0, 3], 20), ("run time", [0, 0], "T")]
+    ("reason", "pads", "length"),
+    [("uneven", [0, 3], 20), ("run time", [0, 0], "T"), ("smaller", [10, 10], 20)],
 )
 def test_output_shape_is_not_stated_where_it_would_change_something(reason, pads, length):
     def make(b, x):
