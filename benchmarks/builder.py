@@ -1,4 +1,4 @@
-"""Time for 10,000 builder calls, each with its output's shape known, beside onnxscript's builder."""
+"""Time for 10,000 builder calls, each with its shapes inferred, beside onnxscript's builder."""
 
 from __future__ import annotations
 

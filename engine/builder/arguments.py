@@ -32,6 +32,8 @@ class NeedsLaterOpset(WorkbenchError):
 _RENAMED = {"Pad": ("value", "constant_value"), "TopK": ("k", "K")}
 # Inputs that must have one axis, where a single number is meant as a list of one.
 LIST_INPUTS = frozenset({"axes", "K", "starts", "ends", "steps", "repeats", "shape"})
+_PLAIN_TYPES = frozenset({int, float, str})
+_shared: dict[object, AttributeProto] = {}
 
 
 def refuse_misfit(b: OpMaker, problem: str | None, where: str = "") -> None:
@@ -99,7 +101,12 @@ def count_text(least: int, most: int, noun: str) -> str:
 
 def input_values(b: OpMaker, form: OpForm, given: Sequence[Any]) -> tuple[Value, ...]:
     """A value for each input: a number, list or array becomes a constant of the dtype needed."""
-    items = [_value_or_literal(b, form.input(at), item, given) for at, item in enumerate(given)]
+    items = [
+        b._visible(item)
+        if type(item) is Wire
+        else _value_or_literal(b, form.input(at), item, given)
+        for at, item in enumerate(given)
+    ]
     for index, item in enumerate(items):
         if not isinstance(item, Value):
             array = as_array(item)
@@ -129,7 +136,8 @@ def _holds_text(item: Any) -> bool:
 
 def _has_run_time_entries(formal: InputForm, entries: Sequence[Any]) -> bool:
     takes_sizes = formal.dtypes == (INT64,)
-    return any(isinstance(e, Wire | Value) or (takes_sizes and isinstance(e, str)) for e in entries)
+    kinds = (Wire, Value, str) if takes_sizes else (Wire, Value)
+    return any(isinstance(entry, kinds) for entry in entries)
 
 
 def _vector(b: OpMaker, entries: Sequence[Any], others: Sequence[Any]) -> Value:
@@ -181,8 +189,21 @@ def attribute_protos(b: OpMaker, form: OpForm, given: Mapping[str, Any]) -> list
         if attribute.choices and isinstance(value, str) and value not in attribute.choices:
             _check_later_choices(b, form, name, value)
         if value is not None:
-            protos.append(attribute_proto(attribute, value))
+            protos.append(_shared_attribute(attribute, value))
     return protos
+
+
+def _shared_attribute(attribute: AttributeForm, value: Any) -> AttributeProto:
+    """Networks repeat their attributes, so plain ones are checked and encoded once."""
+    entries = value if type(value) is list else [value]
+    if len(entries) > 16 or not _PLAIN_TYPES.issuperset(map(type, entries)):
+        return attribute_proto(attribute, value)
+    key = (attribute.name, attribute.kind, attribute.choices, repr(value))
+    if key not in _shared:
+        if len(_shared) >= 4096:
+            _shared.clear()
+        _shared[key] = attribute_proto(attribute, value)
+    return _shared[key]
 
 
 def _check_later_choices(b: OpMaker, form: OpForm, name: str, word: str) -> None:

@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any
 
 from ..display import Drawn
-from ..editor import Editor
 from ..errors import WorkbenchError, plural, quote
 from ..files.loading import Source, load
 from ..graph import Graph
@@ -54,7 +53,7 @@ class Builder(Editing, Drawn):
             start = replace(start, _header=replace(start._header, draft=True))
         if name is not None:
             start = replace(start, name=checked_name(name))
-        super().__init__(Editor(start))
+        super().__init__(start)
         self._keeps_duplicates = not strict
 
     def build(self, *outputs: Any, name: str | None = None) -> Graph:

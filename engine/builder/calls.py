@@ -100,7 +100,7 @@ def call_op(b: OpMaker, form: OpForm, given: Sequence[Any], keywords: dict[str, 
     try:
         options = Options.take(keywords) if not OPTION_NAMES.isdisjoint(keywords) else NO_OPTIONS
         if form.name == "Constant" and len(given) == 1 and not keywords:
-            given, keywords = (), {"value": given[0]}
+            keywords, given = {"value": given[0]}, []
         given = sort_arguments(form, given, keywords)
         if form.name == "Loop":  # its two leading inputs are optional, but must hold their places
             given += [None] * (2 - len(given))
@@ -150,7 +150,7 @@ def _implied_count(
         return 3
     if form.name != "Split":
         return form.min_outputs
-    sizes = inputs[1].type.static_shape if len(inputs) > 1 else np.shape(keywords.get("split"))
+    sizes = inputs[1].type.static_shape if len(inputs) > 1 else np.shape(keywords.get("split", 0))
     if keywords.get("num_outputs") is None and not sizes:
         raise WorkbenchError("say how many parts with outputs=, or give their sizes with split=.")
     return len(read_outputs(sizes[0] if sizes else keywords["num_outputs"]))

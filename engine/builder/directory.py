@@ -31,7 +31,8 @@ class Directory:
             self.values.update(self.by_name)
             self.nodes.update(node.name for node in graph.nodes)
             for inner in all_graphs(graph):
-                self.used.update(item.name for item in (*own_values(inner), *inner.nodes))
+                self.used.update(value.name for value in own_values(inner))
+                self.used.update(node.name for node in inner.nodes)
 
     def next_free(self, wanted: str) -> str:
         """`wanted`, or else `wanted/1`, `wanted/2`, ... It is not taken until it is claimed."""

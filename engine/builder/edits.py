@@ -11,7 +11,9 @@ from ..datatypes import Type
 from ..editor import Change, Editor
 from ..errors import WorkbenchError, plural, quote
 from ..graph import ABSENT, Graph, Node, Value, all_nodes
+from ..header import Header
 from ..history import Step, patch_step
+from ..patch import Patch
 from ..shapes.retype import retyped, rewired
 from .arguments import refuse_misfit
 from .bodies import described
@@ -24,6 +26,25 @@ from .wire import Wire, unwrap
 _LITERAL_NAME = re.compile(r"(.*/)?const(/\d+)?", re.DOTALL)
 
 
+class _GrowingEditor(Editor):
+    def append(
+        self,
+        nodes: Sequence[Node],
+        weights: Sequence[Value],
+        inputs: Sequence[Value],
+        header: Header,
+    ) -> Patch:
+        """Add to the end. That can break nothing, so it skips the checks of `change`."""
+        frame = self.frame
+        if inputs or header is not frame.header:
+            frame = frame._replace(inputs=(*frame.inputs, *inputs), header=header)
+        placed = tuple([(node, self._place_before(None)) for node in nodes])
+        patch = Patch((), placed, (), tuple(weights), self.frame, frame, ())
+        self.apply(patch)
+        self.moment = self.moment.then(patch)
+        return patch
+
+
 class Preview(NamedTuple):
     types: tuple[Type, ...]  # of the outputs
     mistake: str | None
@@ -32,9 +53,9 @@ class Preview(NamedTuple):
 class Editing(GraphMaker):
     """Wherever a method takes a node, it also takes the node's name or a value that it makes."""
 
-    def __init__(self, editor: Editor) -> None:
-        super().__init__(editor.header)
-        self._editor = editor
+    def __init__(self, start: Graph) -> None:
+        super().__init__(start._header)
+        self._editor = _GrowingEditor(start)
         self._steps: list[Step] = []  # one for each call
         self._undone: list[Step] = []
 
@@ -180,26 +201,33 @@ class Editing(GraphMaker):
         )
 
     def _finish_call(self) -> None:
-        nodes, weights, new_inputs = self._nodes, self._weights, self._inputs
-        inputs = (*self._editor.inputs, *new_inputs) if new_inputs else None
+        nodes, weights, inputs = self._nodes, self._weights, self._inputs
         if nodes:
-            reason = f"add {next((node for node in nodes if node.bodies), nodes[-1]).label}"
-        elif new_inputs or weights:
-            reason = f"add the {'input' if new_inputs else 'weight'} {(new_inputs or weights)[0]!r}"
+            main = nodes[-1] if len(nodes) < 3 else next((n for n in nodes if n.bodies), nodes[-1])
+            reason = f"add {main.label}"
+        elif inputs or weights:
+            reason = (
+                f"add the {'input' if inputs else 'weight'} {quote((inputs or weights)[0].name)}"
+            )
         elif self._header is not self._editor.header:
             reason = "define a function"
         else:
             return
-        self._commit(Change(reason, add=nodes, add_weights=weights, inputs=inputs))
+        editor, before = self._editor, self._editor.moment
+        patch = editor.append(nodes, weights, inputs, self._header)
+        self._record(Step("build", reason, (), tuple(nodes), before, editor.moment, patch))
 
     def _commit(self, change: Change) -> Step:
         editor, before = self._editor, self._editor.moment
         if self._header is not editor.header:
             change = replace(change, header=self._header)
         patch = editor.change(change, sweep=False, same_values=False)
-        self._steps.append(patch_step("build", change.reason, patch, before, editor.moment))
+        return self._record(patch_step("build", change.reason, patch, before, editor.moment))
+
+    def _record(self, step: Step) -> Step:
+        self._steps.append(step)
         self._nodes, self._weights, self._inputs, self._own = [], [], [], {}
-        return self._steps[-1]
+        return step
 
     def _edit(self, change: Change) -> None:
         """Commit a change to what is already there, unless it breaks a node."""

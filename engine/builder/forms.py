@@ -6,10 +6,10 @@ import inspect
 import keyword
 import re
 import textwrap
+from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
-from onnx import AttributeProto
 from onnx.defs import OpSchema
 
 from ..attributes import decode_attribute
@@ -85,11 +85,11 @@ class OpForm(NamedTuple):
         """The last input stands for all that follow it."""
         return self.inputs[min(index, len(self.inputs) - 1)]
 
-    def describe(self, method: Any) -> Any:
+    def describe(self, method: Any) -> Callable[..., Any]:
         """Give a method this op's name, signature and help."""
         method.__name__ = method.__qualname__ = self.name
         method.__signature__, method.__doc__ = self._signature(), self._help()
-        return method
+        return cast(Callable[..., Any], method)
 
     def _signature(self) -> inspect.Signature:
         make = inspect.Parameter
@@ -173,7 +173,7 @@ def _input_form(formal: OpSchema.FormalParameter) -> InputForm:
 
 def _attribute_form(schema: OpSchema, attribute: OpSchema.Attribute) -> AttributeForm:
     name, default = attribute.name, attribute.default_value
-    kind = AttributeProto.AttributeType.Name(int(attribute.type)).lower()  # type: ignore[arg-type]
+    kind = attribute.type.name.lower()
     prose = re.findall(r"\w+", attribute.description)
     return AttributeForm(
         name,

@@ -220,7 +220,7 @@ def add_composite(
     protos = [free_attribute(*item) for item in attributes.items()]
     sub = b._sub_builder(name, closed=True)
 
-    def write_outputs(sub: OpMaker, *wires: Wire) -> list[Wire]:
+    def write_outputs(_: OpMaker, *wires: Wire) -> list[Wire]:
         return sub._own_outputs(results_of(write(sub, *wires), "the function"))
 
     body = sub._written_by(

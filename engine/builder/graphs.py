@@ -23,8 +23,7 @@ from .literals import literal
 from .ops import OpMaker, State
 from .wire import Wire, Wires
 
-_PRODUCT = f"{__name__.partition('.')[0]}."
-_BUILDER = f"{__name__.rpartition('.')[0]}."
+_PRODUCT = __name__.partition(".")[0]
 
 
 class _NotGiven:
@@ -188,7 +187,10 @@ class GraphMaker(OpMaker, Annotating):
     def _add(self, nodes: Sequence[Node], weights: Sequence[Value]) -> None:
         names = self._names()
         super()._add(nodes, weights)
-        for value in (*weights, *[value for node in nodes for value in node.outputs if value]):
+        made = list(weights)
+        for node in nodes:
+            made += filter(None, node.outputs)
+        for value in made:
             self._own[value.id] = names.by_name[value.name] = value
             names.values.add(value.name)
 
@@ -267,11 +269,9 @@ class GraphMaker(OpMaker, Annotating):
 
     def _source(self) -> str | None:
         frame = sys._getframe(1)
-        while (module := str(frame.f_globals.get("__name__"))).startswith(
-            _BUILDER
-        ) and frame.f_back:
+        while (package := frame.f_globals.get("__package__")) == __package__ and frame.f_back:
             frame = frame.f_back
-        if module.startswith(_PRODUCT):
+        if package and package.partition(".")[0] == _PRODUCT:
             return None
         path, line = frame.f_code.co_filename, frame.f_lineno
         return _source_text(path, line, linecache.getline(path, line))

@@ -128,9 +128,8 @@ class Iterating:
 
 def _check_whole(**numbers: Any) -> None:
     for name, number in numbers.items():
-        if number is not None and not (
-            isinstance(number, int | np.integer) and abs(number) < 2**62
-        ):
+        is_whole = isinstance(number, int | np.integer) and abs(int(number)) < 2**62
+        if number is not None and not is_whole:
             raise WorkbenchError(f"{name} is {quote(number)}, but must be an integer.")
 
 
@@ -183,7 +182,7 @@ class _Loop:
     ) -> None:
         self.b, self.given, self.inputs, self.values = b, given, inputs, values
         self.outputs: list[Description] = (
-            [outputs] if isinstance(outputs, Mapping) else outputs or []
+            [dict(outputs)] if isinstance(outputs, Mapping) else outputs or []
         )
         if not isinstance(self.outputs, list | tuple):
             raise WorkbenchError("outputs must be a list of b.last(...) and b.concatenated(...).")
@@ -222,7 +221,7 @@ class _Loop:
                 f"no part of {part} fits between start {start} and end {end} of {x!r}, going "
                 f"{'up' if stride > 0 else 'down'} the axis."
             )
-        return reach // abs(stride)
+        return int(reach // abs(stride))
 
     def body(self) -> Graph:
         counters = [Type(TensorProto.INT64, ()), Type(TensorProto.BOOL, ())]

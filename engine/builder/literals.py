@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from onnx import AttributeProto, NodeProto
 
-from ..datatypes import DTYPES, Array, DType, element_code, is_float
+from ..datatypes import DTYPES, Array, DType, Type, element_code, is_float
 from ..errors import WorkbenchError, quote
+from ..tensor import Tensor
 
 FLOAT32, FLOAT64, INT32, INT64 = map(np.dtype, ("float32", "float64", "int32", "int64"))
+_SHARED_BYTES = 128
 
 
 def as_array(given: Any) -> Array:
@@ -45,6 +49,13 @@ def converted(array: Array, dtype: DType) -> Array:
     """`array` as `dtype`. Floats may round; any other change of an entry is refused."""
     if array.dtype == dtype or not array.size:
         return array.astype(dtype, copy=False)
+    if (
+        dtype == FLOAT32
+        and array.size == 1
+        and array.dtype.kind in "if"
+        and abs(array.item()) < 1e38
+    ):
+        return array.astype(dtype)  # the commonest case by far, which needs none of the checks
     is_text = array.dtype.kind in "USO"
     if is_text != (dtype.kind == "O") or (array.dtype.kind == "c" and dtype.kind != "c"):
         raise _misfit(array.flat[0], dtype)
@@ -66,6 +77,30 @@ def _misfit(entry: Any, dtype: DType) -> WorkbenchError:
     return WorkbenchError(
         f"{quote(entry)} does not fit {name}, the dtype needed here; give an entry that does, "
         "or Cast the other input."
+    )
+
+
+def constant_parts(array: Array) -> tuple[Tensor, Type, NodeProto]:
+    """The tensor, type and Constant for an array. Small ones recur, so those are made once."""
+    if array.nbytes <= _SHARED_BYTES and array.dtype.kind in "biuf":
+        return _shared_parts(array.dtype, array.shape, array.tobytes())
+    return _parts(array)
+
+
+@lru_cache(maxsize=1024)
+def _shared_parts(
+    dtype: DType, shape: tuple[int, ...], data: bytes
+) -> tuple[Tensor, Type, NodeProto]:
+    return _parts(np.frombuffer(data, dtype).reshape(shape))
+
+
+def _parts(array: Array) -> tuple[Tensor, Type, NodeProto]:
+    tensor = Tensor.from_array(array)
+    attribute = AttributeProto(name="value", type=AttributeProto.TENSOR, t=tensor.proto)
+    return (
+        tensor,
+        tensor.type(),
+        NodeProto(op_type="Constant", output=["output"], attribute=[attribute]),
     )
 
 

@@ -9,21 +9,22 @@ from types import MethodType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
-from onnx import AttributeProto, FunctionProto, NodeProto
+from onnx import FunctionProto
 
 from ..datatypes import Array
 from ..errors import WorkbenchError, quote
-from ..graph import Node, Value, constant
+from ..graph import Node, Value
 from ..header import Header
 from ..limits import MAX_NESTING
 from ..schemas import plain_domain
+from ..tensor import Tensor
 from .arguments import NeedsLaterOpset
 from .catalogue import method_for, op_form, op_forms
 from .custom import add_custom
 from .declarations import checked_name
 from .forms import OpForm
 from .iterate import Iterating
-from .literals import literal
+from .literals import constant_parts, literal
 from .operators import OPERATORS
 from .wire import Comparison, Wire, unwrap
 
@@ -34,8 +35,6 @@ __all__ = ["NeedsLaterOpset", "OpMaker"]
 
 T = TypeVar("T")
 State = tuple[Any, ...]
-
-_VALUE_ATTRIBUTE = AttributeProto(name="value", type=AttributeProto.TENSOR)
 
 
 class OpMaker(Iterating, ABC):
@@ -67,7 +66,7 @@ class OpMaker(Iterating, ABC):
         if isinstance(array, str) and not isinstance(name, str | None):
             array, name = name, array
         entries = literal(array, dtype)
-        return self._do(lambda b: b.wire(b._weight(entries, name)))
+        return self._do(OpMaker._weight, entries, name)
 
     @contextmanager
     def scope(self, name: str) -> Iterator[None]:
@@ -246,22 +245,21 @@ class OpMaker(Iterating, ABC):
     def _scoped(self, name: str) -> str:
         return "/".join((*self._scopes, name)) if self._scopes else name
 
-    def _weight(self, array: Array, name: str | None) -> Value:
-        value = constant("", array)
-        if name:
-            name = self._chosen_value_name(self._scoped(checked_name(name)))
-        value = Value(
-            name or self._value_name(self._scoped("init_input")), value.type, value._tensor
-        )
+    def _weight(self, array: Array, name: str | None) -> Wire:
+        tensor = Tensor.from_array(array)
+        if name is None or not checked_name(name):
+            name = self._value_name(self._scoped("init_input"))
+        else:
+            name = self._chosen_value_name(self._scoped(name))
+        value = Value(name, tensor.type(), tensor)
         self._add((), (value,))
-        return value
+        return self.wire(value)
 
     def _literal(self, array: Array) -> Value:
         """An operand that was written out. It is a Constant, so that nothing takes it to train."""
-        value = constant(self._value_name(self._scoped("const")), array)
+        tensor, type_, proto = constant_parts(array)
+        value = Value(self._value_name(self._scoped("const")), type_, tensor)
         if self._holds_in_node(array):
-            proto = NodeProto(op_type="Constant", output=["output"], attribute=[_VALUE_ATTRIBUTE])
-            proto.attribute[0].t.CopyFrom(value._tensor.proto)  # type: ignore[union-attr]
             self._add((Node("", (), (value,), proto),), ())
         else:
             self._add((), (value,))

@@ -106,8 +106,8 @@ def _attributes(node: Node, form: OpForm | None) -> tuple[dict[str, Any], dict[s
     for attribute in node._proto.attribute:
         name = attribute.name
         if attribute.type == AttributeProto.TENSOR:
-            is_constant = node.op == "Constant" and node.outputs and node.output._tensor
-            tensors[name] = node.output._tensor if is_constant else Tensor(attribute.t)
+            held = node.output._tensor if node.op == "Constant" and node.outputs else None
+            tensors[name] = held or Tensor(attribute.t)
         elif name not in node.bodies:
             plain[name] = _plain(attribute, form)
     return plain, tensors

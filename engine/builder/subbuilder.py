@@ -50,9 +50,8 @@ class SubBuilder(GraphMaker):
         return self._with_outputs(self._outputs, self._name)
 
     def _with_outputs(self, outputs: Sequence[Value], name: str) -> Graph:
-        parts = (self._inputs, outputs, self._nodes, self._weights)
-        inputs, outputs, nodes, weights = (tuple(part) for part in parts)
-        return Graph(name, inputs, outputs, nodes, weights, self._header)  # type: ignore[arg-type]
+        inputs, nodes, weights = tuple(self._inputs), tuple(self._nodes), tuple(self._weights)
+        return Graph(name, inputs, tuple(outputs), nodes, weights, self._header)
 
     def _written_by(self, write: Callable[..., Sequence[Any]], inputs: Sequence[Wire]) -> Graph:
         """Run a body's function. Meanwhile, ops called on an enclosing builder come here too."""

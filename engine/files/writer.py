@@ -97,7 +97,6 @@ class _Writer:
             target.CopyFrom(graph._proto)
         own_names = []
         if not self.as_loaded:
-            graph = _with_own_outputs(graph) if depth else graph
             own_names = self._settle_names(graph)
             self._declare(graph, target, is_body=depth > 0)
         for node in graph.nodes:
@@ -120,7 +119,9 @@ class _Writer:
         for attribute in target.attribute if node.bodies else ():
             if attribute.name in node.bodies:
                 attribute.ClearField("g")
-                self.graph(node.bodies[attribute.name], attribute.g, depth + 1)
+                body = node.bodies[attribute.name]
+                body = body if self.as_loaded else _with_own_outputs(body, node.op)
+                self.graph(body, attribute.g, depth + 1)
         tensor = node.output._tensor if node.op == "Constant" and node.outputs else None
         if tensor and target.attribute[0].type == AttributeProto.TENSOR:
             target.attribute[0].t.CopyFrom(tensor.proto)
@@ -192,11 +193,14 @@ def _fits_an_output(declared: Type, actual: Type) -> bool:
     return _fits(declared, actual) and (declared.dims is not None or actual.dims is None)
 
 
-def _with_own_outputs(graph: Graph) -> Graph:
-    """An Identity hands on what a body may not return directly: an outer value, or one that it
-    returns already, for which onnxruntime would give zeros.
+def _with_own_outputs(graph: Graph, op: str) -> Graph:
+    """An Identity hands on what a body may not return directly.
+
+    ONNX forbids an outer value. onnxruntime gives wrong numbers for a value that is returned twice,
+    for an input of a Scan's body, and for a Loop's counter.
     """
-    taken, outputs, copies = set(graph._captures), [], []
+    taken = {*graph._captures, *{"Scan": graph.inputs, "Loop": graph.inputs[:1]}.get(op, ())}
+    outputs, copies = [], []
     for value in graph.outputs:
         outputs.append(Value(value.name, value.type) if value in taken else value)
         if value in taken:
