@@ -59,6 +59,12 @@ def is_nonnegative(dim: MaybeDim) -> bool:
     return dim is not None and all(factor >= 0 for factor in _terms(dim).values())
 
 
+def is_product_of_symbols(dim: Symbolic) -> bool:
+    """True for `2*n*m`; false for a sum, or anything that was divided or capped."""
+    (atoms, factor), *others = dim.terms.items()
+    return not others and factor > 0 and not any(atom.operands for atom in atoms)
+
+
 def factors(dim: MaybeDim) -> set[str]:
     """Sizes that cannot be 0 unless `dim` is: itself, and its symbols if it is their product."""
     if not isinstance(dim, Symbolic):

@@ -61,7 +61,7 @@ class Editor(IndexedGraph):
         self.host = host
         # Whether anyone will read the reasons of near misses.
         self.explaining: bool = host is not None and host[0].explaining
-        self.moment = Moment.of(graph, host and (host[0].moment, host[1], host[2]))
+        self.moment: Moment = Moment.of(graph, host and (host[0].moment, host[1], host[2]))
         self._end = len(graph.nodes)
         self._stale: set[int] = set()  # nodes whose inputs changed type since they were inferred
         self._was: dict[int, Placed | None] = {}  # how the patch in hand found what it touches

@@ -9,6 +9,7 @@ from typing import Any
 from .errors import WorkbenchError, quote
 from .files.loading import Source, load
 from .history import History
+from .memory import without_garbage_collection
 from .passes import catalogue
 from .progress import report
 from .progress_bar import shown_progress
@@ -50,7 +51,8 @@ def optimize(
         if opset is not None:
             driver.run(upgrade_pass(original, opset))
         if passes is None:
-            driver.run_to_fixed_point([p for p in chosen if p in catalogue.SIMPLIFYING], chosen)
+            with without_garbage_collection():
+                driver.run_to_fixed_point([p for p in chosen if p in catalogue.SIMPLIFYING], chosen)
         else:
             for index, pass_ in enumerate(chosen):
                 report(pass_.name, index / len(chosen))

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import gc
 import io
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
@@ -15,6 +12,7 @@ from onnx import ModelProto
 
 from ..errors import WorkbenchError, plural, printable, quote, suggest
 from ..graph import Graph
+from ..memory import without_garbage_collection
 from ..tensor import Buffer
 from . import formats
 from .atomic import as_path
@@ -130,7 +128,7 @@ def _load_binary(file: BinaryIO, subject: str, weights: Weights) -> Graph:
         )
     check_functions(model)
     try:
-        with _without_garbage_collection():
+        with without_garbage_collection():
             return read_model(model, weights)
     except RecursionError:  # subgraphs that are handed to functions add up their depths
         raise too_deep() from None
@@ -156,15 +154,3 @@ def _parse(file: BinaryIO, subject: str, tokens: Tokens[Buffer]) -> ModelProto:
 
 def _subject(name: str) -> str:
     return quote(name) if name else "The file"
-
-
-@contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """Reading makes many objects and no garbage, so the collector's passes would be wasted."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

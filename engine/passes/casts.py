@@ -6,7 +6,6 @@ import itertools
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from onnx import TensorProto
 
@@ -17,11 +16,13 @@ from ..errors import WorkbenchError, plural, quote
 from ..graph import Node, Value
 from ..ordering import in_running_order
 from ..rewriting.base import Miss, graph_pass
-from ..rewriting.local import Made, is_private, made_by, node_pass
+from ..rewriting.local import Made, is_private, made_by, node_pass, remade
 from ..rewriting.rule import Rewrite
 from ..shapes.standard import allowed_elements
 from .facts import why_unrepeatable
 
+# The bits of the significand and of the exponent.
+_FLOAT_BITS = {"float16": (11, 5), "bfloat16": (8, 8), "float32": (24, 8), "float64": (53, 11)}
 _FLOAT16_MAX = float(np.finfo(np.float16).max)
 
 
@@ -55,7 +56,7 @@ def cast_optimization(b: Rewrite, node: Node, *, lossy: bool = False) -> Made:
         source = inner.inputs[0]
         how = "is skipped, and so is its rounding" if _why_needed(inner, wanted, False) else ""
         b.because(f"From {source.dtype} to {wanted}, {x.dtype} {how or 'changes nothing'}.")
-        return source if source.dtype == wanted else b.copy(node, [source])
+        return source if source.dtype == wanted else remade(b, node, [source])
     if twin := _earlier_twin(b, node):
         b.because(f"{twin.label} already casts {quote(x.name)} to {wanted}.")
         return twin.output
@@ -77,7 +78,7 @@ def _is_ordinary(dtype: DType | None) -> bool:
     """Strings and the 8-bit and 4-bit types have conversion rules of their own."""
     if dtype is None:
         return False
-    return dtype.name in ("float16", "bfloat16", "float32", "float64") or dtype.kind in "iub"
+    return dtype.name in _FLOAT_BITS or dtype.kind in "iub"
 
 
 def _why_needed(inner: Node, last: DType, lossy: bool) -> str | None:
@@ -99,18 +100,16 @@ def _why_needed(inner: Node, last: DType, lossy: bool) -> str | None:
 
 
 def holds(wide: DType, narrow: DType) -> bool:
-    """Whether every number of type `narrow` is also one of type `wide`."""
-    if narrow.kind == "b" or wide.kind == "b":
-        return narrow.kind == "b"
-    if is_float(narrow):
-        if not is_float(wide):
-            return False
-        outer, inner = ml_dtypes.finfo(wide), ml_dtypes.finfo(narrow)
-        return bool(outer.nmant >= inner.nmant and outer.nexp >= inner.nexp)
-    limits = ml_dtypes.iinfo(narrow)
-    if is_float(wide):
-        return bool(limits.max <= 2 ** (ml_dtypes.finfo(wide).nmant + 1))
-    return bool(ml_dtypes.iinfo(wide).min <= limits.min and limits.max <= ml_dtypes.iinfo(wide).max)
+    """Whether every number of type `narrow` is known to be one of type `wide` too."""
+    if narrow == wide or narrow.kind == "b":
+        return True
+    if wide.kind in "iu":
+        return narrow.kind in "iu" and bool(np.can_cast(narrow, wide))
+    digits, exponent = _FLOAT_BITS.get(wide.name, (0, 0))
+    if narrow.kind in "iu":
+        return bool(np.iinfo(narrow).max <= 2**digits)
+    needed = _FLOAT_BITS.get(narrow.name)
+    return needed is not None and needed[0] <= digits and needed[1] <= exponent
 
 
 @graph_pass(

@@ -189,7 +189,7 @@ def const_deduplication(editor: Editor) -> Iterator[Change | Miss]:
             groups.setdefault(value.type, []).append(value)
     for group in groups.values():
         for first, *copies in _equal_sets(group) if len(group) > 1 else ():
-            reason = f"{plural(len(copies) + 1, 'constant')} hold what {quote(first.name)} does."
+            reason = f"{quote(first.name)} stands in for {plural(len(copies), 'equal constant')}."
             at = editor.producer(copies[0])
             yield Change(reason, at, replace=dict.fromkeys(copies, first))
 

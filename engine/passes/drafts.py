@@ -59,7 +59,7 @@ def _wanted_dtypes(editor: Editor, node: Node) -> dict[int, DType]:
         if formal.is_homogeneous and value.dtype is not None and value.dtype.kind != "O":
             groups.setdefault(formal.type_str, []).append(index)
             allowed[formal.type_str] = [DTYPES[code] for code in allowed_elements(formal)]
-    wanted = {}
+    wanted: dict[int, DType] = {}
     for key, indices in groups.items():
         dtype = _common_dtype([node.inputs[index] for index in indices])
         if allowed[key] == [np.dtype(bool)]:

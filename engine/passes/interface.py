@@ -227,7 +227,7 @@ def freeze_initializers(
     example_options={"shapes": {"x": [2, 4]}},
 )
 def fix_input_shapes(
-    editor: Editor, *, shapes: Mapping[str, Sequence[int | None] | int] | None = None
+    editor: Editor, *, shapes: Mapping[str, Any] | None = None
 ) -> Iterator[Change]:
     """Make dynamic sizes of the inputs fixed, so that more shapes can be folded.
 
@@ -246,14 +246,14 @@ def fix_input_shapes(
                 raise WorkbenchError(f"{shape_text(wanted)} is not of the rank of {value!r}.")
             for old, new in zip(value.dims or [None] * len(wanted), wanted, strict=True):
                 _fix(sizes, old, new, f"the input {value!r}")
-    fixed = {}
+    fixed: dict[Value, Value] = {}
     for value in editor.inputs:
-        new = given.get(value) if value.dims is None else [sizes.get(d, d) for d in value.dims]
-        if new is not None and tuple(new) != value.dims:
-            fixed[value] = _declared(with_type(value, value.type._replace(dims=tuple(new))))
+        shape = given.get(value) if value.dims is None else [sizes.get(d, d) for d in value.dims]
+        if shape is not None and tuple(shape) != value.dims:
+            fixed[value] = _declared(with_type(value, value.type._replace(dims=tuple(shape))))
     if fixed:
         yield Change(f"The inputs are now {', '.join(map(repr, fixed.values()))}.", swap=fixed)
-        outputs = {v: new for v in editor.outputs if (new := _declared(v)) is not v}
+        outputs = {v: now for v in editor.outputs if (now := _declared(v)) is not v}
         if outputs:
             reason = f"So the outputs are {', '.join(map(repr, outputs))}."
             yield Change(reason, swap=outputs, same_values=True)

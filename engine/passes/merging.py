@@ -7,7 +7,7 @@ import numpy as np
 from ..builder.wire import Wire
 from ..errors import plural, quote
 from ..graph import Node, Value
-from ..rewriting.local import Made, is_private, made_by, node_pass
+from ..rewriting.local import Made, is_private, made_by, node_pass, remade
 from ..rewriting.rule import Rewrite
 from ..shapes.arithmetic import BINARY_OPS, broadcast_shapes
 from ..shapes.call import Dims
@@ -36,7 +36,7 @@ def merge_consecutive_concats(b: Rewrite, node: Node) -> Made:
     if not parts or tuple(parts) == node.inputs:
         return None
     b.because(f"{node.label} can join {plural(len(parts), 'tensor')} directly.")
-    return parts[0] if len(parts) == 1 else b.copy(node, parts)
+    return parts[0] if len(parts) == 1 else remade(b, node, parts)
 
 
 @node_pass(
@@ -61,7 +61,7 @@ def skip_expand_before_broadcast(b: Rewrite, node: Node) -> Made:
             inputs: list[object] = list(node.inputs)
             inputs[index] = maker.inputs[0] if maker.op == "Expand" else _filling(b, maker)
             b.because(f"{node.label} broadcasts {quote(value.name)} by itself.")
-            return b.copy(node, inputs)
+            return remade(b, node, inputs)
     return None
 
 

@@ -17,7 +17,7 @@ from ..dims import MaybeDim
 from ..errors import quote
 from ..graph import Node, Value
 from ..rewriting.base import Miss, combine
-from ..rewriting.local import Made, is_private, made_by, node_pass, require_private
+from ..rewriting.local import Made, is_private, made_by, node_pass, remade, require_private
 from ..rewriting.rule import Rewrite
 from .facts import known_ints, same_shape
 from .regions import perm_of
@@ -44,7 +44,7 @@ def remove_symbolic_reshape(b: Rewrite, node: Node) -> Made:
         return None
     numbers = _constant_shape(x, _sizes_of(node), _never_zero(node))
     b.because(f"The computed shape {quote(shape.name)} can always be written {numbers}.")
-    return b.copy(node, [x, np.array(numbers, np.int64)], allowzero=None)
+    return remade(b, node, [x, np.array(numbers, np.int64)], allowzero=None)
 
 
 def _sizes_of(node: Node) -> Sequence[MaybeDim]:
@@ -102,14 +102,14 @@ def two_reshapes(b: Rewrite, node: Node) -> Made:
         require_private(b, inner)
     b.because(f"{inner.label} only changes the shape, which {node.label} changes again.")
     if node.op == "Reshape" and _ignores_input_shape(node, x):
-        return b.copy(node, [x, node.inputs[1]])
+        return remade(b, node, [x, node.inputs[1]])
     try:
         numbers = _constant_shape(x, _sizes_of(node), _never_zero(node, inner))
     except Miss:
         wanted = node.input(1).type.data if node.op == "Reshape" else None
         if b.opset < _HAS_ALLOWZERO or wanted is None or not {0, None}.isdisjoint(wanted):
             raise
-        return b.copy(node, [x, node.inputs[1]], allowzero=1)  # a 0 is then a size of 0
+        return remade(b, node, [x, node.inputs[1]], allowzero=1)  # a 0 is then a size of 0
     return b.Reshape(x, np.array(numbers, np.int64))
 
 

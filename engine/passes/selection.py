@@ -7,7 +7,7 @@ import numpy as np
 from ..errors import quote
 from ..graph import Node, Value
 from ..rewriting.base import Miss
-from ..rewriting.local import Made, made_by, node_pass
+from ..rewriting.local import Made, made_by, node_pass, remade
 from ..rewriting.rule import Rewrite
 from .facts import is_filled_with, same_shape
 
@@ -28,7 +28,7 @@ def select_optimization(b: Rewrite, node: Node) -> Made:
         chosen = if_false
     elif negation := made_by(b, condition, "Not"):
         b.because("Where(not c, a, b) is Where(c, b, a).")
-        return b.copy(node, [negation.inputs[0], if_false, if_true])
+        return remade(b, node, [negation.inputs[0], if_false, if_true])
     else:
         return None
     b.because(f"{node.label} always picks {quote(chosen.name)}.")

@@ -102,7 +102,7 @@ def merge_parallel_slices(editor: Editor) -> Iterator[Change]:
                 groups.setdefault((x.id, axis), []).append((slice_range(size, *cut), node))
     for (_, axis), group in groups.items():
         ordered = sorted(group, key=lambda pair: pair[0].start)
-        nodes = [node for _, found in ordered if (node := editor.current(found))]
+        nodes = [now for _, found in ordered if (now := editor.current(found))]
         spans = [span for span, _ in ordered]
         if len(nodes) == len(spans) > 1 and _cover(spans, nodes[0].inputs[0], axis):
             b, x = Rewrite(editor, min(nodes, key=editor.place)), nodes[0].inputs[0]

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from ..editor import Change, Editor
 from ..graph import Node
 from ..rewriting.base import Miss, graph_pass
-from ..rewriting.local import Made, made_by, node_pass
+from ..rewriting.local import Made, made_by, node_pass, remade
 from ..rewriting.rule import Rewrite
 from .regions import Perm, Region, perm_of
 
@@ -32,7 +32,7 @@ def merge_consecutive_transposes(b: Rewrite, node: Node) -> Made:
         b.because(f"{node.label} undoes {inner.label}.")
         return inner.inputs[0]
     b.because(f"{list(first)} and then {list(second)} is the permutation {perm}.")
-    return b.copy(node, inner.inputs, perm=perm)
+    return remade(b, node, inner.inputs, perm=perm)
 
 
 @graph_pass(

@@ -28,11 +28,9 @@ class NearMiss(NamedTuple):
     reason: str
     name: str  # of the pass
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         where = "" if self.node is None else f"{self.node.label}: "
         return f"{where}{printable(self.reason, 600)}"
-
-    __repr__ = __str__
 
 
 class Explanation(list[NearMiss]):

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
-from ..builder.ops import NeedsLaterOpset
 from ..builder.sketch import unwrap
 from ..builder.wire import Wire
 from ..editor import Change, Editor
+from ..errors import WorkbenchError
 from ..graph import Node, Value
 from .base import Example, Kind, Miss, Pass, pass_of, summary_of
 from .rule import Rewrite
@@ -34,7 +34,7 @@ def node_pass(
                     made = function(b, node, **options)
                     if made is not None:
                         yield _as_change(b, node, made, b._reason or summary)
-                except (Miss, NeedsLaterOpset) as refusal:
+                except (Miss, WorkbenchError) as refusal:  # as when a new op does not fit
                     yield Miss(str(refusal), node)
 
         return pass_of(function, sweep, example, kind, **more)
@@ -52,6 +52,12 @@ def _as_change(b: Rewrite, node: Node, made: Made, reason: str) -> Change:
     if node.op == "Identity" and not b._editor.can_forward(node.output, pairs[node.output]):
         raise Miss("it gives a graph output its name")
     return b.change(reason, pairs)
+
+
+def remade(b: Rewrite, node: Node, inputs: Sequence[Any], **attributes: Any) -> Wire:
+    """A node of one output again, on other inputs. An attribute set to None is removed."""
+    made: Wire = b.copy(node, inputs, **attributes)
+    return made
 
 
 def made_by(b: Rewrite, value: Value, *ops: str) -> Node | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from .. import dims
-from ..dims import MaybeDim
+from ..dims import MaybeDim, Symbolic
 from ..errors import plural
 from .arithmetic import broadcast_shapes, show
 from .call import Call, Dims, Misfit, Unknown, axes_in, axis_in, differ, shape_rule
@@ -21,14 +21,10 @@ def _reshape(call: Call) -> Sequence[Dims]:
     if wanted.count(-1) > 1 or any(isinstance(size, int) and size < -1 for size in wanted):
         raise Misfit(f"the shape {show(wanted)} may hold one -1, and no other negative size")
     copies = not call.attributes.get("allowzero")
-    new = [_reshaped_size(size, axis, old, copies) for axis, size in enumerate(wanted)]
     count = None if old is None else dims.product(old)
+    new = [_reshaped_size(size, axis, old, copies) for axis, size in enumerate(wanted)]
     if count is None or dims.product(new) != count:
-        # A size such as n - 1 may be -1 at run time, unless the element count bears it out.
-        new = [
-            s if isinstance(s, int) or s in (old or ()) or dims.is_nonnegative(s) else None
-            for s in new
-        ]
+        new = [size if _means_itself(size, old or (), count, copies) else None for size in new]
     if old is None:
         return [[None if size == -1 else size for size in new]]
     if -1 in new:
@@ -45,12 +41,25 @@ def _reshape(call: Call) -> Sequence[Dims]:
 
 
 def _reshaped_size(size: MaybeDim, axis: int, old: Dims | None, zero_copies: bool) -> MaybeDim:
-    """A symbol is taken at its word. Were it 0, it would copy the size of an unrelated axis."""
     if size == 0 and zero_copies:
         if old is not None and axis >= len(old):
             raise Misfit(f"0 copies the size of axis {axis}, but the input has rank {len(old)}")
         return None if old is None else old[axis]
     return size
+
+
+def _means_itself(size: MaybeDim, old: Dims, count: MaybeDim, zero_copies: bool) -> bool:
+    """Whether a computed size can be taken at its word: at run time, n//2 may be 0 and n - 1 be -1.
+
+    One that is 0 only when the input is empty is, although 0 then copies an unrelated axis.
+    """
+    if not isinstance(size, Symbolic) or size in old or dims.is_positive(size):
+        return True
+    if not zero_copies and dims.is_nonnegative(size):
+        return True
+    if dims.is_anonymous(count) and dims.is_product_of_symbols(size):
+        return True
+    return dims.floordiv(count, size) is not None
 
 
 def _check_count(old: Dims, new: Dims, wanted: Dims) -> None:

@@ -5,6 +5,7 @@ import pytest
 from onnx import TensorProto, helper
 
 import workbench as wb
+from tests import passes_page
 from tests.judge import assert_same_outputs, assert_valid, run_in_onnxruntime
 from workbench.engine.datatypes import type_to_proto
 from workbench.engine.executor.samples import sample_inputs
@@ -150,3 +151,8 @@ def test_an_input_with_a_default_is_not_a_constant(pass_):
         if pass_.kind == "exact":
             kept = next(v for v in history.graph.inputs if v.name == weight.name)
             assert not kept.is_constant
+
+
+def test_the_manual_lists_the_catalogue_as_it_is():
+    current = passes_page.PAGE.read_text(encoding="utf-8") == passes_page.page()
+    assert current, "run `python -m tests.passes_page`"

@@ -213,3 +213,8 @@ def test_merge_consecutive_concats(body, count):
 def test_skip_expand_before_broadcast(body, skipped):
     model = model_of("float[N,4] x, float[M,4] z, float[4] row", body)
     assert len(rewritten(model, "skip_expand_before_broadcast").ops) == (1 if skipped else 3)
+
+
+def test_a_computed_size_that_is_0_copies_the_axis():
+    body = size("n", "x", 0) + "half = Div(n, #2) t = Concat<axis = 0>(half, #[-1])"
+    rewritten(model_of("float[N,4] x", f"{body} r = Reshape(x, t) s = Shape(r) y = Gather(s, #0)"))
