@@ -16,8 +16,9 @@ from ..errors import WorkbenchError, plural, quote
 from ..executor.running import evaluate
 from ..graph import Node, Value, all_nodes
 from ..rewriting.base import Miss, graph_pass
+from ..shapes.layout import is_disputed
 from ..tensor import SparseTensor
-from .facts import why_unrepeatable
+from .facts import known_ints, why_unrepeatable
 
 # A constant this small takes about as much of the file as the nodes that compute it.
 SMALL_BYTES = 512
@@ -99,6 +100,10 @@ def _why_kept(editor: Editor, node: Node) -> str | None:
         return "the function may dequantise weights, and folding would turn them back into floats"
     if node.op in ("Div", "Mod") and 0 in (node.input(1).type.data or ()):
         return "it divides an integer by zero"
+    if node.op == "Slice" and any(
+        map(is_disputed, *(known_ints(node.input(i)) or () for i in (2, 4)))
+    ):
+        return "runtimes disagree on a backward Slice with a huge end"
     return why_unrepeatable(node, editor.header)
 
 

@@ -13,7 +13,7 @@ from ..graph import Node, Value
 from ..rewriting.base import Miss, graph_pass
 from ..rewriting.local import Made, made_by, node_pass, require_private
 from ..rewriting.rule import Rewrite
-from ..shapes.layout import ENDLESS, slice_range
+from ..shapes.layout import ENDLESS, is_disputed, slice_range
 
 _LARGEST = 2**63 - 1
 
@@ -60,7 +60,7 @@ def _cuts(b: Rewrite, node: Node) -> dict[int, _Cut]:
 
 
 def _composed(first: _Cut, second: _Cut, size: MaybeDim) -> _Cut:
-    if any(cut.step < 0 and cut.end >= ENDLESS for cut in (first, second)):
+    if any(is_disputed(cut.end, cut.step) for cut in (first, second)):
         raise Miss("runtimes disagree on a backward Slice with a huge end")
     if isinstance(size, int):
         outer = slice_range(size, *first)

@@ -209,7 +209,14 @@ def slice_range(size: int, start: int, end: int, step: int) -> range:
     return range(min(max(start, 0), size - 1), min(max(end, -1), size - 1), step)
 
 
+def is_disputed(end: MaybeDim, step: int) -> bool:
+    """Backward to a huge end is nothing to ONNX, and everything to onnxruntime."""
+    return step < 0 and end in (2**31 - 1, 2**63 - 1)
+
+
 def _sliced_size(size: MaybeDim, start: MaybeDim, end: MaybeDim, step: int) -> MaybeDim:
+    if is_disputed(end, step):
+        return None
     if isinstance(size, int) and isinstance(start, int) and isinstance(end, int):
         return len(slice_range(size, start, end, step))
     if step < 0:

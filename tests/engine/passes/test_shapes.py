@@ -218,3 +218,9 @@ def test_skip_expand_before_broadcast(body, skipped):
 def test_a_computed_size_that_is_0_copies_the_axis():
     body = size("n", "x", 0) + "half = Div(n, #2) t = Concat<axis = 0>(half, #[-1])"
     rewritten(model_of("float[N,4] x", f"{body} r = Reshape(x, t) s = Shape(r) y = Gather(s, #0)"))
+
+
+@pytest.mark.parametrize("source", ["x", "#[1.0, 2.0, 3.0]"])
+def test_a_slice_that_runtimes_disagree_on_is_left_to_them(source):
+    body = f"y = Slice({source}, #[-1], #[{BIG}], #[0], #[-1]) z = Shape(y)"
+    assert rewritten(model_of("float[3] x", body, "y, z")).ops == ["Slice", "Shape"]
