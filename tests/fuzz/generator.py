@@ -47,6 +47,8 @@ def generate(seed):
     if d.chance(0.1):
         for dim in (dim for x in model.graph.input for dim in x.type.tensor_type.shape.dim):
             dim.ClearField("dim_param")
+    if d.chance(0.25):  # as many exporters do
+        model = onnx.shape_inference.infer_shapes(model)
     return Case(model, feeds)
 
 

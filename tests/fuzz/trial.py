@@ -91,7 +91,7 @@ def _compare(case, actual, expected):
         assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype), f"result {index}'s type"
         tolerance = coarsest if wanted.dtype.kind == "f" else 0
         error = _distance(got, wanted)
-        if error > tolerance and error > 10 * _sensitivity(case, index, wanted):
+        if error > tolerance and error >= 10 * _sensitivity(case, index, wanted):
             raise AssertionError(f"result {index} is off by {error:g}")
 
 
