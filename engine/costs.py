@@ -123,7 +123,7 @@ class _FlopCounter:
 
     def _of_call(self, node: Node, header: Header) -> int:
         attributes = tuple(a.SerializeToString() for a in node._proto.attribute)
-        key = node._function_key, attributes, tuple(value.type for value in node.inputs)
+        key = node._function_key, attributes, tuple((v.shape, v.type.data) for v in node.inputs)
         if key not in self._calls:
             self._calls[key] = 0  # a function that calls itself ends here
             body = function_body(node, header)

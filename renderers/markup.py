@@ -15,7 +15,6 @@ from ..engine.errors import printable
 
 GREY, GREEN, RED, AMBER = "#808893", "#2f9457", "#dc4c48", "#b9800f"
 RULE = "rgba(128,128,128,0.3)"
-MONOSPACE = "font-family:monospace"
 
 
 def escape(text: object, limit: int = 2000) -> str:

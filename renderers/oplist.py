@@ -60,10 +60,15 @@ def _rows(how: Comparison, before: Graph | None, after: Graph | None, depth: int
         status = "same" if left and right else "removed" if left else "added"
         note = how.changes.get(left, "") if left and right else ""
         yield Row("changed" if note else status, left, right, depth, note)
-        for name in dict.fromkeys(n for node in (left, right) if node for n in body_names(node)):
-            was, now = (node.bodies.get(name) if node else None for node in (left, right))
-            yield Row("body", left if was else None, right if now else None, depth + 1, name)
-            yield from _rows(how, was, now, depth + 1)
+        if (left and left.bodies) or (right and right.bodies):
+            yield from _body_rows(how, left, right, depth + 1)
+
+
+def _body_rows(how: Comparison, left: Node | None, right: Node | None, depth: int) -> Iterator[Row]:
+    for name in dict.fromkeys(n for node in (left, right) if node for n in body_names(node)):
+        was, now = (node.bodies.get(name) if node else None for node in (left, right))
+        yield Row("body", left if was else None, right if now else None, depth, name)
+        yield from _rows(how, was, now, depth)
 
 
 def _aligned(
@@ -77,7 +82,7 @@ def _aligned(
     paired = {node: partners[node] for node in old if partners.get(node) in place}
     taken = set(paired.values())
     makers = {v.name: node for node in new if node not in taken for v in node.outputs if v}
-    heirs = {n: makers.pop(v.name) for n in old for v in n.outputs if v.name in makers}
+    heirs = {n: makers[v.name] for n in old if makers for v in n.outputs if v.name in makers}
     anchors = {node: place[other] for node in old if (other := paired.get(node) or heirs.get(node))}
     in_order = _longest_rising(anchors)
     done = 0
@@ -231,7 +236,7 @@ def _cell_html(row: Row, is_after: bool = False) -> str:
     node = row.after if is_after else row.before
     if node is None:
         return "<td></td>"
-    look = f"text-align:left;padding:2px 14px 2px {6 + 18 * row.depth}px"
+    look = f"text-align:left;text-indent:-12px;padding:2px 8px 2px {18 + 18 * row.depth}px"
     if row.status == "body":
         return f'<td style="{look};color:{GREY}"><i>{escape(row.note, 32)}</i></td>'
     op, name, types = describe(node)

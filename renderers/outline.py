@@ -117,11 +117,14 @@ class Outline:
 
     @cached_property
     def paths(self) -> dict[Node, ScopePath]:
-        return dict(zip(self.ops, scopes_of(self.ops, self.size > FOLD_PAST), strict=True))
+        """In the order that the ops are grouped in."""
+        is_large = self.size > FOLD_PAST
+        ops = _weights_by_their_readers(self.ops) if is_large else self.ops
+        return dict(zip(ops, scopes_of(ops, guess=is_large), strict=True))
 
     @cached_property
     def root(self) -> Group:
-        return Group(self.ops, self.paths, ())
+        return Group(list(self.paths), self.paths, ())
 
     @cached_property
     def producers(self) -> dict[Value, Node]:
@@ -165,6 +168,22 @@ def with_bodies(nodes: Sequence[Node]) -> Iterator[Node]:
         yield node
         for body in node.bodies.values():
             yield from all_nodes(body)
+
+
+def _weights_by_their_readers(nodes: list[Node]) -> list[Node]:
+    """Move each op that reads only constants to just before its first reader.
+
+    Quantised files start with hundreds of them, which would fold into runs that feed everything.
+    """
+    waiting: dict[Value, Node] = {}
+    ordered: list[Node] = []
+    for node in nodes:
+        if len(node.outputs) == 1 and node.output and all(v.is_constant for v in node.reads):
+            waiting[node.output] = node
+        else:
+            ordered += [waiting.pop(value) for value in node.reads if value in waiting]
+            ordered.append(node)
+    return [*ordered, *waiting.values()]
 
 
 def _in_scope_order(nodes: list[Node], names: list[ScopePath]) -> Iterator[list[Node]]:

@@ -92,7 +92,10 @@ class _Shared:
         self.marks = marks
         self.opened: set[str] = set()
         self.problems: dict[int, list[str]] = {}
-        for problem in problems_of(scene.graph):
+        graph = scene.graph
+        # A timeline draws a neighbourhood of each graph once, so it skips the walk over all names.
+        is_sound = not (graph._header.draft or any(n.problem for n in outline_of(graph).all_ops))
+        for problem in () if scene.view.around and is_sound else problems_of(graph):
             if problem.node is None:
                 scene.notes.append(problem)
             else:

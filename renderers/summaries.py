@@ -10,7 +10,7 @@ from ..engine.graph import Graph
 from ..engine.history import Step
 from .markup import escape, short_count, table_html, table_text
 
-_COLUMNS = ("pass", "steps", "ops", "the first", "its reason")
+_COLUMNS = ("pass", "steps", "ops", "first", "its reason")
 _NUMBERS = (1, 2)
 
 

@@ -113,6 +113,14 @@ def test_a_node_that_a_tool_inserted_joins_the_scope_around_it():
     assert folded(build_scene(graph)) == [f"layer.{i}" for i in range(6)]
 
 
+def test_ops_that_prepare_weights_fold_with_their_readers():
+    nodes = [helper.make_node("Neg", ["w"], [f"w{i}"]) for i in range(150)]
+    nodes += [helper.make_node("Add", [f"v{i}", f"w{i}"], [f"v{i + 1}"]) for i in range(150)]
+    weight = helper.make_tensor("w", 1, [2], [1, 2])
+    scene = build_scene(graph_of(nodes, ["v0"], ["v150"], [weight]))
+    assert len(scene.edges) == len(scene.cards) - 1  # one column
+
+
 @pytest.mark.parametrize(
     ("name", "metadata", "scope"),
     [
