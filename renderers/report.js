@@ -23,6 +23,9 @@ function showLinkedOrGuilty() {
 }
 
 links.forEach((link, index) => link.addEventListener("click", () => show(index)));
+for (const figure of document.querySelectorAll("figure")) {
+  figure.addEventListener("click", () => figure.classList.toggle("zoomed"));
+}
 previous.addEventListener("click", () => show(current - 1));
 next.addEventListener("click", () => show(current + 1));
 position.addEventListener("input", () => show(position.valueAsNumber));

@@ -22,7 +22,7 @@ from .oplist import oplist_html
 from .painting import Paint
 from .picture import Picture
 from .summaries import costs_change, passes_html
-from .verdict_view import verdict_html
+from .verdict_view import errors_html, verdict_html
 from .view import View
 
 # A page costs time in proportion to the graph. Past this many pages times nodes, each run of steps
@@ -62,8 +62,8 @@ def _history_pages(history: History) -> Iterator[_Page]:
         report("Drawing the report", index / len(runs))
         (first, step), last, steps = run[0], run[-1][0], [step for _, step in run]
         if len(run) == 1:
-            above = verdict_html(verdict) if step is verdict.step else ""
-            content = f"<p>{escape(step.reason)}</p>{above}{_shown(Comparison.of(step))}"
+            below = errors_html(verdict) if step is verdict.step else ""
+            content = f"<p>{escape(step.reason)}</p>{_shown(Comparison.of(step))}{below}"
             yield _Page(str(first), step.name, content, step is verdict.step)
         else:
             part = History(step.before, steps[-1].after, steps, verdict=verdict)
@@ -133,7 +133,7 @@ def _picture(comparison: Comparison, view: View | None = None) -> str:
         svg = Picture([(scene, Paint(caption=caption)) for scene, caption in sides]).svg
     except LayoutError as error:
         return f"<p class=muted>{escape(error)}</p>"
-    return f"<figure>{svg}</figure>"
+    return f'<figure title="Click to zoom">{svg}</figure>'
 
 
 def _document(title: str, header: str, pages: Sequence[_Page]) -> str:
@@ -148,12 +148,14 @@ def _document(title: str, header: str, pages: Sequence[_Page]) -> str:
     for index, page in enumerate(pages):
         label = f"<span>{page.number}</span> " * bool(page.number) + escape(page.title, 200)
         links.append(f'<a href="#page-{index}"{" class=guilty" * page.guilty}>{label}</a>')
-        sections.append(f'<section id="page-{index}"><h2>{label}</h2>{page.content}</section>')
+        opening = f'<section id="page-{index}"{" hidden" * bool(index)}>'
+        sections.append(f"{opening}<h2>{label}</h2>{page.content}</section>")
     return f"""<!doctype html>
 <html lang="en"><head><meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="{policy}">
 <meta name="viewport" content="width=device-width,initial-scale=1">
-<title>{title} · Graph Workbench</title><style>{style}</style></head>
+<title>{title} · Graph Workbench</title><style>{style}</style>
+<noscript><style>main > section[hidden] {{ display: block !important }}</style></noscript></head>
 <body><header>{header}</header>
 <nav aria-label="Steps"><div id="stepper" hidden>
 <button id="previous" aria-label="Previous" title="Previous (←)">◀</button>

@@ -17,6 +17,7 @@ _WIDTH, _HEIGHT = 680, 210
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 668, 26, 172
 _FLOOR_GAP = 14  # between the scale and the row of the nodes that agree exactly
 _RISES_SHOWN = 5
+_FEWEST_PLOTTED = 3
 
 
 def verdict_html(verdict: Verdict) -> str:
@@ -30,11 +31,16 @@ def verdict_html(verdict: Verdict) -> str:
         f"{heading}\N{EN SPACE}{escape(verdict._finding)}{notes}",
         f"margin:4px 0;padding:4px 10px;border-left:3px solid {colour};overflow-wrap:anywhere",
     )
-    errors = verdict.errors if verdict._plotted else ()
-    if len(errors) < 2 or not any(error for _, error in errors):
-        return said
+    return said + (errors_html(verdict) if verdict._plotted else "")
+
+
+def errors_html(verdict: Verdict) -> str:
+    """The plot, if there is anything to see in it."""
+    errors = verdict.errors
+    if len(errors) < _FEWEST_PLOTTED or not any(error for _, error in errors):
+        return ""
     plot = image(error_plot(errors, verdict.node), "The relative error at each node")
-    return said + block(plot) + block(_rises_html(errors))
+    return block(plot) + (block(_rises_html(errors)) if verdict.status == "differs" else "")
 
 
 def largest_rises(errors: Errors) -> list[tuple[Node, float, float]]:

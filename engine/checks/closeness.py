@@ -30,10 +30,15 @@ def _is_inexact(dtype: DType) -> bool:
     return is_float(dtype) or dtype.kind == "c"
 
 
+def limits(dtype: DType) -> Any:
+    """numpy's `finfo`, for bfloat16 and the smaller floats too."""
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+
+
 @cache
 def roundoff(dtype: DType) -> float:
     """The relative error that one op may make: float32 and float64 add up long sums in place."""
-    info = ml_dtypes.finfo(dtype)
+    info = limits(dtype)
     return float(info.eps) * {32: 4, 64: 512}.get(info.bits, 0.75)
 
 
@@ -48,16 +53,21 @@ def parts(value: Any) -> list[Array]:
     if isinstance(value, list | tuple):
         return [part for item in value for part in parts(item)]
     if isinstance(value, Mapping):
-        return [np.asarray(value[key], np.float32) for key in sorted(value)]
+        return [_entry(value[key]) for key in sorted(value)]
     return [] if value is None else [np.asarray(value)]
+
+
+def _entry(item: Any) -> Array:
+    """Maps hold Python floats, which were computed as float32."""
+    return np.asarray(item, np.float32 if isinstance(item, float) else None)
 
 
 def mismatch(old: Any, new: Any) -> str | None:
     """A difference that no rounding excuses, as the rest of a sentence about the new value."""
     if describe(old) != describe(new):
         return f"is {describe(new)}, not {describe(old)}"
-    if isinstance(old, Mapping) and old.keys() != new.keys():
-        return "has other keys"
+    if isinstance(old, Mapping):
+        return mismatch(parts(old), parts(new)) if old.keys() == new.keys() else "has other keys"
     if isinstance(old, list):
         return next(filter(None, map(mismatch, old, new)), None)
     if not isinstance(old, np.ndarray):
@@ -113,7 +123,7 @@ def beyond_rounding(old: Array, new: Array, noise: Array | None = None) -> Array
         return None
     size = np.nan_to_num(np.abs(widened(old)), nan=0, posinf=0)
     unit = max(roundoff(x.dtype) for x in (old, new) if is_inexact(x))
-    due = unit * size + float(ml_dtypes.finfo(old.dtype).smallest_subnormal)
+    due = unit * size + float(limits(old.dtype).smallest_subnormal)
     if noise is not None:
         due += noise
     over = error > _MARGIN * due

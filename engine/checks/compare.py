@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..dims import MaybeDim
 from ..errors import WorkbenchError, plural, quote
 from ..files.loading import Source, load
 from ..graph import Graph, Node, all_nodes
@@ -240,7 +241,7 @@ def _errors(old: Runner, new: Runner, sample: Sample, adapt: bool) -> list[tuple
 def _common_inputs(old: Graph, new: Graph) -> Graph:
     """`old`, with its inputs held to the sizes and the defaults that `new` allows."""
     partners = dict(pair_ports(old.inputs, new.inputs))
-    fixed = {
+    fixed: dict[MaybeDim, MaybeDim] = {
         a: b
         for x, y in partners.items()
         for a, b in zip(x.dims or (), y.dims or (), strict=False)

@@ -146,4 +146,4 @@ def _digest(tensor: Tensor) -> Hashable:
 def _array_digest(array: Any) -> bytes:
     if array.dtype.kind == "O":
         return hashlib.sha256(repr(array.tolist()).encode()).digest()
-    return hashlib.sha256(np.ascontiguousarray(array).reshape(-1).view(np.uint8)).digest()
+    return hashlib.sha256(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data).digest()

@@ -184,6 +184,8 @@ class Locator:
             runs = list(zip(self.before[twin], self.after[value], strict=False))
             if not runs or any(a.shape != b.shape for a, b in runs):
                 return None
+            if is_inexact(runs[0][0].entries) != is_inexact(runs[0][1].entries):
+                return None  # quantised codes are on another scale
             return max(relative_error(a.entries, b.entries) for a, b in runs)
 
         if not self.after.get(value):

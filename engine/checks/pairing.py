@@ -71,7 +71,8 @@ def pair_ports(old: Sequence[Value], new: Sequence[Value]) -> list[tuple[Value, 
     left, right = dict(enumerate(old)), dict(enumerate(new))
     found: dict[int, Value] = {}
     keys: list[Callable[[Value], Hashable]] = [lambda v: v.name, lambda v: v.id]
-    for key in (*keys, lambda v: v._default is None):
+    keys.append(lambda v: v._default is None)
+    for key in keys:
         waiting = _grouped(right, lambda index: key(new[index]))  # noqa: B023
         for index, value in list(left.items()):
             if queue := waiting.get(key(value)):

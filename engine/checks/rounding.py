@@ -13,16 +13,15 @@ from __future__ import annotations
 
 import random
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ..datatypes import Array
 from ..graph import Node
-from .closeness import beyond_rounding, gap, is_inexact, mismatch, roundoff, widened
+from .closeness import beyond_rounding, gap, is_inexact, limits, mismatch, roundoff, widened
 from .runs import Probe
 
 _JUMPING = frozenset(
@@ -105,7 +104,7 @@ class Nudge(Probe):
         if absolute:
             size += 0.25
         if x.itemsize < 4:  # ordinary numbers reach the range where small floats lose digits
-            size[size > 0] += float(ml_dtypes.finfo(x.dtype).smallest_normal)
+            size[size > 0] += float(limits(x.dtype).smallest_normal)
         size *= shift
         size *= roundoff(x.dtype)
         return (wide + size).astype(x.dtype, copy=False).reshape(x.shape)
@@ -136,6 +135,7 @@ class Snap(Probe):
         for index, x in enumerate(jumps.inputs):
             self.waiting[x.dtype, x.size].append(index)
         self.latest: dict[object, int] = defaultdict(int)
+        self.sizes: dict[int, tuple[float, float]] = {}
 
     def before(self, node: Node, inputs: list[Any]) -> None:
         for slot in _jumping_slots(node, inputs):
@@ -145,15 +145,27 @@ class Snap(Probe):
     def _snapped(self, x: Array) -> Array:
         key = x.dtype, x.size
         candidates = self.waiting.get(key, [])
-        for order in (_as_laid_out, np.argsort):  # a Transpose may have moved across the op
+        size, near = _mean_size(x), _outwards(self.latest[key], len(candidates))
+        near = [place for place in near if self._may_agree(size, candidates[place])]
+        # A Transpose may have moved across the op.
+        for order in (_as_laid_out, np.argsort) if near else ():
             mine = order(x.ravel())
-            for place in _outwards(self.latest[key], len(candidates)):
+            for place in near:
                 if (twin := self._twin(x.ravel()[mine], candidates[place], order)) is not None:
                     self.latest[key] = place
                     snapped = np.empty(x.size, x.dtype)
                     snapped[mine] = twin
                     return snapped.reshape(x.shape)
         return x
+
+    def _may_agree(self, size: float, index: int) -> bool:
+        """A quick test that does not depend on the order of the entries."""
+        if index not in self.sizes:
+            was, noise = self.jumps.inputs[index], self.jumps.noise.get(index, np.zeros(1))
+            mean = _mean_size(was)
+            self.sizes[index] = mean, 10 * (_mean_size(noise) + mean * roundoff(was.dtype))
+        mean, slack = self.sizes[index]
+        return abs(size - mean) <= slack
 
     def _twin(self, x: Array, index: int, order: Callable[[Array], Any]) -> Array | None:
         was, noise = self.jumps.inputs[index].ravel(), self.jumps.noise.get(index)
@@ -175,10 +187,15 @@ def _as_laid_out(x: Array) -> slice:
     return slice(None)
 
 
-def _outwards(middle: int, count: int) -> Iterator[int]:
+def _mean_size(x: Array) -> float:
+    sizes = np.abs(widened(x))
+    return float(sizes.sum(dtype=np.float64, where=np.isfinite(sizes))) / (x.size or 1)
+
+
+def _outwards(middle: int, count: int) -> list[int]:
     """Both graphs meet their jumps in about the same order, so the next one is near the last."""
     near = range(max(middle - _CANDIDATES, 0), min(middle + _CANDIDATES, count))
-    return iter(sorted(near, key=lambda place: abs(place - middle - 0.75)))
+    return sorted(near, key=lambda place: abs(place - middle - 0.75))
 
 
 def _jumping_slots(node: Node, inputs: Sequence[Any]) -> list[int]:
@@ -195,4 +212,4 @@ def _jumping_slots(node: Node, inputs: Sequence[Any]) -> list[int]:
 def _table() -> Array:
     """Drawing afresh for every tensor would cost more than the run. No nudge is near zero."""
     rng, count = np.random.default_rng(0), 2 * _TABLE_SIZE
-    return (rng.uniform(0.25, 1, count) * rng.choice([-1, 1], count)).astype(np.float32)
+    return np.asarray(rng.uniform(0.25, 1, count) * rng.choice([-1, 1], count), np.float32)

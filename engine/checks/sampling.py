@@ -28,8 +28,8 @@ Rng: TypeAlias = np.random.Generator
 
 def given_feeds(graph: Graph, inputs: Inputs) -> list[dict[str, Any]]:
     """The user's `inputs`, checked against the graph and copied."""
-    listed = [] if inputs is None else inputs if isinstance(inputs, list | tuple) else [inputs]
-    if not all(isinstance(feeds, Mapping) for feeds in listed):
+    listed: Sequence[Any] = inputs if isinstance(inputs, list | tuple) else [inputs]
+    if not all(isinstance(feeds, Mapping | None) for feeds in listed):
         raise WorkbenchError("`inputs` is a dict of arrays by input name, or a list of such dicts.")
     checked = (check_feeds(graph, feeds) for feeds in listed)
     return [{v.name: _each(x, np.copy) for v, x in feeds.items()} for feeds in checked if feeds]

@@ -27,13 +27,19 @@ from .runs import Run, Runner, Sample, is_unsupported
 from .verdict import Status
 
 _NOISY_RUNS = 3
+_MANY, _FAR_BEYOND = 64, 50
 # Past these relative errors, "only rounding" is no comfort: in float32, and with coarser types.
 _ROUNDING_LIMIT = 1e-3
 _COARSE_LIMIT = 0.1
 
 SWAMPED = "they differ, but so much of the original's is rounding error that this may be all"
 
-Pair = tuple[Value, Any, Any]  # an output of the new graph, what it should be, and what it is
+
+class _Pair(NamedTuple):
+    output: Value  # of the new graph
+    expected: Any
+    actual: Any
+    place: tuple[Value, int]  # the original's output, and which of the tensors in it
 
 
 class Outcome(NamedTuple):
@@ -54,7 +60,7 @@ class Trial:
         self.old, self.sample, self.adapt = old, sample, adapt
         self.jumps = Jumps()
         self.expected = old.run(sample, self.jumps)
-        self._noise: dict[int, Array] = {}  # by the id of an array in `expected`
+        self._noise: dict[tuple[Value, int], Array] = {}
         self._noisy_runs = 0
 
     def finite_shares(self) -> list[float]:
@@ -90,12 +96,12 @@ class Trial:
             was = plural(self.expected.draws, "random draw")
             return Outcome("differs", f"{was} became {run.draws}: random ops were lost or merged")
         pairs = self._pairs(new.graph, run)
-        for value, expected, actual in pairs:
+        for value, expected, actual, _ in pairs:
             if text := mismatch(expected, actual) or self._misdeclared(value, actual):
                 return _differs(value, text, None)
         return self._weigh(new, sample, pairs)
 
-    def _pairs(self, new: Graph, run: Run) -> list[Pair]:
+    def _pairs(self, new: Graph, run: Run) -> list[_Pair]:
         expected = dict(zip(self.old.graph.outputs, self.expected.outputs, strict=True))
         actual = dict(zip(new.outputs, run.outputs, strict=True))
         pairs = []
@@ -106,7 +112,7 @@ class Trial:
                     was = was.astype(now.dtype)
                 elif "O" not in (was.dtype.kind, now.dtype.kind):
                     now = now.astype(was.dtype)
-            pairs.append((b, was, now))
+            pairs.append(_Pair(b, was, now, (a, 0)))
         return pairs
 
     def _misdeclared(self, value: Value, actual: Any) -> str | None:
@@ -119,30 +125,38 @@ class Trial:
         assert value._info is not None
         return f"is {describe(actual)}, but is declared as {type_from_proto(value._info.type)}"
 
-    def _weigh(self, new: Runner, sample: Sample, pairs: list[Pair]) -> Outcome:
+    def _weigh(self, new: Runner, sample: Sample, pairs: list[_Pair]) -> Outcome:
         """Only float entries differ, if any do. Is it rounding?"""
         floats = list(_floats(pairs))
-        largest = max((float(gap(a, b).max(initial=0)) for _, a, b in floats), default=0.0)
+        largest = max((float(gap(a, b).max(initial=0)) for _, a, b, _ in floats), default=0.0)
         fault = self._fault(floats, largest)
         if fault is None and not self._noisy_runs:
             return Outcome("same", largest=largest)
-        error = max((relative_error(a, b) for _, a, b in floats), default=0.0)
+        error = max((relative_error(a, b) for _, a, b, _ in floats), default=0.0)
         may_flip = bool(self.jumps.inputs) and error < _COARSE_LIMIT
         while fault is not None:
-            if self._noisy_runs < _NOISY_RUNS:
+            if self._needs_noise(floats):
                 self._add_noise(new)
                 fault = self._fault(floats, largest)
             if fault is not None and may_flip and self._agrees_when_snapped(new, sample):
                 return Outcome("same", largest=largest, amplified=True)
-            if fault is not None and self._noisy_runs >= _NOISY_RUNS:
+            if fault is not None and not self._needs_noise(floats):
                 return fault
         if error > (_COARSE_LIMIT if _has_small_floats(self.old.graph) else _ROUNDING_LIMIT):
             return Outcome("unchecked", SWAMPED, largest)
         return Outcome("same", largest=largest)
 
-    def _fault(self, floats: list[Pair], largest: float | None) -> Outcome | None:
-        for value, a, b in floats:
-            if (errors := beyond_rounding(a, b, self._noise.get(id(a)))) is not None:
+    def _needs_noise(self, floats: list[_Pair]) -> bool:
+        """Another noisy run refines the estimate, which cannot excuse an error far beyond it."""
+        return self._noisy_runs < _NOISY_RUNS and not any(
+            beyond_rounding(a, b, _FAR_BEYOND * self._noise[place].max()) is not None
+            for _, a, b, place in floats
+            if a.size >= _MANY and place in self._noise and not self.jumps.inputs
+        )
+
+    def _fault(self, floats: list[_Pair], largest: float | None) -> Outcome | None:
+        for value, a, b, place in floats:
+            if (errors := beyond_rounding(a, b, self._noise.get(place))) is not None:
                 return _differs(value, str(worst_entry(a, b, errors)), largest)
         return None
 
@@ -151,7 +165,7 @@ class Trial:
             pairs = self._pairs(new.graph, new.run(sample, Snap(self.jumps)))
         except WorkbenchError:
             return False
-        if any(mismatch(a, b) for _, a, b in pairs):
+        if any(mismatch(a, b) for _, a, b, _ in pairs):
             return False
         return self._fault(list(_floats(pairs)), None) is None
 
@@ -164,9 +178,9 @@ class Trial:
             run = self.old.run(self.sample, self.nudge(new, self._noisy_runs))
         except WorkbenchError:
             return
-        for a, b in zip(parts(self.expected.outputs), parts(run.outputs), strict=False):
-            if is_inexact(a) and a.shape == b.shape:
-                self._noise[id(a)] = np.maximum(gap(a, b), self._noise.get(id(a), 0))
+        for _, a, b, place in _floats(self._pairs(self.old.graph, run)):
+            if a.shape == b.shape:
+                self._noise[place] = np.maximum(gap(a, b), self._noise.get(place, 0))
 
 
 def share_streams(old: Runner, new: Runner) -> None:
@@ -188,11 +202,11 @@ def _bare(error: Exception) -> str:
     return str(error).rstrip(".")
 
 
-def _floats(pairs: list[Pair]) -> Iterator[Pair]:
-    for value, expected, actual in pairs:
-        for a, b in zip(parts(expected), parts(actual), strict=True):
+def _floats(pairs: list[_Pair]) -> Iterator[_Pair]:
+    for output, expected, actual, (original, _) in pairs:
+        for index, (a, b) in enumerate(zip(parts(expected), parts(actual), strict=False)):
             if is_inexact(a):
-                yield value, a, b
+                yield _Pair(output, a, b, (original, index))
 
 
 def _finite_share(arrays: list[Array]) -> float:
