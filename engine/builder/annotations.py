@@ -88,11 +88,11 @@ class Annotating(ABC):
         """One annotation. With `type` (int, float, str, list[int], ...), another is an error."""
         found = self.node(node)
         annotations = found.annotations
-        if name not in annotations:
+        if checked_name(name) not in annotations:
             hint = suggest(str(name), annotations)
             raise WorkbenchError(f"{found.label} has no annotation {quote(name)}.{hint}")
         if type is not None and not _is_of(annotations[name], type):
-            wanted = type if typing.get_args(type) else getattr(type, "__name__", type)
+            wanted = type if typing.get_args(type) else getattr(type, "__name__", repr(type))
             raise WorkbenchError(
                 f"Annotation {quote(name)} of {found.label} is of type "
                 f"{_type_text(annotations[name])}, not {wanted}."
@@ -105,7 +105,7 @@ class Annotating(ABC):
 
     def has_annotation(self, node: Any, name: str) -> bool:
         """Whether the node has an annotation of this name."""
-        return name in self.annotations(node)
+        return checked_name(name) in self.annotations(node)
 
     def remove_annotation(self, node: Any, name: str) -> None:
         """Remove an annotation. It is an error if there is none of this name."""

@@ -147,6 +147,8 @@ def _vector(b: OpMaker, entries: Sequence[Any], others: Sequence[Any]) -> Value:
         if isinstance(entry, str):
             parts.append(_size_named(b, entry, others))
         elif isinstance(entry, Wire | Value):
+            if (entry.rank or 0) > 1:
+                raise WorkbenchError(f"a list holds numbers, unlike {entry!r}; see b.Stack.")
             parts.append(entry if entry.rank == 1 else b.Reshape(entry, [1]))
         else:
             parts.append([entry])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 from onnx import TensorProto, TypeProto
@@ -23,7 +24,21 @@ from .wire import Wire, unwrap
 if TYPE_CHECKING:
     from .ops import OpMaker
 
-_BUILDER_NAMES = frozenset({"b", "builder", "sub", "op"})
+_BUILDER_NAMES = frozenset({"b", "bb", "builder", "sub", "op", "ops"})
+
+
+def is_built(body: Any) -> bool:
+    return isinstance(body, Graph) or hasattr(body, "_sub_builder")
+
+
+def without_bodies(form: OpForm, given: Sequence[Any], keywords: dict[str, Any]) -> list[Any]:
+    """The inputs of a call. Bodies that follow them by position are moved to `keywords`."""
+    inputs = list(given)
+    for name in ("else_branch", "then_branch", "body"):
+        is_body = bool(inputs) and (callable(inputs[-1]) or is_built(inputs[-1]))
+        if is_body and name in form.attributes and name not in keywords:
+            keywords[name] = inputs.pop()
+    return inputs
 
 
 def typed_bodies(
@@ -65,8 +80,9 @@ def _body_inputs(
         return [], range(0)
     if b.opset < 9:  # it had a leading input for lengths, and a batch axis on all the others
         return [Type(type_.element) for type_ in types[1:]], range(0)
-    scanned = keywords["num_scan_inputs"]
-    if not isinstance(scanned, int) or not 0 < scanned <= len(types):
+    given = keywords["num_scan_inputs"]
+    scanned = int(given) if isinstance(given, Integral) else 0
+    if not 0 < scanned <= len(types):
         raise WorkbenchError(
             f"num_scan_inputs must say how many of the last inputs are scanned: 1 to {len(types)}."
         )
@@ -144,14 +160,16 @@ def wants_builder(function: Any, count: int | None = None) -> bool:
     """Whether a function that is to get `count` values takes a builder before them."""
     parameters = _parameters(function)
     required = sum(p.default is p.empty and p.kind is not p.VAR_POSITIONAL for p in parameters)
-    is_named_so = bool(parameters) and parameters[0].name in _BUILDER_NAMES
+    is_named_so = bool(parameters) and (
+        parameters[0].name in _BUILDER_NAMES or "Builder" in str(parameters[0].annotation)
+    )
     if count is None or any(p.kind is p.VAR_POSITIONAL for p in parameters):
         return is_named_so
     return required == count + 1 or (is_named_so and len(parameters) > count)
 
 
 def input_names(function: Any, count: int) -> list[str]:
-    if isinstance(function, Graph) or hasattr(function, "_sub_builder"):
+    if is_built(function):
         return [*(value.name for value in function.inputs), *["input"] * count][:count]
     parameters = _parameters(function)[wants_builder(function, count) :]
     names = [p.name for p in parameters if p.kind is not p.VAR_POSITIONAL]

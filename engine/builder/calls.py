@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from onnx import AttributeProto, NodeProto, TensorProto
+from onnx import AttributeProto, NodeProto
 
 from ..attributes import write_annotations
 from ..datatypes import Type, type_from_proto, with_symbols
 from ..errors import WorkbenchError, printable, quote
 from ..files.reader import constant_tensor
 from ..graph import ABSENT, NO_BODIES, Graph, Node, Value
-from ..schemas import plain_domain
 from ..shapes.infer import infer
 from ..shapes.retype import conflict
 from .annotations import checked_annotations
@@ -27,7 +27,7 @@ from .arguments import (
     refuse_misfit,
     sort_arguments,
 )
-from .bodies import check_retyped, typed_bodies
+from .bodies import check_retyped, typed_bodies, without_bodies
 from .declarations import Output, checked_name, read_outputs
 from .forms import ENDLESS, OpForm
 from .wire import Wire
@@ -101,6 +101,8 @@ def call_op(b: OpMaker, form: OpForm, given: Sequence[Any], keywords: dict[str, 
         options = Options.take(keywords) if not OPTION_NAMES.isdisjoint(keywords) else NO_OPTIONS
         if form.name == "Constant" and len(given) == 1 and not keywords:
             keywords, given = {"value": given[0]}, []
+        if form.max_outputs == ENDLESS:
+            given = without_bodies(form, given, keywords)
         given = sort_arguments(form, given, keywords)
         if form.name == "Loop":  # its two leading inputs are optional, but must hold their places
             given += [None] * (2 - len(given))
@@ -177,7 +179,7 @@ def add_node(
         if options.annotations:
             write_annotations(proto, options.annotations)
         b._header = b._header.with_metadata()
-    if proto.op_type == "ConstantOfShape":
+    if checked and proto.op_type == "ConstantOfShape" and not proto.domain:
         _give_fill_one_axis(proto)
     tensor = constant_tensor(proto) if proto.op_type == "Constant" else None
     declared = [output.declared for output in wanted]
@@ -209,8 +211,10 @@ def add_node(
 
 
 def _give_fill_one_axis(proto: NodeProto) -> None:
-    for attribute in proto.attribute if not plain_domain(proto.domain) else ():
-        if attribute.t.data_type != TensorProto.UNDEFINED and not attribute.t.dims:
+    for attribute in proto.attribute:
+        if math.prod(attribute.t.dims) != 1:
+            raise WorkbenchError("value must be a single number; Expand repeats an array.")
+        if attribute.type == AttributeProto.TENSOR and not attribute.t.dims:
             attribute.t.dims.append(1)
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from onnx import NodeProto
 
 from ..errors import WorkbenchError, quote
-from ..graph import Graph, Node
+from ..graph import Node
 from ..schemas import COMPOSITE_DOMAIN, plain_domain
 from .arguments import (
     attribute_proto,
@@ -18,7 +18,7 @@ from .arguments import (
     input_values,
     sort_arguments,
 )
-from .bodies import adopted, fitting_graph
+from .bodies import adopted, fitting_graph, is_built
 from .calls import Options, add_node, blaming
 from .declarations import Output, checked_name, declaration
 from .forms import ANY_OP, OpForm, schema_form
@@ -58,7 +58,7 @@ def add_custom(b: OpMaker, op_type: str, given: Sequence[Any], keywords: dict[st
         inputs = input_values(b, ANY_OP, given or keywords.pop("inputs", ()))
         bodies = {}
         for key, value in _attributes(keywords).items():
-            if isinstance(value, Graph) or hasattr(value, "_sub_builder"):
+            if is_built(value):
                 bodies[key] = adopted(b, fitting_graph(key, value))
             elif form is not None and key in form.attributes:
                 proto.attribute.append(
@@ -101,7 +101,7 @@ def add_copy(b: OpMaker, node: Node, given: Sequence[Any], changes: Mapping[str,
         keywords = {"metadata": metadata, **node.attributes, **mode, **changes}
         return b._op(node.op_type)(*given, **{k: v for k, v in keywords.items() if v is not None})
     with blaming(node.op_type, given):
-        if is_ours and changes.keys() - {"name"}:
+        if is_ours and changes:
             raise WorkbenchError("its attributes are built into its body; call the function anew.")
         options = Options.take(changes)
         form = schema_form(node.op_type, node.domain, b._header.opsets.get(node.domain, 0))

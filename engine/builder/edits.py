@@ -100,15 +100,15 @@ class Editing(GraphMaker):
         self._check_at_top("replace")
         if isinstance(op, Wire | Value):
             return self._replace_value(node, self._visible(op))
-        old = self.node(node)
-        given = inputs or old.inputs
+        old, name = self.node(node), attributes.pop("name", None)
+        given = inputs or [self.wire(value) if value else None for value in old.inputs]
         if op is None or (op == old.op_type and not old.domain):
-            return self._exchange(old, lambda: add_copy(self, old, given, attributes), "edit")
+            return self._exchange(old, lambda: add_copy(self, old, given, attributes), "edit", name)
         op = getattr(op, "__name__", op) if getattr(op, "__self__", None) is self else op
         make = op if callable(op) else self._op(checked_name(op))
         if old.annotations and (isinstance(op, str) or hasattr(op, "_form")):
             attributes.setdefault("annotations", old.annotations)
-        return self._exchange(old, lambda: make(*given, **attributes), "replace")
+        return self._exchange(old, lambda: make(*given, **attributes), "replace", name)
 
     def rewire(self, node: Any, old: Any, new: Any) -> Any:
         """Make a node read `new` in place of `old`: a value, or the number of one of its inputs.
@@ -271,6 +271,9 @@ class Editing(GraphMaker):
     def _current(self, node: Node) -> Node | None:
         return self._editor.current(node)
 
+    def _graph_inputs(self) -> Sequence[Value]:
+        return self._editor.inputs
+
     def _graph_outputs(self) -> Sequence[Value]:
         return self._editor.outputs
 
@@ -312,20 +315,28 @@ class Editing(GraphMaker):
         constants = [maker for value in orphans if (maker := self._maker_of(value))]
         weights = [value for value in orphans if self._maker_of(value) is None]
         return Change(
-            reason, node, added, [node, *constants], (), self._weights, weights, replace=heirs
+            reason,
+            at=node,
+            add=added,
+            remove=[node, *constants],
+            add_weights=self._weights,
+            remove_weights=weights,
+            replace=heirs,
         )
 
-    def _exchange(self, old: Node, make: Callable[[], Any], verb: str) -> Any:
+    def _exchange(
+        self, old: Node, make: Callable[[], Any], verb: str, name: str | None = None
+    ) -> Any:
         """Put what `make` builds where `old` is. It takes over that node's id, name and outputs."""
 
         def exchange(_: object) -> list[Value]:
             made = make()
-            news = [
-                ABSENT if w is None else unwrap(w)
-                for w in (made if isinstance(made, tuple) else [made])
-            ]
+            results = made if isinstance(made, tuple) else [made]
+            news = [ABSENT if item is None else self._values_for([item])[0] for item in results]
+            is_kept = name is None or name == old.name
+            label = old.name if is_kept else self._chosen_node_name(checked_name(name))
             added = [
-                replace(node, id=old.id, name=old.name, source=node.source or old.source)
+                replace(node, id=old.id, name=label, source=node.source or old.source)
                 if node is self._nodes[-1]
                 else node
                 for node in self._nodes

@@ -116,14 +116,16 @@ class Composite:
         parameters = self.__signature__.parameters
         if not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
             for key in keywords.keys() - parameters.keys():
-                raise WorkbenchError(f"it has no attribute {quote(key)}.{suggest(key, parameters)}")
+                hint = suggest(key, parameters) or f" It takes ({', '.join(parameters)})."
+                raise WorkbenchError(f"it has no attribute {quote(key)}.{hint}")
         if self._form.max_inputs == ENDLESS and len(given) == 1:
             given = list(_flat(given))
         try:
             bound = self.__signature__.bind(*given, **keywords)
         except TypeError as error:
             takes = ", ".join(parameters)
-            raise WorkbenchError(f"it takes ({takes}), but: {error}.") from None
+            hint = "" if self._takes_builder else " To be given a builder, name it `b`."
+            raise WorkbenchError(f"it takes ({takes}), but: {error}.{hint}") from None
         for formal in self._form.inputs if self._built_in else ():
             if not (formal.optional or formal.variadic) and bound.arguments[formal.name] is None:
                 raise WorkbenchError(f"input {formal.name} is needed, but is left out.")

@@ -98,7 +98,7 @@ class GraphMaker(OpMaker, Annotating):
 
     @property
     def inputs(self) -> Wires:
-        return self._wired(self._graph().inputs)
+        return self._wired(self._graph_inputs())
 
     @property
     def outputs(self) -> Wires:
@@ -156,6 +156,9 @@ class GraphMaker(OpMaker, Annotating):
 
     @abstractmethod
     def _current(self, node: Node) -> Node | None: ...
+
+    @abstractmethod
+    def _graph_inputs(self) -> Sequence[Value]: ...
 
     @abstractmethod
     def _graph_outputs(self) -> Sequence[Value]: ...
@@ -257,7 +260,7 @@ class GraphMaker(OpMaker, Annotating):
 
     def _sized_values(self) -> Iterable[Value]:
         outer = self._parent._sized_values() if self._parent else ()
-        return (*self._graph().inputs, *outer)
+        return (*self._graph_inputs(), *outer)
 
     def _truth(self, wire: Wire) -> bool:
         if wire.dtype == bool:

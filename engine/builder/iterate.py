@@ -12,6 +12,7 @@ from onnx import TensorProto
 from ..datatypes import Type
 from ..errors import WorkbenchError, plural, quote
 from ..graph import Graph
+from ..tensor import TRACKED_ENTRIES
 from .arguments import NeedsLaterOpset, input_values
 from .bodies import (
     call_body,
@@ -77,7 +78,9 @@ class Iterating:
         Parts go from `start` to `end`, both included, `stride` apart (by default, side by side).
         With `reverse` or a negative stride they go down the axis; each part stays in order.
         """
-        _check_whole(axis=axis, start=start, end=end, stride=stride, part_size=part_size)
+        _check_whole(
+            axis=axis, start=start or 0, end=end or 0, stride=stride or 0, part_size=part_size
+        )
         if part_size < 1 or stride == 0:
             raise WorkbenchError("part_size must be at least 1, and stride must not be 0.")
         if stride is None:
@@ -95,13 +98,13 @@ class Iterating:
         return {"kind": "sliced", "value": value, **{k: int(n) for k, n in numbers.items()}}
 
     @staticmethod
-    def carried(start: Any, output: int | None = None) -> Description:
-        """For `iterate`: the body gets `start`, and from then on its own result number `output`.
+    def carried(value: Any, output: int | None = None) -> Description:
+        """For `iterate`: the body gets `value`, and from then on its own result number `output`.
 
         By default the first carried input takes the first result, the second the second, and so on.
         """
-        _check_whole(output=output)
-        return {"kind": "carried", "value": start, "output": output and int(output)}
+        _check_whole(output=output or 0)
+        return {"kind": "carried", "value": value, "output": output and int(output)}
 
     @staticmethod
     def invariant(value: Any) -> Description:
@@ -128,8 +131,7 @@ class Iterating:
 
 def _check_whole(**numbers: Any) -> None:
     for name, number in numbers.items():
-        is_whole = isinstance(number, int | np.integer) and abs(int(number)) < 2**62
-        if number is not None and not is_whole:
+        if not isinstance(number, int | np.integer) or abs(int(number)) >= 2**62:
             raise WorkbenchError(f"{name} is {quote(number)}, but must be an integer.")
 
 
@@ -148,7 +150,7 @@ def _iterate(
             raise NeedsLaterOpset(
                 f"it needs opset 9 or later, and this graph is at opset {b.opset}."
             )
-        _check_kinds(inputs, "input", ("sliced", "carried", "invariant"))
+        inputs = _checked(inputs, "input", ("sliced", "carried", "invariant"))
         values = list(map(b.wire, input_values(b, ANY_OP, [item.pop("value") for item in inputs])))
         loop = _Loop(b, body, inputs, values, outputs, count)
         graph = loop.body()
@@ -161,11 +163,19 @@ def _iterate(
     return results[0] if len(results) == 1 else results
 
 
-def _check_kinds(descriptions: Sequence[Any], side: str, kinds: Sequence[str]) -> None:
+def _checked(descriptions: Sequence[Any], side: str, kinds: Sequence[str]) -> list[Description]:
+    """Each description made afresh, so that one written as a dict is checked too."""
+    made = []
     for item in descriptions:
-        if not isinstance(item, Mapping) or item.get("kind") not in kinds:
+        fields = dict(item) if isinstance(item, Mapping) else {}
+        try:
+            made.append(getattr(Iterating, kinds[kinds.index(fields.pop("kind", ""))])(**fields))
+        except (TypeError, ValueError):
             listed = ", ".join(f"b.{kind}(...)" for kind in kinds)
-            raise WorkbenchError(f"each {side} must be one of {listed}, unlike {quote(item)}.")
+            raise WorkbenchError(
+                f"each {side} must be one of {listed}, unlike {quote(item)}."
+            ) from None
+    return made
 
 
 class _Loop:
@@ -186,7 +196,7 @@ class _Loop:
         )
         if not isinstance(self.outputs, list | tuple):
             raise WorkbenchError("outputs must be a list of b.last(...) and b.concatenated(...).")
-        _check_kinds(self.outputs, "output", ("last", "concatenated"))
+        self.outputs = _checked(self.outputs, "output", ("last", "concatenated"))
         self.carried = [at for at, item in enumerate(inputs) if item["kind"] == "carried"]
         for number, at in enumerate(self.carried):
             if inputs[at]["output"] is None:
@@ -212,16 +222,18 @@ class _Loop:
                 f"start {how['start']} and end {how['end']} must both be entries of axis {axis} "
                 f"of {x!r}: from {-size} to {size - 1}."
             )
-        self.first_parts[at] = start + (np.arange(part) if stride > 0 else np.arange(1 - part, 1))
         reach = (end - start if stride > 0 else start - end) + (1 - part + abs(stride))
-        if not isinstance(reach, int):
-            return cast(Wire, reach if abs(stride) == 1 else reach / abs(stride))
-        if reach < abs(stride):
+        if isinstance(reach, int) and reach < abs(stride):
             raise WorkbenchError(
                 f"no part of {part} fits between start {start} and end {end} of {x!r}, going "
                 f"{'up' if stride > 0 else 'down'} the axis."
             )
-        return int(reach // abs(stride))
+        span = (0, part) if stride > 0 else (1 - part, 1)
+        is_long = part > TRACKED_ENTRIES and b.opset >= 11
+        self.first_parts[at] = start + (b.Range(*span, 1) if is_long else np.arange(*span))
+        if isinstance(reach, int):
+            return int(reach // abs(stride))
+        return cast(Wire, reach if abs(stride) == 1 else reach / abs(stride))
 
     def body(self) -> Graph:
         counters = [Type(TensorProto.INT64, ()), Type(TensorProto.BOOL, ())]

@@ -105,6 +105,9 @@ class SubBuilder(GraphMaker):
     def _mark(self, outputs: Sequence[Value]) -> None:
         self._outputs = outputs
 
+    def _graph_inputs(self) -> Sequence[Value]:
+        return self._inputs
+
     def _graph_outputs(self) -> Sequence[Value]:
         return self._outputs
 

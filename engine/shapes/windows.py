@@ -164,7 +164,10 @@ def _pool(call: Call) -> Sequence[Dims]:
     windows = _windows(call, kernel)
     if any(isinstance(w.extent, int) and max(w.before, w.after) >= w.extent for w in windows):
         raise Misfit("a window would hold only padding; each pad must be smaller than the kernel")
-    pooled = [*shape[:2], *(_slid(call, window) for window in windows)]
+    # With auto_pad SAME, runtimes disagree on whether the padding allows for a dilation.
+    disputed = [_is_same(call) and w.extent != k for w, k in zip(windows, kernel, strict=True)]
+    sizes = (None if skip else _slid(call, w) for w, skip in zip(windows, disputed, strict=True))
+    pooled = [*shape[:2], *sizes]
     return [pooled, pooled]
 
 

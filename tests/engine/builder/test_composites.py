@@ -195,6 +195,12 @@ def test_functions_nest_capture_and_give_several_outputs():
     assert_computes(b, outputs, {"x": X}, [-gate(X * Y) - floats(4), X, X])
 
 
+def test_a_custom_op_in_a_function_keeps_its_declared_type():
+    b = wb.Builder()
+    y = wb.function(lambda b, x: -b.custom("Opaque", x, outputs=[("int32", [7])]))(fed(b, x=X))
+    assert str(y.type) == "int32[7]"
+
+
 def test_a_namesake_does_not_pass_for_a_built_in_composite():
     b = wb.Builder()
     x = fed(b, x=X)

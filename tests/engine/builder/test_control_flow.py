@@ -20,7 +20,11 @@ def if_from_sub_builders(b, c, x):
     return b.If(c, then_branch=then, else_branch=otherwise.build(otherwise.Relu(x)))
 
 
-@pytest.mark.parametrize("make", [if_from_functions, if_from_sub_builders])
+def if_by_position(b, c, x):
+    return b.If(c, lambda: x * 2, lambda: b.Relu(x))
+
+
+@pytest.mark.parametrize("make", [if_from_functions, if_by_position, if_from_sub_builders])
 def test_if(make):
     b = wb.Builder()
     y = make(b, b.input("c", [], "bool"), fed(b, x=X))
@@ -334,7 +338,18 @@ def test_mistakes_in_iterate():
     assert_refused(b, attempt(b.sliced(x), outputs=[b.last(1)]), "no output 1")
     assert_refused(b, attempt(b.sliced(x), outputs=[0]), "b.last(...)")
     assert_refused(b, attempt(b.sliced(x), outputs=[b.concatenated(axis=2)]), "out of range")
+    assert_refused(b, attempt(b.sliced(x, part_size=10**12)), "no part of")
+    assert_refused(b, attempt({"kind": "sliced"}), "b.sliced(...)")
     assert_refused(b, lambda: b.sliced(x, stride=0), "stride")
+    assert_refused(b, lambda: b.sliced(x, axis=None), "integer")
+
+
+def test_iterate_in_long_parts():
+    b = wb.Builder()
+    x = fed(b, x=floats(500))
+    y = b.iterate(b.Neg, b.sliced(x, part_size=200, reverse=True), outputs=[b.concatenated()])
+    assert y.shape == (400,)
+    assert_computes(b, y, {"x": floats(500)}, -np.append(floats(500)[300:], floats(500)[100:300]))
 
 
 def test_a_body_may_return_its_inputs_outer_values_constants_and_repeats():

@@ -199,6 +199,9 @@ def test_replace_keeps_the_readers_and_retypes_them():
     assert_computes(b, y, {"x": X}, -X.sum(0))
     b.replace(middle, b.Square, x)
     assert_computes(b, y, {"x": X}, -X * X)
+    b.replace(middle, lambda value: value * value + value, name="several")
+    assert b.node(middle).name == "several"
+    assert_computes(b, y, {"x": X}, -X * X - X)
 
 
 def test_replace_by_a_value_inserts_or_bypasses():

@@ -162,6 +162,13 @@ def test_inferred_sizes_are_the_executed_ones(make):
     assert judged > ROUNDS / 2
 
 
+def test_no_size_is_claimed_where_runtimes_disagree():
+    b = wb.Builder()
+    given = {"kernel_shape": [1, 3], "strides": [3, 3], "dilations": [1, 2]}
+    y = b.MaxPool(b.input("x", [1, 2, 4, 8]), auto_pad="SAME_LOWER", **given)
+    assert y.shape == (1, 2, 2, None)  # ONNX says 3, and onnxruntime gives 2
+
+
 def test_range_takes_lists_of_one_entry_as_exporters_write_them():
     b = wb.Builder()
     y = b.Range(0, b.Shape(b.input("x", ["N"])), 1)
