@@ -14,7 +14,7 @@ import onnx
 
 from ..builder.catalogue import BUILT_IN
 from ..builder.function import DEFINED, Composite
-from ..datatypes import Array
+from ..datatypes import Array, element_code
 from ..errors import WorkbenchError, printable, quote, suggest
 from ..schemas import ML_DOMAIN, first_opsets
 
@@ -46,6 +46,8 @@ class Pattern:
     __lt__, __le__ = _operator("Less"), _operator("LessOrEqual")
     __gt__, __ge__ = _operator("Greater"), _operator("GreaterOrEqual")
     __and__, __or__, __xor__ = _operator("And"), _operator("Or"), _operator("Xor")
+    __eq__ = _operator("Equal")  # type: ignore[assignment]
+    __hash__ = object.__hash__
 
     def __neg__(self) -> Pattern:
         return OpPattern(("Neg",), (self,))
@@ -270,6 +272,8 @@ def _check_call(
         check_attribute(ops, name)
         if isinstance(wanted, Pattern) and not isinstance(wanted, Variable):
             raise WorkbenchError(f"The attribute {name} in a pattern is a value or a variable.")
+        if name in ("to", "dtype") and not isinstance(wanted, Variable | None):
+            element_code(wanted)
     rests = [i for i, item in enumerate(inputs) if isinstance(item, Variable) and item.rest]
     if rests and rests != [len(inputs) - 1]:
         raise WorkbenchError("A *variable stands for all remaining inputs, so it must come last.")
@@ -284,18 +288,24 @@ def trace_pattern(function: Callable[..., Any]) -> list[OpPattern]:
     """The trees that a pattern function describes: one, unless it starts with `either`."""
     if not callable(function):
         raise WorkbenchError(f"{printable(repr(function), 60)} is not a pattern. {_USAGE}")
-    parameters = list(inspect.signature(function).parameters.values())
-    variables = [
-        Variable(p.name, p.default is None, p.kind is p.VAR_POSITIONAL) for p in parameters[1:]
+    parameters = list(inspect.signature(function).parameters.values())[1:]
+    # A parameter with another default than None keeps it, as in `lambda op, x, n=n: x**n`.
+    given = [
+        Variable(p.name, p.default is None, p.kind is p.VAR_POSITIONAL)
+        if p.default is None or p.default is p.empty
+        else p.default
+        for p in parameters
+        if p.kind not in (p.KEYWORD_ONLY, p.VAR_KEYWORD)
     ]
+    names = {variable.name for variable in given if isinstance(variable, Variable)}
     try:
-        made = function(Ops(), *variables)
+        made = function(Ops(), *given)
     except (TypeError, AttributeError) as error:
         raise WorkbenchError(f"The pattern cannot be read: {error}. {_USAGE}") from error
     roots = [root for root in choices(made) if isinstance(root, OpPattern)]
     if len(roots) < len(choices(made)):
         raise WorkbenchError(f"A pattern must return the result of an op. {_USAGE}")
     for part in parts(made):
-        if isinstance(part, OpPattern) and part.name in {v.name for v in variables}:
+        if isinstance(part, OpPattern) and part.name in names:
             raise WorkbenchError(f"{quote(part.name)} names both a variable and a node.")
     return roots

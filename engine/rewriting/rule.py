@@ -211,7 +211,7 @@ class _Rule:
         if not found:
             return None
         best = min(found, key=lambda match: (len(match.flaws), not match.flaws[0].surprising))
-        reasons = dict.fromkeys(flaw.reason for flaw in best.flaws)
+        reasons = dict.fromkeys(flaw.reason.replace(node.label, "it") for flaw in best.flaws)
         return best, Miss("; and ".join(reasons), node, best.nodes)
 
     def _rewrite(self, editor: Editor, match: Match, options: dict[str, Any]) -> Change:

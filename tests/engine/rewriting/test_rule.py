@@ -74,6 +74,7 @@ def test_a_bad_replacement_is_stopped_and_named(message, returned):
     [
         ("Did you mean 'Sigmoid'", lambda op, x: op.sigmoid(x)),
         ("Did you mean 'perm'", lambda op, x: op.Transpose(x, perms=[1, 0])),
+        ("no element type 'flaot'", lambda op, x: op.Cast(x, to="flaot")),
         ("at most 1", lambda op, x: op.Relu(x, x)),
         ("at least 2", lambda op, x: op.MatMul(x)),
         ("result of an op", lambda op, x: x),
@@ -249,3 +250,12 @@ def test_only_what_resembles_the_pattern_is_a_near_miss():
     assert "1e-10, not 0" in close.reason
     assert "callers may override" in overridable.reason
     assert not wb.explain(graph, "fuse_gelu_exact")
+
+
+def test_comparisons_are_ops():
+    assert fits(lambda op, x: op.Where(x == 0, 1, x), lambda b, x: b.Where(b.Equal(0, x), 1, x))
+
+
+def test_a_parameter_with_a_default_is_not_a_variable():
+    assert fits(lambda op, x, n=2: x**n, lambda b, x: x**2)
+    assert not fits(lambda op, x, n=2: x**n, lambda b, x: x**3)
