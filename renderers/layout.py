@@ -22,7 +22,7 @@ Point = tuple[float, float]
 Size = tuple[float, float]
 
 _PER_INCH = 72
-_SPINE_WEIGHT = "100"
+_SPINE_WEIGHT = "2000"  # outweighs the bends of all the edges that pass by
 _THOROUGH_UP_TO = 250  # edges; past that, Graphviz settles for less
 
 
