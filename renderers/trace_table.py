@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from ..engine.errors import plural, printable
 from ..engine.executor.stats import Stats
 from ..engine.executor.trace import Event, Trace
+from .markup import duration
 
 _COLUMNS = ("step", "op", "value", "type", "min", "max", "mean", "NaN", "inf", "time")
 _LEFT_ALIGNED = ("op", "value", "type")
@@ -57,7 +58,7 @@ def _summary(trace: Trace) -> str:
     total = sum(trace.seconds.get(node, 0.0) for node in trace.graph.nodes)
     state = "Stopped after" if trace.error else "Ran" if trace.done else "Paused after"
     shown = "" if len(trace.events) <= _ROWS else " Shown: the first, the slowest and the last."
-    return f"{state} {plural(len(trace.events), 'step')} in {_time(total)}.{shown}"
+    return f"{state} {plural(len(trace.events), 'step')} in {duration(total)}.{shown}"
 
 
 def _warnings(trace: Trace) -> Iterator[str]:
@@ -83,7 +84,11 @@ def _shown(trace: Trace) -> list[Event]:
 
 def _rows(trace: Trace) -> Iterator[_Row]:
     for event in _shown(trace):
-        step, op, time = str(event.number), printable(event.node.op_type, 32), _time(event.seconds)
+        step, op, time = (
+            str(event.number),
+            printable(event.node.op_type, 32),
+            duration(event.seconds),
+        )
         for value, stats in list(zip(event.node.outputs, event.stats, strict=True))[:8]:
             if stats:
                 name = printable(value.name, 48) + "".join(f" #{i}" for i in event.iteration)
@@ -98,9 +103,3 @@ def _stats_cells(stats: Stats) -> list[str]:
     )
     counts = (f"{count:,}" if count else "" for count in (stats.nans, stats.infinities))
     return [printable(stats.type, 48), *numbers, *counts]
-
-
-def _time(seconds: float) -> str:
-    if seconds < 1e-3:
-        return f"{seconds * 1e6:.0f} µs"
-    return f"{seconds * 1e3:.1f} ms" if seconds < 1 else f"{seconds:.2f} s"
