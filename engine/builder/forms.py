@@ -173,7 +173,7 @@ def _input_form(formal: OpSchema.FormalParameter) -> InputForm:
 
 def _attribute_form(schema: OpSchema, attribute: OpSchema.Attribute) -> AttributeForm:
     name, default = attribute.name, attribute.default_value
-    kind = attribute.type.name.lower()
+    kind = str(attribute.type).rpartition(".")[2].lower()
     prose = re.findall(r"\w+", attribute.description)
     return AttributeForm(
         name,

@@ -109,7 +109,13 @@ def _loop(call: Call, body: Graph, header: Header) -> tuple[list[Type], Graph]:
     count = (call.type(0).data or (None,))[0] if keeps_going else None
     trips = count if dims.is_nonnegative(count) else None
     stacked = [_stacked(value.type, 0, trips) for value in body.outputs[1 + len(starts) :]]
-    return [*carried, *stacked], body
+    return [*map(_final_type, carried, body.outputs[1:]), *stacked], body
+
+
+def _final_type(carried: Type, returned: Value) -> Type:
+    """A carried value may start as an optional, and come out as what the body makes of it."""
+    is_optional = [type_to_proto(t).HasField("optional_type") for t in (carried, returned.type)]
+    return _without_element_shape(returned.type) if is_optional == [True, False] else carried
 
 
 def _returns_its_condition(body: Graph) -> bool:

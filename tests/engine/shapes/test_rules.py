@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from tests.judge import run_in_onnxruntime
+from tests.judge import assert_valid, run_in_onnxruntime
 from workbench.engine import dims
 
 ROUNDS = 25
@@ -167,6 +167,13 @@ def test_no_size_is_claimed_where_runtimes_disagree():
     given = {"kernel_shape": [1, 3], "strides": [3, 3], "dilations": [1, 2]}
     y = b.MaxPool(b.input("x", [1, 2, 4, 8]), auto_pad="SAME_LOWER", **given)
     assert y.shape == (1, 2, 2, None)  # ONNX says 3, and onnxruntime gives 2
+
+
+def test_a_loop_may_unwrap_an_optional_that_it_carries():
+    b = wb.Builder()
+    start = b.Optional(b.SequenceConstruct(b.input("x", [2])))
+    y = b.Loop(1, True, start, body=lambda i, going, v: (going, b.OptionalGetElement(v)))
+    assert_valid(b.build(y))
 
 
 def test_range_takes_lists_of_one_entry_as_exporters_write_them():
