@@ -22,21 +22,31 @@ from ..shapes.call import Dims
 )
 def merge_consecutive_concats(b: Rewrite, node: Node) -> Made:
     """A Concat takes in the Concats that feed it on the same axis, and leaves out empty inputs."""
-    if node.output.rank is None or node.output.type.data is not None or b.opset < 4:
+    rank = node.output.rank
+    if rank is None or node.output.type.data is not None or b.opset < 4:
         return None
-    axis = b.attribute(node, "axis") % node.output.rank
-    parts: list[Value] = []
-    for value in node.inputs:
-        inner = made_by(b, value, "Concat")
-        if inner and b.attribute(inner, "axis") % node.output.rank == axis:
-            alone = is_private(b._editor, value) and node.inputs.count(value) == 1
-            parts += inner.inputs if alone else [value]
+    if _joins_its_reader(b, node, rank):
+        return None  # the last of a chain takes in all the others at once
+    axis, parts, waiting = b.attribute(node, "axis"), list[Value](), list(reversed(node.inputs))
+    while waiting:
+        value = waiting.pop()
+        if (inner := made_by(b, value, "Concat")) and _joins_its_reader(b, inner, rank):
+            waiting += reversed(inner.inputs)
         elif value.dims is None or value.dims[axis] != 0:
             parts.append(value)
     if not parts or tuple(parts) == node.inputs:
         return None
     b.because(f"{node.label} can join {plural(len(parts), 'tensor')} directly.")
     return parts[0] if len(parts) == 1 else remade(b, node, parts)
+
+
+def _joins_its_reader(b: Rewrite, concat: Node, rank: int) -> bool:
+    if not is_private(b._editor, concat.output):
+        return False
+    (reader,) = b.readers(concat.output)
+    if reader.op != "Concat" or reader.inputs.count(concat.output) != 1:
+        return False
+    return bool((b.attribute(reader, "axis") - b.attribute(concat, "axis")) % rank == 0)
 
 
 @node_pass(
