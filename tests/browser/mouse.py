@@ -50,7 +50,7 @@ class Bench:
         expect(self.listed_ops()).to_have_text(list(expected))
 
     def apply(self, pass_name):
-        self[".wb-found"].filter(has_text=pass_name).get_by_text("Apply").click()
+        self[".wb-side .wb-found"].filter(has_text=pass_name).get_by_text("Apply").click()
 
     def upload(self, name, data):
         with self.page.expect_file_chooser() as chooser:

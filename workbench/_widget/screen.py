@@ -30,17 +30,19 @@ class Screen:
             "wb-bench", self._controls.box("wb-grid", self.canvas.widget)
         )
         self.frame: Frame | None = None
-        self._still = Still(self.canvas)
+        self._still = Still(self.canvas, self.runner.submit)
         self._next_step: threading.Timer | None = None
 
     def display(self) -> None:
         self.runner.call(lambda: None)
-        display(self.root._repr_mimebundle_() | {"text/plain": "Graph Workbench"}, raw=True)
+        bundle = self.root._repr_mimebundle_() | {"text/plain": "Graph Workbench"}
+        display(bundle, raw=True)  # type: ignore[no-untyped-call]
         self._still.display()
 
     def close(self) -> None:
         self.runner.close()
         self._stop_waiting()
+        self._still.update()
         self._controls.close()
 
     def _painted(self) -> None:
@@ -65,7 +67,7 @@ class Screen:
         finally:
             if self.frame is not None:
                 self.frame.draw()
-        self._still.update()
+        self._still.follow()
 
     def _show_progress(self, progress: Progress | None) -> None:
         if self.frame is not None:

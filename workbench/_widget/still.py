@@ -2,28 +2,53 @@
 
 from __future__ import annotations
 
+import threading
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+from IPython.core.getipython import get_ipython
 from IPython.display import DisplayHandle
 
 from ..renderers.markup import escape
 from .panels.canvas import Canvas
+from .runner import Action, later
+
+_TRAIL_SECONDS = 1.0
 
 
 class Still:
-    """The viewer hides it, by an HTML class, for as long as the viewer is alive."""
+    """The viewer hides it, by an HTML class, for as long as the viewer is alive.
 
-    def __init__(self, canvas: Canvas) -> None:
+    While someone watches, it trails the live picture: JupyterLab answers any HTML output by
+    loading and running MathJax, which would hold up the painting.
+    """
+
+    def __init__(self, canvas: Canvas, submit: Callable[[Action], None]) -> None:
         self._canvas = canvas
+        self._submit = submit
         self._handle: Any = None
         self._shown: list[int] = []
+        self._trails = False
+        self._timer: threading.Timer | None = None
 
     def display(self) -> None:
         """Add it to the cell. Every copy is one display, so they change together."""
         self._handle = self._handle or DisplayHandle()  # type: ignore[no-untyped-call]
-        self._handle.display(self._bundle(), raw=True)
+        self._trails, self._shown = _is_watched(), []
+        self._handle.display({"text/plain": ""} if self._trails else self._bundle(), raw=True)
+        self.follow()
+
+    def follow(self) -> None:
+        if not self._trails:
+            self.update()
+        elif self._shown != self._keys() and not (self._timer and self._timer.is_alive()):
+            self._timer = later(_TRAIL_SECONDS, partial(self._submit, self.update))
 
     def update(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
         if self._handle is not None and self._shown != self._keys():
             self._handle.update(self._bundle(), raw=True)
 
@@ -31,7 +56,7 @@ class Still:
         return [pane["key"] for pane in self._canvas.widget.panes]
 
     def _bundle(self) -> dict[str, Any]:
-        from ..renderers.cells import picture_bundle  # by now the browser is painting
+        from ..renderers.cells import picture_bundle  # slow to import
 
         self._shown = self._keys()
         svg, note = self._canvas.still_picture()
@@ -40,3 +65,9 @@ class Still:
             bundle = picture_bundle(svg, "The workbench's last picture")
         html = f'<div class="{self._canvas.widget.still_class}">{bundle["text/html"]}</div>'
         return {**bundle, "text/html": html}
+
+
+def _is_watched() -> bool:
+    """A front end with a person at it offers to prompt for input; nbclient and its like do not."""
+    request = getattr(get_ipython(), "parent_header", None) or {}
+    return bool(request.get("content", {}).get("allow_stdin"))

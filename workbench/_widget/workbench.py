@@ -43,7 +43,7 @@ class Workbench:
         warm_up()  # Graphviz starts in its own process while we import and load
         from .screen import Screen
 
-        shell: Any = get_ipython()  # type: ignore[no-untyped-call]
+        shell: Any = get_ipython()
         session = Session(source, shell.user_ns if shell else {})
         if inputs is not None:
             session.running.give(inputs)

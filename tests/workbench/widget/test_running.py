@@ -4,12 +4,14 @@ import re
 import zlib
 
 import numpy as np
+import onnx
 import pytest
 
 import workbench as wb
 from workbench._widget.panels.arrays import value_html
 from workbench._widget.state.session import Session
 from workbench._widget.state.slices import Slice
+from workbench.engine.datatypes import DTYPES
 
 
 def output(session):
@@ -128,6 +130,9 @@ def test_one_nan_among_a_million_shows_in_the_heat_map():
         (np.array([-1e308, 1e308] * 6), "1e+308"),
         (np.arange(12) + 2**62, str(2**62 + 1)),
         ([np.ones(2)], "sequence of 1"),
+        (np.arange(12).astype("uint8"), "11"),
+        (np.arange(12) * 1j, "11j"),
+        (np.arange(12).astype(DTYPES[onnx.TensorProto.BFLOAT16]), "11"),
         (None, "None"),
     ],
 )

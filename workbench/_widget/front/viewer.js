@@ -26,9 +26,14 @@ function union(boxes) {
   return { x, y, width, height };
 }
 
+function toggleFullScreen(element) {
+  return document.fullscreenElement ? document.exitFullscreen() : element.requestFullscreen();
+}
+
 /** One picture. Its boxes are in the picture's own pixels, and `centre` is the point in view. */
 class Pane {
-  constructor(parent, { title, svg, note }) {
+  constructor(parent, { key, title, svg, note }) {
+    this.key = key;
     this.el = make("div", "wb-pane", parent);
     this.paper = make("div", "wb-paper", this.el);
     this.paper.innerHTML = svg;
@@ -69,9 +74,13 @@ class Pane {
   }
 
   shows(box, scale) {
-    const both = union([box, this.inView(scale)]);
     const view = this.inView(scale);
+    const both = union([box, view]);
     return both.width <= view.width + 1 && both.height <= view.height + 1;
+  }
+
+  showsAnyCard(scale) {
+    return this.cards.some((g) => this.shows(this.boxes.get(g.dataset.id), scale));
   }
 
   /** Look at the middle of a box or, where it does not fit, at its first card. */
@@ -177,6 +186,7 @@ class Viewer {
       ["+", "Zoom in", () => this.zoom(1.3)],
       ["−", "Zoom out", () => this.zoom(1 / 1.3)],
       ["Fit", "Fit to view", () => this.fit()],
+      ["⤢", "Full screen", () => toggleFullScreen(el.closest(".wb-bench"))],
     ]) {
       Object.assign(make("button", "", tools), { textContent, title, ariaLabel: title, onclick });
     }
@@ -200,6 +210,8 @@ class Viewer {
     this.panes.forEach((pane, i) => pane.mark(model.get("marks")[i] ?? {}));
     if (stale.has("aim")) this.aim(model.get("aim"));
     else if (!this.moved && (stale.has("panes") || stale.has("size"))) this.centreOn(this.targets);
+    const isLost = stale.has("panes") && !this.panes.at(-1).showsAnyCard(this.scale);
+    if (isLost && !stale.has("aim")) this.centreOn();
     this.minimap.draw(this.panes.at(-1));
     this.place();
     if (stale.has("panes")) {
@@ -210,6 +222,8 @@ class Viewer {
 
   replacePanes() {
     const centres = this.panes.map((pane) => pane.centre);
+    // Ids mean nothing in another picture, so a view that was centred on some just stays put.
+    if (this.targets?.flat().length) Object.assign(this, { targets: [], moved: true });
     this.stage.replaceChildren();
     this.panes = this.model.get("panes").map((content) => new Pane(this.stage, content));
     this.panes.forEach((pane, i) => {
@@ -277,8 +291,8 @@ class Viewer {
   }
 
   send(action, g) {
-    const pane = this.panes.findIndex((pane) => pane.el.contains(g));
-    if (pane >= 0) this.model.send({ action, args: [this.model.get("panes")[pane].key, g.dataset.id] });
+    const pane = this.panes.find((pane) => pane.el.contains(g));
+    if (pane) this.model.send({ action, args: [pane.key, g.dataset.id] });
   }
 
   select(g) {

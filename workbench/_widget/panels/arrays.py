@@ -95,7 +95,7 @@ def histogram(array: Array, stats: Stats) -> str:
 
 def heat_map(plane: Array, stats: Stats) -> str:
     """Blue below zero and orange above, on the whole array's scale. NaN and inf are magenta."""
-    cells = _pooled(_real(plane))
+    cells = _pooled(np.abs(plane) if plane.dtype.kind == "c" else plane)
     level = np.nan_to_num(cells / (stats.magnitude or 1)).clip(-1, 1)[..., None]
     colours = _ZERO + np.abs(level) * (np.where(level < 0, _BELOW, _ABOVE) - np.array(_ZERO))
     colours[~np.isfinite(cells)] = _NOT_FINITE
@@ -114,7 +114,7 @@ def _pooled(plane: Array) -> Array:
     """Each pixel takes its block's largest magnitude, so that no spike or NaN falls between."""
     for axis in (0, 1):
         starts = np.arange(0, plane.shape[axis], -(-plane.shape[axis] // _MAP_PIXELS))
-        low, high = (pick.reduceat(plane, starts, axis) for pick in (np.minimum, np.maximum))
+        low, high = (_real(pick.reduceat(plane, starts, axis)) for pick in (np.minimum, np.maximum))
         plane = np.where(-low > high, low, high)
     return plane
 

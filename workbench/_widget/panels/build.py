@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from functools import partial
 
 from ..state.drafts import Draft, OpDraft
 from ..state.session import Session
 from .controls import Controls, Form
 from .html import div, note, row, scrolling, span
+
+# How most of ONNX's summaries start, which would be all that a row has room for.
+_PREAMBLE = re.compile(r"^(Performs|Calculates|Computes|Returns)( the| a)?( element-wise binary)? ")
 
 
 class Build:
@@ -52,6 +56,7 @@ class Build:
         rows = []
         for form in self._building.palette():
             summary = " ".join(form.doc[:240].split()).partition(". ")[0]
+            summary = _PREAMBLE.sub("", summary.removeprefix(f"{form.name} "))
             content = span(form.name, "wb-strong") + span(summary, "wb-grow wb-cut wb-muted", 240)
             rows.append(row(content, ["start", form.name], title=summary))
         return scrolling("", self._building.query, *rows or [note("No such op.")])

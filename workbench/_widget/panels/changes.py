@@ -1,4 +1,4 @@
-"""Beside the op lists: op counts, parameters and FLOPs, and a step's old and new weights."""
+"""What a change did: to op counts, parameters and FLOPs, and to the weights."""
 
 from __future__ import annotations
 
@@ -28,8 +28,6 @@ def changes_html(session: Session, subject: Graph | Comparison) -> str:
     found = [outcome.value for outcome in outcomes if outcome.value]
     failed = next((outcome.error for outcome in outcomes if outcome.error), "")
     table = _costs_table(found) if len(found) == len(graphs) else note(failed or "Counting…")
-    if session.step is not None and not isinstance(subject, Graph):
-        table += "".join(_weights(session, session.step))
     if (diff := session.document.diff) is not None:
         table = heading(diff._summary()) + "".join(map(note, diff._notes[:20])) + table
     return table
@@ -59,7 +57,7 @@ def _costs_table(sides: Sequence[Costs]) -> str:
     return f'<table class="wb-costs">{"".join(lines)}</table>{notes}'
 
 
-def _weights(session: Session, step: Step) -> Iterator[str]:
+def weights_html(session: Session, step: Step) -> Iterator[str]:
     old, new = (
         [v for n in side for v in n.inputs if v.is_constant] for side in (step.removed, step.added)
     )
@@ -76,7 +74,7 @@ def _weights(session: Session, step: Step) -> Iterator[str]:
 
 
 def _weight(value: Value) -> str:
-    name = span(value.name, "wb-grow wb-cut", 60) + span(type_label(value.type), "wb-muted")
+    name = span(value.name, "wb-grow wb-cut", 40) + span(type_label(value.type), "wb-muted")
     try:
         assert value._tensor is not None
         array = value._tensor.array(keep=False)

@@ -1,4 +1,4 @@
-"""The inspector: the search results, and all about the selection or else the model."""
+"""The inspector: the search results, and all about the selection, the step or the model."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from ...engine.errors import WorkbenchError, plural
 from ...engine.graph import Graph, Node, Value, all_nodes
+from ...engine.history import Step
 from ...engine.schemas import default_attributes
 from ...renderers.labels import slot_name, type_label
 from ...renderers.markup import duration, escape
@@ -19,6 +20,7 @@ from ...renderers.navigation import entrances
 from ..state.outlook import Scope
 from ..state.session import Session
 from .arrays import brief, number, value_html
+from .changes import weights_html
 from .controls import Controls
 from .html import (
     button,
@@ -33,6 +35,7 @@ from .html import (
     section,
     span,
 )
+from .passes import pass_label
 
 _ROWS_SHOWN = 40
 _MATCHES_SHOWN = 100
@@ -72,8 +75,12 @@ class Inspector:
             body = self._node(selection)
         elif isinstance(selection, Value):
             body = self._value(selection)
+        elif selection is not None:
+            body = self._scope(selection)
+        elif (step := self._session.step) is not None and not self._outlook.trail:
+            body = self._step(step)
         else:
-            body = self._scope(selection) if selection else self._model(self._outlook.graphs[0])
+            body = self._model(self._outlook.graphs[0])
         key = getattr(selection, "id", "")
         found = self._matches() if self._outlook.query else ""
         self.widget.html = found + scrolling("wb-about", key, *body)
@@ -116,6 +123,12 @@ class Inspector:
             yield note(f"Made by {source.producer_name} {source.producer_version}")
         if graph.nodes:
             yield note("Click a node to inspect it. Double-click a scope to open it.")
+
+    def _step(self, step: Step) -> Iterator[str]:
+        yield _title(step.name, "") + note(step.reason, "")
+        yield from weights_html(self._session, step)
+        for title, nodes in (("Removed", step.removed), ("Added", step.added)):
+            yield self._listed(title, [node for node in nodes if node.op != "Constant"])
 
     def _scope(self, scope: Scope) -> Iterator[str]:
         yield _title("Scope", scope.key)
@@ -164,7 +177,7 @@ class Inspector:
         if here := rewriting.passes_here(node).value:
             yield heading("Rewrite here")
             for pass_ in here:
-                name = span(pass_.name, "wb-grow wb-cut")
+                name = pass_label(pass_)
                 yield div(
                     "wb-line wb-found", name, button("Apply", ["apply", pass_.name], pass_.summary)
                 )

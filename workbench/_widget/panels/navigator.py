@@ -29,7 +29,7 @@ class Navigator:
 
     def draw(self) -> None:
         place, options = div("wb-place", *self._place()), div("wb-options", *self._options())
-        self.widget.html = place + options + self._legend()
+        self.widget.html = place + self._legend() + options
 
     def _place(self) -> Iterator[str]:
         session, outlook = self._session, self._session.outlook

@@ -68,9 +68,7 @@ class Passes:
 
     def _entry(self, place: str, pass_: Pass, counts: dict[str, int]) -> str:
         name, rewriting = pass_.name, self._rewriting
-        label = f'<span class="wb-grow">{escape(name).replace("_", "_<wbr>")}</span>'
-        if pass_.kind != "exact":
-            label += span(pass_.kind, "wb-tag")
+        label = pass_label(pass_)
         if name in counts:
             label += span(f"{counts[name]:,}", "wb-count")
         is_chosen = (name, place) == (rewriting.chosen, self._place)
@@ -80,6 +78,12 @@ class Passes:
         else:
             line += button("Apply", ["apply", name], f"Make {plural(counts[name], 'rewrite')}")
         return div(f"wb-line wb-{place}", line) + (_details(pass_, place) if is_chosen else "")
+
+
+def pass_label(pass_: Pass) -> str:
+    """Its name, with a warning tag unless it is exact."""
+    tag = span(pass_.kind, "wb-tag") * (pass_.kind != "exact")
+    return div("wb-grow", escape(pass_.name).replace("_", "_<wbr>"), " ", tag)
 
 
 def _details(pass_: Pass, place: str) -> str:

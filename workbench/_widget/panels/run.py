@@ -12,6 +12,7 @@ from ...engine.executor.trace import Event, Trace
 from ...engine.graph import Graph, Value
 from ...renderers.colouring import annotation_names
 from ...renderers.markup import duration
+from ..front.widgets import Actions
 from ..state.fields import Field
 from ..state.session import Session
 from .arrays import brief, stats_text
@@ -28,7 +29,7 @@ class Run:
         self._session, self._controls = session, controls
         self._running = running = session.running
         self._coloured: Graph | None = None
-        actions = {
+        actions: Actions = {
             "upload": running.upload,
             "samples": running.use_samples,
             "event": running.go_to,
@@ -99,7 +100,7 @@ class Run:
         rows = [
             row(
                 span(value.name, "wb-strong", 60)
-                + span(brief(trace[value]) if value in trace else "not computed", "wb-code"),
+                + span(brief(trace[value]) if trace._lookup(value) else "not computed", "wb-code"),
                 ["output", index],
                 value is self._session.outlook.selection,
                 "wb-stack",

@@ -8,6 +8,7 @@ from functools import partial
 import ipywidgets
 
 from ...engine.errors import plural
+from ..runner import Action
 from ..state.session import Session
 from .controls import Controls
 from .html import div, note, row, span
@@ -20,7 +21,7 @@ _STEPS_AROUND = 15
 class Timeline:
     def __init__(self, session: Session, controls: Controls) -> None:
         self._session, self._controls = session, controls
-        moves = [
+        moves: list[tuple[str, str, Action]] = [
             ("step-backward", "Start", partial(session.go_to, 0)),
             ("chevron-left", "Previous step", partial(session.move, -1)),
             ("play", "Play or pause", session.toggle_play),

@@ -11,7 +11,7 @@ from ..runner import Action, Progress
 from ..state.chores import Outcome
 from ..state.session import Session
 from .controls import Controls
-from .html import button, div, span
+from .html import button, calling, div, span
 
 _SIGNS = {"same": "✓", "differs": "✗", "unchecked": "?"}
 
@@ -50,8 +50,10 @@ class Toolbar:
 def badge(outcome: Outcome[Verdict], call: list[object]) -> str:
     """A verdict in a few words. Its sentence is the tooltip."""
     if (verdict := outcome.value) is not None:
-        text = f"{_SIGNS[verdict.status]} {verdict._badge}"
-        return button(text, call, str(verdict), f"wb-badge wb-{verdict.status}")
+        words, bracket, detail = verdict._badge.partition(" (")
+        content = span(f"{_SIGNS[verdict.status]} {words}") + span(bracket + detail, "wb-detail")
+        kind = f"wb-button wb-badge wb-{verdict.status}"
+        return f'<button class="{kind}" {calling(call, str(verdict))}>{content}</button>'
     if outcome.pending:
         return span("Checking…", "wb-badge wb-muted")
     return button(

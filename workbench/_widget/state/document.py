@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, cast
 
 from ...engine.builder.recordings import steps_of
 from ...engine.checks.diff import Diff, diff
@@ -91,25 +91,24 @@ class Document:
 
 
 def open_document(source: Openable, name: str = "") -> Document:
-    if isinstance(source, str | os.PathLike):
-        name = Path(source).name
+    name = _file_name(source) or name
     did = f"opening {printable(name or 'a graph')}"
-    if isinstance(source, Graph | str | os.PathLike):
-        graph = load(source)
-        return _built(name, did, graph, steps_of(graph))
-
-    from ...engine.builder.builder import Builder  # opening a file is quicker without it
-
     if isinstance(source, History):
         start, end, steps = source.original, source.graph, tuple(source.steps)
         return Document(name or end.name, did, start, end, steps, verdict=source.verdict)
     if isinstance(source, Diff):
         return Document(name or "diff", did, source._before, source._after, diff=source)
-    if source is None:
-        source = Builder()
-    if isinstance(source, Builder):
-        return _built(name, did, source._graph(), source._steps)
-    return open_document(load(source), name)
+    if not _file_name(source):
+        from ...engine.builder.builder import Builder  # a file opens sooner without it
+
+        if isinstance(builder := Builder() if source is None else source, Builder):
+            return _built(name, did, builder._graph(), builder._steps)
+    graph = load(cast(Source, source))
+    return _built(name, did, graph, steps_of(graph))
+
+
+def _file_name(source: object) -> str:
+    return Path(source).name if isinstance(source, str | os.PathLike) else ""
 
 
 def _built(name: str, did: str, graph: Graph, calls: Sequence[Step]) -> Document:

@@ -11,8 +11,9 @@ import numpy as np
 from ...engine.builder.builder import Builder
 from ...engine.builder.forms import AttributeForm, OpForm
 from ...engine.datatypes import DTYPES, element_name
-from ...engine.errors import WorkbenchError, printable, quote
+from ...engine.errors import WorkbenchError, quote
 from ...engine.graph import Graph, Node, Value, own_values
+from ...renderers.labels import value_name
 from .fields import Field, is_variable, read_literal, read_shape
 
 Lookup = Callable[[str], Any]  # of the notebook's variables
@@ -96,7 +97,7 @@ class OpDraft(Draft):
     def __init__(self, form: OpForm, first: Value | None = None, node: Node | None = None) -> None:
         super().__init__()
         self.form, self.node = form, node
-        self.title = f"Edit {node.label}" if node else form.name
+        self.title = f"Edit {node.op_type}" if node else form.name
         self.verb = "Apply" if node else "Add"
         self.active = 0  # the input that a click on the picture fills
         inputs = node.inputs if node else [first] if first and form.inputs else []
@@ -134,7 +135,7 @@ class OpDraft(Draft):
         listed = [v for i, v in enumerate(values) if i >= first or v.id in chosen or i < 16]
         choices = (
             ("—", _NOTHING),
-            *((f"{printable(value.name, 48)}  {value.type}", value.id) for value in listed),
+            *((f"{value_name(value)}  {value.type}", value.id) for value in listed),
             ("a constant…", _CONSTANT),
         )
         known = {choice for _, choice in choices}

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from ...engine.errors import WorkbenchError, printable, quote, suggest
-from ...engine.graph import Graph, Node, Value, all_graphs, own_values
+from ...engine.graph import Graph, Node, Value, all_graphs, all_nodes, own_values
 from ...renderers.comparison import Comparison
 from ...renderers.navigation import entrances, search
 from ...renderers.scene import Scene, build_scene
@@ -149,11 +149,15 @@ class Outlook:
 
     def current(self, record_id: int) -> Node | Value | None:
         """The node or value with this id in the latest graph."""
+        return self._by_id().get(record_id)
+
+    def _by_id(self) -> dict[int, Node | Value]:
         graph = self._session.graph
         if self._records is None or self._records[0] is not graph:
-            records = (r for g in all_graphs(graph) for r in (*g.nodes, *own_values(g)))
+            records: list[Node | Value] = [*all_nodes(graph)]
+            records += (value for inner in all_graphs(graph) for value in own_values(inner))
             self._records = graph, {record.id: record for record in records}
-        return self._records[1].get(record_id)
+        return self._records[1]
 
     # Selecting
 
@@ -202,8 +206,7 @@ class Outlook:
             wanted = record.name
         if not isinstance(wanted, str):
             raise WorkbenchError(f"Select a node, a value, a name or None, not {quote(wanted)}.")
-        self.current(0)
-        records = list(self._records[1].values()) if self._records else []
+        records = list(self._by_id().values())
         matching = [record for record in records if record.name == wanted and wanted]
         if not matching:
             hint = suggest(wanted, (record.name for record in records[:5000]))
@@ -292,6 +295,6 @@ def _nodes_showing(graph: Graph, item: Node | Value) -> list[Node]:
     if isinstance(item, Node) and item.op != "Constant":
         return [item]
     value = item.output if isinstance(item, Node) else item
-    nodes = [node for inner in all_graphs(graph) for node in inner.nodes]
+    nodes = list(all_nodes(graph))
     makers = [node for node in nodes if value in node.outputs and node.op != "Constant"]
     return makers or [node for node in nodes if value in node.inputs]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ...engine.errors import WorkbenchError, plural, printable, quote
@@ -55,12 +56,20 @@ class Rewriting:
         self.pipeline[name] = self.pipeline[name](**{option: value})
 
     def counts(self) -> Outcome[dict[str, int]]:
-        """For each pass that would change the graph, the number of its rewrites."""
-        graph, among = self._session.graph, tuple(self.pipeline.values())
+        """For each pass that would change the graph, the number of its rewrites.
+
+        The default pipeline's come first, since the others, such as casting every op, take longer.
+        """
+        graph, chores = self._session.graph, self._session.chores
         if not graph.outputs:
             return Outcome({})
-        key = "counts", graph, frozenset(among)
-        return self._session.chores.get(key, lambda: _count(graph, among))
+        default = {pass_.name for pass_ in passes.default}
+        first, rest = (
+            chores.get(("counts", graph, frozenset(among)), partial(_count, graph, among))
+            for wanted in (True, False)
+            for among in [tuple(p for p in self.pipeline.values() if (p.name in default) == wanted)]
+        )
+        return first if first.value is None else Outcome(first.value | (rest.value or {}))
 
     def passes_here(self, node: Node) -> Outcome[list[Pass]]:
         counts = self.counts()

@@ -112,7 +112,7 @@ class Running:
             return False
 
     def _feeds(self) -> dict[str, Any]:
-        graph, fed, sizes = self._session.graph, {}, {}
+        graph, fed, sizes = self._session.graph, {}, dict[str, int]()
         for value in graph.inputs:
             if text := self.typed.get(value.name, "").strip():
                 fed[value.name] = self._read(value, text)
@@ -212,7 +212,7 @@ class Running:
         trace = self.trace
         if tensor := value._tensor:
             return True, tensor.array(keep=False)
-        if trace is not None and value in trace:
+        if trace is not None and trace._lookup(value):
             runs = trace._runs.get(value)
             return True, trace[value, self.reached(runs)] if runs else trace[value]
         return value._default is not None, value._default and value._default.array(keep=False)

@@ -37,7 +37,7 @@ class Slice:
             return array.reshape(1, -1)
         shown = self.axes(array.ndim)
         fixed = [self.index(axis, n) for axis, n in enumerate(array.shape) if axis not in shown]
-        return np.moveaxis(array, shown, (-2, -1))[tuple(fixed)]
+        return np.asarray(np.moveaxis(array, shown, (-2, -1))[tuple(fixed)])
 
     def at(self, axis: int, index: int) -> Slice:
         return replace(self, indices={**self.indices, axis: index})
