@@ -19,6 +19,7 @@ _MARGIN = 6
 # Simulated rounding is random, and by chance gives some entries far less than their due.
 _STRAY_SHARE = 0.02
 _STRAY_MARGIN = 200
+_TYPICAL_OF = 4
 
 
 def is_inexact(x: Any) -> bool:
@@ -99,8 +100,8 @@ def _texts(old: Any, new: Any) -> tuple[str, str]:
         return quote(old), quote(new)
     if not is_float(np.asarray(old).dtype):
         return str(old), str(new)
-    digits = next((n for n in range(3, 17) if f"{float(old):.{n}g}" != f"{float(new):.{n}g}"), 17)
-    return f"{float(old):.{digits + 1}g}", f"{float(new):.{digits + 1}g}"
+    digits = next((n for n in range(4, 17) if f"{float(old):.{n}g}" != f"{float(new):.{n}g}"), 17)
+    return f"{float(old):.{digits}g}", f"{float(new):.{digits}g}"
 
 
 def gap(old: Array, new: Array) -> Array:
@@ -125,7 +126,7 @@ def beyond_rounding(old: Array, new: Array, noise: Array | None = None) -> Array
     unit = max(roundoff(x.dtype) for x in (old, new) if is_inexact(x))
     due = unit * size + float(limits(old.dtype).smallest_subnormal)
     if noise is not None:
-        due += noise
+        due += np.maximum(noise, size * _usual_share(noise, size))
     over = error > _MARGIN * due
     count = np.count_nonzero(over)
     if not count:
@@ -138,6 +139,14 @@ def beyond_rounding(old: Array, new: Array, noise: Array | None = None) -> Array
         if near.all() and error[over].max() <= _MARGIN * noise.max():
             return None
     return np.where(over, error, 0)
+
+
+def _usual_share(noise: Array, size: Array) -> float:
+    """The relative noise of a typical entry, which no entry is denied by bad luck."""
+    stride = size.size // 1024 | 1
+    sizes, noises = size.ravel()[::stride], np.broadcast_to(noise, size.shape).ravel()[::stride]
+    shares = np.sort(noises[sizes > 0] / sizes[sizes > 0])
+    return float(shares[shares.size // 2]) if shares.size >= _TYPICAL_OF else 0.0
 
 
 def relative_error(old: Array, new: Array) -> float:

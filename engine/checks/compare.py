@@ -229,7 +229,8 @@ class Check:
 
     def _no_verdict(self) -> Verdict:
         excuse = self.excuses[0][1].rstrip(".")
-        hint = () if self.given or "kernel" in excuse else ("Try giving `inputs` that suit it.",)
+        futile = self.given or self.old.graph.problems or "kernel" in excuse or "backend" in excuse
+        hint = () if futile else ("Try giving `inputs` that suit it.",)
         return Verdict("unchecked", f"The outputs were not checked: {excuse}.", _notes=hint)
 
 

@@ -210,10 +210,10 @@ class _Matcher:
             return
         self.a.hash_free_nodes()
         self.b.hash_free_nodes()
-        self._pair_unique(lambda side, node: (side.up[node], side.down[node]))
         self._pair_unique(lambda side, node: side.up[node])
         self._spread(_SAME_ORIGIN)
-        self._pair_unique(lambda side, node: side.down[node], spread=_SAME_ORIGIN)
+        self._pair_unique(lambda side, node: side.down[node], _SAME_ORIGIN)
+        self._pair_unique(lambda side, node: (side.up[node], side.down[node]), _SAME_ORIGIN)
         self._pair_unique(lambda side, node: side.label(node) if _has_weight(node) else None)
         self._spread(_SAME_LABEL)
         self._pair_in_place()

@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from ..datatypes import Array
+from ..datatypes import Array, is_float
 from ..graph import Node
 from .closeness import beyond_rounding, gap, is_inexact, limits, mismatch, roundoff, widened
 from .runs import Probe
@@ -80,7 +80,9 @@ class Nudge(Probe):
             if was.shape == inputs[slot].shape:
                 noise = self.jumps.noise
                 noise[index] = np.maximum(gap(was, inputs[slot]), noise.get(index, 0))
-                inputs[slot] = was
+                # A small float has steps so fine that the noise of other small floats must pass.
+                if not (node.op in ("Cast", "CastLike") and is_float(node.output.dtype)):
+                    inputs[slot] = was
         if node.op not in _JUMPING and node.op not in _EXACT:
             for slot, x in enumerate(inputs if node.op in _ARITHMETIC else inputs[:1]):
                 if is_inexact(x) and not (x.size > _LARGE_WEIGHT and node.inputs[slot].is_constant):
@@ -178,9 +180,10 @@ class Snap(Probe):
 
 def _is_counted(x: Array) -> bool:
     """Masks and sizes are small whole numbers, which floats hold and combine exactly."""
-    limit = 4096 if x.itemsize >= 4 else 32
-    pieces = (widened(x.flat[:8]), widened(x))
-    return all(np.all((np.rint(piece) == piece) & (np.abs(piece) <= limit)) for piece in pieces)
+    if x.size and not float(abs(x.item(-1))).is_integer():
+        return False
+    wide, limit = widened(x), 4096 if x.itemsize >= 4 else 32
+    return bool((np.rint(wide) == wide).all() and (np.abs(wide) <= limit).all())
 
 
 def _as_laid_out(x: Array) -> slice:

@@ -89,7 +89,9 @@ class Trial:
         try:
             run = new.run(sample)
         except WorkbenchError as error:
-            if is_unsupported(error) or new.graph is self.old.graph:
+            if new.graph is self.old.graph:
+                return Outcome("unchecked", f"one backend cannot run it. {_bare(error)}")
+            if is_unsupported(error):
                 return Outcome("unchecked", f"the new graph cannot be run. {_bare(error)}")
             return Outcome("differs", f"the new graph fails. {_bare(error)}")
         if run.draws < self.expected.draws:

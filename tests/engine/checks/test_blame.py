@@ -160,3 +160,10 @@ def test_the_other_passes_get_a_true_verdict(pass_):
     verdict = wb.optimize(pass_.example, [pass_._for_example]).verdict
     changes_numbers = pass_.kind == "lossy" or "preprocessing" in pass_.name
     assert verdict.status != "differs" or (changes_numbers and verdict.step.name == pass_.name)
+
+
+@pytest.mark.parametrize("name", ["conv_net", "transformer_block"])
+def test_no_false_alarm_between_float16_casts(name):
+    half = wb.optimize(getattr(wb.examples, name)(), ["add_fp16_cast"], check=False).graph
+    history = wb.optimize(half)
+    assert (bool(history.steps), history.verdict.status) == (True, "same")

@@ -127,3 +127,9 @@ def test_planted_faults_are_found_and_named():
     counts = score_generated(range(30))
     assert counts["exact"] == counts["planted"] == 30
     assert counts["named"] == counts["caught"] == counts["altering"] >= 15
+
+
+def test_swapped_operands_whose_branches_start_alike():
+    branches = "p = Neg(x) q = Neg(x) a = Add(z, p) b = Add(x, q)"
+    before, after = (graph(f"{branches} y = Sub({order})") for order in ("a, b", "b, a"))
+    assert made(wb.diff(before, after)) == ([], [], ["y"])
