@@ -195,10 +195,15 @@ def attribute_protos(b: OpMaker, form: OpForm, given: Mapping[str, Any]) -> list
     return protos
 
 
+def is_plain(value: Any) -> bool:
+    """Whether it is a number, a string or a short list of them, so that its repr tells it apart."""
+    entries = value if type(value) is list else [value]
+    return len(entries) <= 16 and _PLAIN_TYPES.issuperset(map(type, entries))
+
+
 def _shared_attribute(attribute: AttributeForm, value: Any) -> AttributeProto:
     """Networks repeat their attributes, so plain ones are checked and encoded once."""
-    entries = value if type(value) is list else [value]
-    if len(entries) > 16 or not _PLAIN_TYPES.issuperset(map(type, entries)):
+    if not is_plain(value):
         return attribute_proto(attribute, value)
     key = (attribute.name, attribute.kind, attribute.choices, repr(value))
     if key not in _shared:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -24,6 +24,7 @@ from .arguments import (
     check_required,
     count_text,
     input_values,
+    is_plain,
     refuse_misfit,
     sort_arguments,
 )
@@ -108,6 +109,10 @@ def call_op(b: OpMaker, form: OpForm, given: Sequence[Any], keywords: dict[str, 
             given += [None] * (2 - len(given))
         check_input_count(b, form, given)
         given = inputs = input_values(b, form, given)
+        key = _call_key(form, inputs, keywords) if not any(options[1:]) else None
+        if key in b._earlier_calls:
+            proto, types = b._earlier_calls[key]
+            return _place(b, proto, inputs, options.name, _ONE_OUTPUT, types)
         bodies = typed_bodies(b, form, inputs, keywords) if form.max_outputs == ENDLESS else {}
         outputs = _outputs(form, inputs, keywords, bodies, options.outputs)
         proto = NodeProto(op_type=form.name)
@@ -116,10 +121,24 @@ def call_op(b: OpMaker, form: OpForm, given: Sequence[Any], keywords: dict[str, 
         if form.attributes or keywords:
             proto.attribute.extend(attribute_protos(b, form, keywords))
             check_required(form, {**keywords, **bodies})
-        return add_node(b, proto, inputs, options._replace(outputs=outputs), bodies)
+        return add_node(b, proto, inputs, options._replace(outputs=outputs), bodies, key=key)
     except WorkbenchError as error:
         # A mistake inside a body keeps the traceback that leads to its line.
         raise mistake(form.name, given, error).with_traceback(error.__traceback__) from None
+
+
+def _call_key(form: OpForm, inputs: Sequence[Value], keywords: dict[str, Any]) -> Hashable:
+    """All that a call's proto and types follow from; None if that is not simple to say.
+
+    Networks repeat their calls, and a repeat then costs a look-up.
+    """
+    if form.max_outputs > 1 or not inputs or not all(map(is_plain, keywords.values())):
+        return None
+    # A list of floats, such as the scales of a Resize, may decide a shape.
+    given = [
+        (v.type, v._tensor if v._tensor and len(v.dims or ()) < 2 else bool(v)) for v in inputs
+    ]
+    return form.name, repr(keywords) if keywords else "", *given
 
 
 def _outputs(
@@ -165,46 +184,60 @@ def add_node(
     options: Options,
     bodies: Mapping[str, Graph] = NO_BODIES,
     checked: bool = True,
+    key: Hashable = None,
 ) -> Any:
     """Finish `proto`, work out the node's types, and add it unless something does not fit."""
     wanted = options.outputs or _ONE_OUTPUT
     proto.output.extend(["" if output.name == "" else "output" for output in wanted])
     if bodies:
         present = {attribute.name for attribute in proto.attribute}
-        for key in sorted(bodies.keys() - present):
-            proto.attribute.add(name=key, type=AttributeProto.GRAPH)
+        for name in sorted(bodies.keys() - present):
+            proto.attribute.add(name=name, type=AttributeProto.GRAPH)
     if options.annotations or options.metadata:
-        for key, text in (options.metadata or {}).items():
-            proto.metadata_props.add(key=key, value=text)
+        for name, text in (options.metadata or {}).items():
+            proto.metadata_props.add(key=name, value=text)
         if options.annotations:
             write_annotations(proto, options.annotations)
         b._header = b._header.with_metadata()
     if checked and proto.op_type == "ConstantOfShape" and not proto.domain:
         _give_fill_one_axis(proto)
-    tensor = constant_tensor(proto) if proto.op_type == "Constant" else None
     declared = [output.declared for output in wanted]
     types, typed, problem = infer(proto, inputs, bodies or NO_BODIES, b._header, declared)
     if checked:
         refuse_misfit(b, problem)
-        for key, body in typed.items():
-            check_retyped(b, key, bodies[key], body)
+        for name, body in typed.items():
+            check_retyped(b, name, bodies[name], body)
         for type_, info in zip(types, declared, strict=True):
             _check_declared(type_, info)
-    name = options.name and b._chosen_node_name(options.name)
-    if name is None:
-        name = b._node_name(proto.op_type)
+    if key is not None and not problem:
+        b._earlier_calls[key] = proto, types
+    return _place(b, proto, inputs, options.name, wanted, types, typed, problem)
+
+
+def _place(
+    b: OpMaker,
+    proto: NodeProto,
+    inputs: tuple[Value, ...],
+    name: str | None,
+    wanted: Sequence[Output],
+    types: Sequence[Type],
+    bodies: Mapping[str, Graph] = NO_BODIES,
+    problem: str | None = None,
+) -> Any:
+    """Name the node and its outputs, and add it."""
+    op_type = proto.op_type
+    name = b._node_name(op_type) if name is None else name and b._chosen_node_name(name)
+    tensor = constant_tensor(proto) if op_type == "Constant" else None
     outputs = []
-    for index, (output, type_) in enumerate(zip(wanted, types, strict=True)):
-        if output.name == "":
-            outputs.append(ABSENT)
-            continue
-        label = (name or b._scoped(proto.op_type)) + (f":{index}" if index else "")
-        label = (
-            b._chosen_value_name(b._scoped(output.name)) if output.name else b._output_name(label)
-        )
-        type_ = with_symbols(type_) if tensor is None else tensor.type()
-        outputs.append(Value(label, type_, tensor, _info=output.declared))
-    b._add((Node(name, inputs, tuple(outputs), proto, typed, b._source(), problem),), ())
+    for index, output in enumerate(wanted):
+        if output.name is None:
+            stem = name or b._scoped(op_type)
+            label = b._output_name(f"{stem}:{index}" if index else stem)
+        else:
+            label = output.name and b._chosen_value_name(b._scoped(output.name))
+        type_ = with_symbols(types[index]) if tensor is None else tensor.type()
+        outputs.append(Value(label, type_, tensor, _info=output.declared) if label else ABSENT)
+    b._add((Node(name, inputs, tuple(outputs), proto, bodies, b._source(), problem),), ())
     if len(outputs) == 1:
         return b.wire(outputs[0])
     return tuple(b.wire(value) if value else None for value in outputs)

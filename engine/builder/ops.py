@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from types import MethodType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
-from onnx import FunctionProto
+from onnx import FunctionProto, NodeProto
 
-from ..datatypes import Array
+from ..datatypes import Array, Type
 from ..errors import WorkbenchError, quote
 from ..graph import Node, Value
 from ..header import Header
@@ -51,6 +51,7 @@ class OpMaker(Iterating, ABC):
         self._header = header
         self._nodes: list[Node] = []
         self._weights: list[Value] = []
+        self._earlier_calls: dict[Hashable, tuple[NodeProto, Sequence[Type]]] = {}
 
     @property
     def opset(self) -> int:

@@ -196,6 +196,16 @@ def test_outputs_can_be_named_or_left_out():
     assert_valid(b.build(last))
 
 
+def test_calls_that_look_alike_are_told_apart():
+    b = wb.Builder()
+    x = b.input("x", [4, 6])
+    assert [b.Resize(x, scales=[1, k]).shape[1] for k in (2, 0.5, 2)] == [12, 3, 12]
+    assert [b.Flatten(x, axis=k).shape[0] for k in (0, 1, 0)] == [1, 4, 1]
+    assert [b.annotations(b.Relu(x, device=k)) for k in (None, 1, None)] == [{}, {"device": 1}, {}]
+    first, second = b.NonZero(x), b.NonZero(x)
+    assert first.dims != second.dims
+
+
 def test_the_ml_ops_are_methods_too():
     b = wb.Builder()
     y = b.Binarizer(b.Scaler(fed(b, x=floats(2, 3)), offset=[1], scale=[-2]), threshold=2)
