@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable
 
+from .checks.blame import judge
+from .checks.sampling import Inputs
 from .errors import WorkbenchError, quote
 from .files.loading import Source, load
 from .history import History
@@ -22,7 +23,7 @@ def optimize(
     graph: Source,
     passes: Iterable[str | Pass] | str | Pass | None = None,
     *,
-    inputs: Mapping[str, Any] | None = None,
+    inputs: Inputs = None,
     check: bool = True,
     opset: int | None = None,
     skip: Iterable[str | Pass] | str | Pass = (),
@@ -31,8 +32,8 @@ def optimize(
 
     `passes` run once each, in order; without them the default pipeline runs until nothing changes.
     `skip` names passes to leave out, and `opset` upgrades the graph first. The check feeds
-    `inputs`, or else seeded samples, and warns if the outputs differ. A pass that fails raises an
-    error whose `.graph` is the graph before that pass.
+    `inputs` (a dict, or a list of them) and seeded samples, and warns if the outputs differ. A
+    pass that fails raises an error whose `.graph` is the graph before that pass.
 
     >>> b = wb.Builder()
     >>> x = b.input("x", ["N", 4])
@@ -40,8 +41,6 @@ def optimize(
     >>> history.graph.ops, history.verdict.status
     (['Swish'], 'same')
     """
-    from .checks.blame import judge
-
     skipped = {pass_.name for pass_ in _find_all(skip)}
     wanted = catalogue.passes.default if passes is None else _find_all(passes)
     chosen = [pass_ for pass_ in wanted if pass_.name not in skipped]

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from html import escape
 
-from ..engine.errors import printable
 from ..engine.passes.catalogue import Catalogue
 from ..engine.rewriting.base import Pass
 
@@ -19,9 +19,9 @@ def catalogue_html(catalogue: Catalogue) -> str:
             f'<tr><th colspan="3" style="{_CELL};padding-top:12px">{escape(theme)}</th></tr>'
         )
         rows += [
-            f'<tr><td style="{_CELL}"><code>{escape(signature(pass_))}</code></td>'
+            f'<tr><td style="{_CELL}"><code>{escape(pass_.name)}</code></td>'
             f'<td style="{_CELL};{_MUTED};white-space:nowrap">{_promise(pass_, catalogue)}</td>'
-            f'<td style="{_CELL}">{escape(pass_.summary)}</td></tr>'
+            f'<td style="{_CELL}">{_description(pass_)}</td></tr>'
             for pass_ in members
         ]
     return f"<table>{''.join(rows)}</table>"
@@ -36,10 +36,15 @@ def catalogue_text(catalogue: Catalogue) -> str:
     return "\n".join(lines[1:])
 
 
-def signature(pass_: Pass) -> str:
-    """The pass's name, with its options if it has any."""
-    options = ", ".join(f"{name}={value!r}" for name, value in pass_.options.items())
-    return printable(f"{pass_.name}({options})" if options else pass_.name, 200)
+def description(pass_: Pass, details: bool = False) -> str:
+    """What the pass does, and its options. Code is between backticks."""
+    options = ", ".join(f"`{name}={value!r}`" for name, value in pass_.options.items())
+    sentences = [pass_.summary, pass_._details * details, options and f"Options: {options}."]
+    return " ".join(" ".join(sentences).split())
+
+
+def _description(pass_: Pass) -> str:
+    return re.sub(r"`([^`]*)`", r"<code>\1</code>", escape(description(pass_)))
 
 
 def _promise(pass_: Pass, catalogue: Catalogue) -> str:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import workbench as wb
-from workbench.renderers.catalogue_table import signature
+from workbench.renderers.catalogue_table import description
 
 PAGE = Path(__file__).parent.parent / "docs/passes.md"
 MARK = "<!-- The rest is written by `python -m tests.passes_page`. -->\n"
@@ -21,9 +21,9 @@ def row(pass_):
     history = wb.optimize(pass_.example, [pass_._for_example], check=False)
     before, after = ops(history.original), ops(history.graph)
     cells = [
-        f"`{signature(pass_)}`",
+        f"`{pass_.name}`",
         pass_.kind + ", default" * (pass_ in wb.passes.default),
-        " ".join(f"{pass_.summary} {pass_._details}".split()),
+        description(pass_, details=True),
         f"{before} → {after}" if before != after else history.steps[0].reason,
     ]
     return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |\n"
