@@ -23,6 +23,7 @@ from .guards import dims_of
 
 _MOVING = ("Expand", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
 _MAX_SEARCHED = 32
+_MAX_HALF = 16  # up to here, float16 keeps two decimal places of a score
 
 
 def attention_mask(b: Rewrite, mask: Wire, q: Wire, k: Wire, nan_is_zeroed: bool) -> Wire:
@@ -33,6 +34,8 @@ def attention_mask(b: Rewrite, mask: Wire, q: Wire, k: Wire, nan_is_zeroed: bool
     may_be_empty = possible is None or np.isneginf(possible).any()
     if mask.array is not None:
         may_be_empty = np.isneginf(np.atleast_1d(mask.array)).all(axis=-1).any()
+    if q.dtype == np.float16:
+        _require_no_low_row(b, mask, possible)
     if may_be_lowest:  # one step up from the lowest number; 0 and -inf stay as they are
         mask = mask * float(1 - limits.epsneg)
     if may_be_empty and not nan_is_zeroed:  # adds 0 to every row, but NaN to one of all -inf
@@ -46,6 +49,16 @@ def attention_mask(b: Rewrite, mask: Wire, q: Wire, k: Wire, nan_is_zeroed: bool
         return b.Expand(mask, list(lengths))
     sizes = (b.Shape(value, start=-2, end=-1) for value in (q, k))
     return b.Expand(mask, b.Concat(*sizes, axis=0))
+
+
+def _require_no_low_row(b: Rewrite, mask: Wire, possible: Array | None) -> None:
+    """A runtime that adds float16 as float32 keeps such a row's scores. Attention loses them."""
+    if mask.array is not None:
+        possible = np.atleast_1d(mask.array).max(axis=-1, initial=-np.inf)
+    b.require(
+        possible is not None and (np.abs(possible[np.isfinite(possible)]) <= _MAX_HALF).all(),
+        "a whole row of the float16 mask may be so low that the result depends on rounding",
+    )
 
 
 def _possible_entries(b: Rewrite, mask: Value) -> Array | None:

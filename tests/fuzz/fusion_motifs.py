@@ -12,6 +12,8 @@ def _affine(d, y, axis):
         if way == 6 and y.rank > 1 and isinstance(y.shape[1], int):
             terms = [d.weight(y.shape[1], positive=i == 3) for i in range(4)]
             if d.opset >= 14 and d.chance(d.slip):
+                # onnxruntime updates the statistics in place, so no other node may read them.
+                terms[2:] = (d.numbers.uniform(1, 2, y.shape[1]).astype(d.dtype) for _ in range(2))
                 return d.BatchNormalization(y, *terms, training_mode=1, outputs=3)[0]
             y = d.BatchNormalization(y, *terms, epsilon=d.one_of(None, 0.5))
         elif way < 2:

@@ -40,6 +40,7 @@ def generate(seed):
     for output in model.graph.output:  # the sizes that we inferred are no part of the case
         for dim in output.type.tensor_type.shape.dim:
             dim.Clear()
+    entrywise &= "MaxPool" not in graph.ops  # onnxruntime's turns NaN and -inf into numbers
     feeds = [_feeds(d, model, {"N": n, "S": s}, entrywise) for n, s in (_sizes(d), (3, 5))]
     _vary_weights(d, model, feeds)
     if d.chance(0.25):
@@ -77,7 +78,7 @@ def _feeds(d, model, sizes, with_specials):
 
 def _expose_inner_values(d, model, graph):
     """A value in the middle of a pattern is also an output, or has another reader."""
-    inner = [v for node in graph.nodes for v in node.outputs if v not in graph.outputs]
+    inner = [node.output for node in graph.nodes if node.output not in graph.outputs]
     inner = [v for v in inner if v and v.rank is not None and v.dtype is not None]
     for value in d.shuffled(inner)[: d.one_of(0, 0, 0, 1, 2)]:
         name, dtype, rank = value.name, value.dtype, value.rank

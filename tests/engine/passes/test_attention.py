@@ -98,6 +98,15 @@ def test_near_misses(reason, make):
     refused("fuse_attention", reason, make, *HEADS)
 
 
+def test_a_float16_mask_may_be_minus_infinity_but_not_just_low():
+    def masked(low):
+        return lambda b, *x: attend(b, *x, lambda s: s + b.Where(x[0][..., :3] > 0, *low))
+
+    refused("fuse_attention", "rounding", masked(np.float16([0, -65504])), *HEADS, dtype="float16")
+    graph = graph_of(masked(np.float16([0, -np.inf])), *HEADS, dtype="float16")
+    assert "Attention" in wb.optimize(graph, ["fuse_attention"], check=False).graph.ops
+
+
 def test_it_needs_its_opset_and_a_type_that_runs():
     refused("fuse_attention", "opset 23", attend, *HEADS, opset=18)
     refused("fuse_attention", "float64", attend, *HEADS, dtype="float64")
