@@ -109,6 +109,7 @@ def test_step_through_fusions_and_back_then_reopen(lab, tab):
     expect(still).to_be_visible()
     assert still.evaluate("image => image.decode().then(() => image.naturalHeight)") > 300
     expect(tab.locator(".wb-bench")).to_have_count(0)
+    expect(tab.get_by_text("model not found")).to_be_hidden()
 
 
 def test_find_a_planted_nan_beside_another_workbench(lab, tab):

@@ -10,11 +10,17 @@ from typing import Any
 from IPython.core.getipython import get_ipython
 from IPython.display import DisplayHandle
 
-from ..renderers.markup import escape
+from ..renderers.markup import GREY, block, escape, span
 from .panels.canvas import Canvas
 from .runner import Action, later
 
 _TRAIL_SECONDS = 1.0
+_CAPTION = "A saved picture. Run the cell to work on it."
+# In a reopened notebook, the output above this one says only "model not found".
+_HIDE_DEAD_WIDGET = (
+    "<style>.jp-OutputArea-child:has(+ * .{name})"
+    ":not(:has(.wb-bench, .jupyter-widgets-error-widget)) {{ display: none }}</style>"
+)
 
 
 class Still:
@@ -63,8 +69,10 @@ class Still:
         bundle = {"text/plain": note, "text/html": escape(note)}
         if svg:
             bundle = picture_bundle(svg, "The workbench's last picture")
-        html = f'<div class="{self._canvas.widget.still_class}">{bundle["text/html"]}</div>'
-        return {**bundle, "text/html": html}
+        name = self._canvas.widget.still_class
+        style = _HIDE_DEAD_WIDGET.format(name=name)
+        content = f"{bundle['text/html']}{block(span(_CAPTION, f'color:{GREY}'))}"
+        return {**bundle, "text/html": f'<div class="{name}">{content}{style}</div>'}
 
 
 def _is_watched() -> bool:

@@ -119,6 +119,18 @@ def test_a_graph_built_in_code_replays_call_by_call():
     assert shown == [(0, []), (1, []), (2, []), (3, []), (3, ["Add"]), (3, ["Add", "Mul"])]
 
 
+def test_a_gradient_replays_rule_by_rule():
+    b = wb.Builder()
+    loss = b.ReduceSum(b.Tanh(b.input("x", [2]) * b.weight([1.0, 2.0], "w")), keepdims=0)
+    session = Session(wb.grad(b.build(loss), loss.name))
+    sizes = []
+    for position in range(session.end + 1):
+        session.go_to(position)
+        sizes.append(len(session.outlook.panes()[-1].scene.graph.ops))
+    assert sizes == sorted(sizes)
+    assert len(set(sizes)) > 3
+
+
 def test_passes_wait_for_an_output(session):
     add(session, "Relu")
     with pytest.raises(wb.WorkbenchError, match="no output"):

@@ -34,6 +34,12 @@ def test_the_model_and_the_code_are_saved(session, tmp_path):
     assert not wb.diff(scope["g"], onnx.load("a.onnx"))
 
 
+def test_the_report_is_saved(session, tmp_path):
+    session.rewriting.apply_all()
+    assert confirm(session, "Save", "a.html")
+    assert session.document.rewrites[0].name in (tmp_path / "a.html").read_text()
+
+
 def test_a_file_is_replaced_only_when_asked_twice(session, tmp_path):
     (tmp_path / "a.onnx").write_text("precious")
     confirm(session, "Save", "a.onnx")

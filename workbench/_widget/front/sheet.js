@@ -60,7 +60,8 @@ function render({ model, el }) {
     if (button) call(button);
   });
   el.addEventListener("change", ({ target }) => {
-    if (target.type !== "file") call(target, [target.type === "checkbox" ? target.checked : target.value]);
+    if (target.type === "checkbox") call(target, [target.checked]);
+    else if (target.type !== "file") call(target, [target.value]);
     else if (target.files.length) upload(target, target.files[0]);
   });
   model.on("change:html", draw);

@@ -88,7 +88,8 @@ class Pane {
     const view = this.inView(scale);
     const within = (b) => b.x >= box.x && b.y >= box.y && b.x < box.x + box.width;
     const cards = this.cards.map((g) => this.boxes.get(g.dataset.id)).filter(within);
-    const [along, length, across] = box.height >= box.width ? ["y", "height", 0] : ["x", "width", 1];
+    const isTall = box.height >= box.width;
+    const [along, length, across] = isTall ? ["y", "height", 0] : ["x", "width", 1];
     const first = cards.reduce((a, b) => (b[along] < a[along] ? b : a), cards[0] ?? box);
     this.centre = middle(box);
     if (box[length] > view[length]) {
@@ -165,7 +166,8 @@ class Minimap {
   place(pane, scale) {
     const { x, y, width, height } = pane.inView(scale);
     this.el.hidden = !pane.cards.length || pane.shows(pane.whole, scale);
-    const at = { left: x * this.sx, top: y * this.sy, width: width * this.sx, height: height * this.sy };
+    const { sx, sy } = this;
+    const at = { left: x * sx, top: y * sy, width: width * sx, height: height * sy };
     for (const [side, pixels] of Object.entries(at)) this.frame.style[side] = `${pixels}px`;
   }
 }
@@ -296,7 +298,8 @@ class Viewer {
   }
 
   select(g) {
-    for (const other of this.stage.querySelectorAll(".wb-selected")) other.classList.remove("wb-selected");
+    const selected = this.stage.querySelectorAll(".wb-selected");
+    for (const other of selected) other.classList.remove("wb-selected");
     g?.classList.add("wb-selected");
     if (g) this.send("pick", g);
     else this.model.send({ action: "deselect", args: [] });
@@ -307,12 +310,14 @@ class Viewer {
     this.pressed = down.target.closest("g[data-id]");
     let last = null;
     const drag = new AbortController();
-    const on = (type, listener) => this.stage.addEventListener(type, listener, { signal: drag.signal });
+    const on = (type, listen) => this.stage.addEventListener(type, listen, { signal: drag.signal });
     this.stage.setPointerCapture(down.pointerId);
     on("pointermove", (event) => {
-      if (!last && Math.hypot(event.clientX - down.clientX, event.clientY - down.clientY) < DRAG_PIXELS) return;
+      const from = last ?? down;
+      const [dx, dy] = [event.clientX - from.clientX, event.clientY - from.clientY];
+      if (!last && Math.hypot(dx, dy) < DRAG_PIXELS) return;
       this.moving();
-      this.pan(event.clientX - (last ?? down).clientX, event.clientY - (last ?? down).clientY);
+      this.pan(dx, dy);
       last = event;
     });
     on("pointerup", () => {
@@ -378,7 +383,8 @@ function keepKey(event) {
 
 function render({ model, el }) {
   const viewer = new Viewer(model, el);
-  const listeners = ["panes", "marks", "aim"].map((name) => [`change:${name}`, () => viewer.changed(name)]);
+  const traits = ["panes", "marks", "aim"];
+  const listeners = traits.map((name) => [`change:${name}`, () => viewer.changed(name)]);
   for (const [name, listener] of listeners) model.on(name, listener);
 
   // The picture that a saved notebook shows is hidden for as long as this view lives.

@@ -100,7 +100,7 @@ def heat_map(plane: Array, stats: Stats) -> str:
     colours = _ZERO + np.abs(level) * (np.where(level < 0, _BELOW, _ABOVE) - np.array(_ZERO))
     colours[~np.isfinite(cells)] = _NOT_FINITE
     data = base64.b64encode(_png(colours.astype(np.uint8))).decode()
-    height = min(max(220 * plane.shape[0] // plane.shape[1], 14), 140, 22 * plane.shape[0])
+    height = min(max(220 * plane.shape[0] // plane.shape[1], 12), 140, 12 * plane.shape[0])
     about = (
         f"Heat map of {plane.shape[0]:,} by {plane.shape[1]:,}. Blue is below zero, orange above."
     )

@@ -11,10 +11,9 @@ from ...engine.executor.stats import summarise
 from ...engine.graph import Graph, Value
 from ...engine.history import Step
 from ...renderers.comparison import Comparison
-from ...renderers.labels import type_label
+from ...renderers.labels import type_label, value_name
 from ...renderers.markup import escape, short_count
 from ..state.session import Session
-from ..state.slices import Slice
 from .arrays import brief, heat_map
 from .html import capped, div, heading, note, span
 
@@ -74,14 +73,19 @@ def weights_html(session: Session, step: Step) -> Iterator[str]:
 
 
 def _weight(value: Value) -> str:
-    name = span(value.name, "wb-grow wb-cut", 40) + span(type_label(value.type), "wb-muted")
+    name = div(
+        "wb-cut", span(value_name(value, 16)), " ", span(type_label(value.type, ""), "wb-muted")
+    )
     try:
         assert value._tensor is not None
         array = value._tensor.array(keep=False)
     except WorkbenchError as error:
-        return div("wb-weight-card", div("wb-line", name), note(error))
-    has_map = array.size > 4 and array.dtype.kind not in "OUS"
+        return div("wb-weight-card", name, note(error))
+    if array.size <= 4 or array.dtype.kind in "OUS":
+        return div("wb-weight-card", name, div("wb-code", escape(brief(array))))
     # All of it at once, a row for each output channel: that is what a fusion scales.
-    plane = array.reshape(len(array), -1) if array.ndim > 2 and has_map else Slice().of(array)
-    picture = heat_map(plane, summarise(array)) if has_map else ""
-    return div("wb-weight-card", div("wb-line", name), picture, note(brief(array, 4), "wb-code"))
+    plane = array.reshape(len(array), -1) if array.ndim > 1 else array[None]
+    stats = summarise(array)
+    extent = "" if stats.min is None else f"{stats.min:.2g} to {stats.max:.2g}"
+    line = div("wb-line", name, span(extent, "wb-muted wb-whole"))
+    return div("wb-weight-card", line, heat_map(plane, stats))

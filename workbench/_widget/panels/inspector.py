@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -264,4 +265,7 @@ def _documentation(node: Node, graph: Graph) -> str:
     function = graph._header.functions.get(node._function_key)
     text = schema.doc if schema else function.doc_string if function else ""
     text = inspect.cleandoc(text or "")[:8000]
+    # ONNX writes Markdown, wrapped for a wider page than this.
+    text = re.sub(r"\*\*|\[([^\]\n]+)\]\([^)\n]+\)", lambda found: found[1] or "", text)
+    text = re.sub(r"(?<=[\w,.])\n(?=\w)", " ", text)
     return section("Documentation", preformatted(text, "wb-prose"), is_open=True) if text else ""

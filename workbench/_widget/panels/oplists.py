@@ -74,8 +74,7 @@ class OpLists:
             return
         self._subject, self._unfolded, self._start, self._followed = subject, set(), 0, None
         if isinstance(subject, Graph):
-            nodes = (node for node in subject.nodes if node.op != "Constant")
-            self._folded = [Row("same", node, node, 0, "") for node in nodes]
+            self._folded = op_rows(Comparison(subject, subject))
         else:
             self._folded = fold_rows(op_rows(subject))
 
@@ -134,9 +133,10 @@ class OpLists:
         if line.status == "body":
             return div("wb-row wb-muted", span("", "wb-sign"), indent, span(line.note))
         op, name, result = describe(node)
+        title = f"{name} → {result}. {line.note}"
+        name = line.note if line.note and node is line.after else name
         content = span(_SIGNS.get(line.status, ""), "wb-sign") + indent + span(op, "wb-op")
         content += span(name, "wb-grow wb-cut wb-muted") + span(result, "wb-cut wb-type wb-muted")
         self._nodes.append(node)
         call = ["pick", len(self._nodes) - 1, node.id]
-        title = line.note or f"{name} → {result}"
         return row(content, call, self._has_selection(line), f"wb-{line.status}-op", title)

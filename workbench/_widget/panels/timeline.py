@@ -60,7 +60,7 @@ class Timeline:
         verdict = session.checking.step_verdict()
         said = div("wb-grow", span(f"{step.name}: ", "wb-strong"), span(step.reason, limit=400))
         place = span(
-            "{:,} of {:,}".format(*document.numbered(session.position)), "wb-muted wb-place-number"
+            "{:,} of {:,}".format(*document.numbered(session.position)), "wb-muted wb-whole"
         )
         return place + said + (badge(verdict, ["tell"]) if verdict else "")
 
