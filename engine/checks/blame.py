@@ -22,6 +22,7 @@ from .interface import interface_changes, new_problem
 from .pairing import pair_ports
 from .runs import Runner
 from .sampling import Inputs, fitting_feeds, given_feeds
+from .single_steps import wrong_node
 from .trial import Outcome, Trial, share_streams
 from .verdict import Verdict
 
@@ -90,6 +91,8 @@ def _bisect(
             high, outcome, guilty = middle, found, runner
         else:
             low = middle + 1
+    if node := wrong_node(steps[low], trial.sample_for(steps[low].before)):
+        return low, check.explain(trial, outcome, guilty, node)
     # Against the graph just before it, the step's own change is all that there is to find.
     before = Runner(steps[low].before)
     share_streams(before, guilty)

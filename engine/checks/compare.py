@@ -163,11 +163,18 @@ class Check:
             self.agreed.append((sample, outcome))
             self.finite = list(map(max, self.finite, shares))
 
-    def explain(self, trial: Trial, outcome: Outcome, new: Runner) -> Verdict:
-        """The verdict on a graph that a trial found to differ."""
-        report("Looking for the first node that differs")
-        locator = Locator(trial, new)
-        node, errors = locator.first_difference(outcome.output), locator.errors()
+    def explain(
+        self, trial: Trial, outcome: Outcome, new: Runner, node: Node | None = None
+    ) -> Verdict:
+        """The verdict on a graph that a trial found to differ, at `node` if that is known."""
+        measure = partial(_errors, trial.old, new, trial.sample, trial.adapt)
+        if node is None:
+            report("Looking for the first node that differs")
+            locator = Locator(trial, new)
+            node, measure = (
+                locator.first_difference(outcome.output),
+                partial(list, locator.errors()),
+            )
         notes = [f"The first node that differs is {node.label}."] if node else []
         if self.problem is not None and new is self.new and "fails" not in outcome.text:
             notes.append(self.problem[0])
@@ -182,7 +189,7 @@ class Check:
             inputs=dict(trial.sample.feeds),
             _notes=tuple(notes),
             _largest=outcome.largest,
-            _measure=lambda: errors,
+            _measure=measure,
             _plotted=True,
         )
 
@@ -235,6 +242,7 @@ class Check:
 
 
 def _errors(old: Runner, new: Runner, sample: Sample, adapt: bool) -> list[tuple[Node, float]]:
+    share_streams(old, new)
     with np.errstate(all="ignore"):
         return Locator(Trial(old, sample, adapt), new).errors()
 

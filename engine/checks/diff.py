@@ -8,7 +8,6 @@ For the renderers and the widget, a Diff also has:
     _changes          {changed node of _after: Changed(kinds, text)}
     _notes            sentences on what is not a node: inputs, outputs, opsets, unread weights
     _summary()        "1 added, 2 removed, 1 changed"
-    _step()           the diff as a Step, in whose two graphs paired nodes have the same id
 
 Two moments of one history are paired by node id, without reading their weights.
 """
@@ -16,7 +15,7 @@ Two moments of one history are paired by node id, without reading their weights.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,8 +25,6 @@ from ..display import Drawn
 from ..errors import WorkbenchError, printable, quote
 from ..files.loading import Source, load
 from ..graph import Graph, Node, Value
-from ..history import Step
-from ..moment import Moment
 from .labels import attributes, frozen, operands, working_nodes
 from .pairing import Pairing, pair_ports
 
@@ -70,20 +67,6 @@ class Diff(Drawn):
         counts = {"added": self.added, "removed": self.removed, "changed": self.changed}
         listed = ", ".join(f"{len(nodes):,} {what}" for what, nodes in counts.items() if nodes)
         return listed or ("no node differs" if self else "no differences")
-
-    def _step(self) -> Step:
-        renumbered: dict[Node, Node] = {}
-
-        def with_ids(graph: Graph) -> Graph:
-            for node in graph.nodes:
-                bodies = {name: with_ids(body) for name, body in node.bodies.items()}
-                renumbered[node] = replace(node, bodies=bodies, id=self._pairs.get(node, node).id)
-            return replace(graph, nodes=tuple(renumbered[node] for node in graph.nodes))
-
-        moments = Moment.of(self._before), Moment.of(with_ids(self._after))
-        removed = (*self.removed, *(self._pairs[node] for node in self.changed))
-        added = tuple(renumbered[node] for node in (*self.added, *self.changed))
-        return Step("diff", self._summary(), removed, added, *moments)
 
     def __str__(self) -> str:
         lines = [f"- {node.label}" for node in self.removed]

@@ -275,7 +275,7 @@ class _Matcher:
         def place(side: _Side, node: Node) -> Hashable:
             reads = [side.token(v) for v in operands(node) if v and not v.is_constant]
             uses = side.uses(node, {})
-            return (tuple(reads), uses) if uses and None not in reads else None
+            return (tuple(reads), uses) if (uses or reads) and None not in reads else None
 
         self._pair_unique(place)
 

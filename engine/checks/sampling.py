@@ -105,6 +105,12 @@ class Sampler:
         """For small graphs, where a run costs nothing and few entries meet each op."""
         for _ in range(3):
             yield self._plain()
+        if defaults := [value for value in self._floats if value._default is not None]:
+            sample = self._plain()
+            rng, arrays = _rng(sample), {value.name: _default(value) for value in defaults}
+            fed = {name: rng.normal(0, 2, x.shape).astype(x.dtype) for name, x in arrays.items()}
+            feeds = {**sample.feeds, **fed}
+            yield sample._replace(feeds=feeds, title="seeded values for defaults", extreme=True)
         if self._floats:
             yield self._altered("wider inputs", self._floats, lambda x, _: x * 5)
             yield self._altered("whole and half numbers", self._floats, _halves)

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..errors import WorkbenchError
 from ..executor.feeds import read_only
-from ..graph import Graph, Value, all_nodes, own_values
+from ..graph import Graph, Node, Value, all_nodes, own_values
 from ..history import Step
 from .closeness import parts
 from .compare import Check, may_adapt
@@ -56,12 +56,9 @@ class StepChecker:
         verdict = check.verdict() if samples else None
         if verdict is None or check.fault is None:
             return verdict
-        seed, node = check.fault[0].sample.seed, verdict.node
-        return replace(
-            verdict,
-            node=next((other for other in all_nodes(new) if node and other.id == node.id), None),
-            inputs=next(dict(sample.feeds) for sample, _ in self._recorded if sample.seed == seed),
-        )
+        seed = check.fault[0].sample.seed
+        feeds = next(sample.feeds for sample, _ in self._recorded if sample.seed == seed)
+        return replace(verdict, node=_in_whole(verdict.node, new), inputs=dict(feeds))
 
     def _samples(self, graph: Graph, inputs: Sequence[Value]) -> list[Sample]:
         if self._sampled_for != graph.inputs:
@@ -91,3 +88,22 @@ def _record(graph: Graph, sample: Sample, needed: set[int], values: dict[int, An
                     values[value.id], room = read_only(result), room - size
     rest = [value for value in own_values(graph) if value.id in needed - values.keys()]
     values.update(zip((v.id for v in rest), runner.run(sample, wanted=rest).outputs, strict=True))
+
+
+def wrong_node(step: Step, sample: Sample) -> Node | None:
+    """Where a step goes wrong on a sample, at the cost of one run; None if it alone does not."""
+    old, new = step.before, step.after
+    if len(old.outputs) != len(new.outputs) or (regions := changed_regions(old, new)) is None:
+        return None
+    by_id, inputs = {value.id: value for value in own_values(old)}, regions[0].inputs
+    try:
+        values = Runner(old).run(sample, wanted=[by_id[value.id] for value in inputs]).outputs
+    except WorkbenchError:
+        return None
+    local = sample._replace(feeds={v.name: x for v, x in zip(inputs, values, strict=True)})
+    check = Check(Runner(regions[0]), Runner(regions[1]), [], only=[local])
+    return _in_whole(check.verdict().node, new) if check.differs else None
+
+
+def _in_whole(node: Node | None, graph: Graph) -> Node | None:
+    return next((other for other in all_nodes(graph) if node and other.id == node.id), None)

@@ -135,7 +135,7 @@ class Trial:
         if fault is None and not self._noisy_runs:
             return Outcome("same", largest=largest)
         error = max((relative_error(a, b) for _, a, b, _ in floats), default=0.0)
-        may_flip = bool(self.jumps.inputs) and error < _COARSE_LIMIT
+        may_flip = bool(self.jumps.inputs) and error < _flip_limit(self.old.graph)
         while fault is not None:
             if self._needs_noise(floats):
                 self._add_noise(new)
@@ -226,6 +226,11 @@ def _fits(value: Value, actual: Any) -> bool:
         return True
     sizes = zip(declared.dims, actual.shape, strict=False)
     return len(declared.dims) == actual.ndim and all(d == n for d, n in sizes if isinstance(d, int))
+
+
+def _flip_limit(graph: Graph) -> float:
+    """One flip in a quantised network sets off others, until all its quantising errors are new."""
+    return 1.0 if any("Quantize" in node.op for node in all_nodes(graph)) else _COARSE_LIMIT
 
 
 def _has_small_floats(graph: Graph) -> bool:

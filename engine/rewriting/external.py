@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from onnx import ModelProto
 
 from ..errors import WorkbenchError, printable, quote
 from ..files.loading import load
-from ..graph import Graph
+from ..graph import Graph, all_graphs, own_values
+from ..tensor import Tensor
 from .base import Pass
 
 
@@ -38,11 +39,24 @@ def external(fn: Callable[[ModelProto], Any], name: str | None = None) -> Pass:
         if result == graph.to_onnx():
             return graph
         try:
-            return load(result)
+            return _sharing_weights(load(result), graph)
         except WorkbenchError as error:
             raise WorkbenchError(f"{printable(title)} gave a broken model. {error}") from error
 
     return Pass(title, "The whole model, as another tool rewrote it.", _whole=exchange)
+
+
+def _sharing_weights(new: Graph, old: Graph) -> Graph:
+    """A history keeps every step's graph, and would otherwise keep a copy of all weights in each."""
+    known = {tensor.stored: tensor.stored for tensor in _held_in_memory(old)}
+    for tensor in _held_in_memory(new):
+        tensor.stored = known.get(tensor.stored, tensor.stored)
+    return new
+
+
+def _held_in_memory(graph: Graph) -> Iterator[Tensor]:
+    tensors = (v._tensor or v._default for body in all_graphs(graph) for v in own_values(body))
+    return (tensor for tensor in tensors if tensor and isinstance(tensor.stored, bytes))
 
 
 def _call(fn: Callable[[ModelProto], Any], title: str, model: ModelProto) -> ModelProto:

@@ -100,6 +100,10 @@ WRONG = {
             "{ y = Mul(x, c) }"
         ),
     ),
+    "a default whose sign is taken for granted": tuple(
+        parse(f"g (float[4] x, float[4] k) => (float[4] y) <float[4] k = {{1,2,3,4}}> {{ {body} }}")
+        for body in ("r = Relu(k) y = Mul(x, r)", "y = Mul(x, k)")
+    ),
     "merged random ops": (
         graph("a = RandomNormalLike(x) b = RandomNormalLike(x) y = Add(a, b)"),
         graph("a = RandomNormalLike(x) y = Add(a, a)"),

@@ -118,11 +118,6 @@ def test_a_missing_weights_file_is_said_and_the_rest_compared(tmp_path):
     assert "could not be read" in str(found)
 
 
-def test_as_a_step_paired_nodes_share_ids():
-    step = wb.diff(graph("a = Relu(x) y = Neg(a)"), graph("y = Neg(x)"))._step()
-    assert step.after.nodes[0].id == step.before.nodes[1].id
-
-
 def test_planted_faults_are_found_and_named():
     counts = score_generated(range(30))
     assert counts["exact"] == counts["planted"] == 30

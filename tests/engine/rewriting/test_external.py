@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 import workbench as wb
@@ -25,6 +26,13 @@ def test_a_tool_becomes_one_checked_step(tool):
 
 def test_a_tool_that_changes_nothing_makes_no_step():
     assert not wb.optimize(parse(GRAPH), [wb.external(lambda model: model)]).steps
+
+
+def test_weights_that_a_tool_leaves_alone_are_held_once():
+    b = wb.Builder()
+    graph = b.build(b.Identity(b.input("x", [4096])) + b.weight(np.ones(4096, np.float32), "w"))
+    result = wb.optimize(graph, [wb.external(drop_identity)], check=False).graph
+    assert np.shares_memory(result.weights[0].array, graph.weights[0].array)
 
 
 def leave_dangling(model):
