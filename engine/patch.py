@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from .graph import Graph, Node, Value
@@ -18,8 +18,8 @@ class Frame(NamedTuple):
     """All of a graph but its nodes and weights."""
 
     name: str
-    inputs: tuple[Value, ...]
-    outputs: tuple[Value, ...]
+    inputs: Sequence[Value]
+    outputs: Sequence[Value]
     header: Header
 
 
@@ -63,11 +63,11 @@ class IndexedGraph:
 
     @property
     def inputs(self) -> tuple[Value, ...]:
-        return self.frame.inputs
+        return tuple(self.frame.inputs)
 
     @property
     def outputs(self) -> tuple[Value, ...]:
-        return self.frame.outputs
+        return tuple(self.frame.outputs)
 
     @property
     def header(self) -> Header:
@@ -132,7 +132,7 @@ class IndexedGraph:
         return value in self._readers or value in self._outputs
 
     def graph(self) -> Graph:
-        name, inputs, outputs, header = self.frame
+        name, inputs, outputs, header = self.frame.name, self.inputs, self.outputs, self.header
         nodes, weights = tuple(self.nodes()), tuple(self.weights)
         return Graph(name, inputs, outputs, nodes, weights, header, self._proto)
 

@@ -82,7 +82,7 @@ def hoist(b: Rewrite, node: Node) -> Made:
     varying, steady = set(body.inputs), []
     obstacle = None
     for inner in body.nodes:
-        if varying.isdisjoint(inner.reads) and inner.op not in ("Constant", "Identity"):
+        if varying.isdisjoint(inner.reads) and not _only_hands_on(inner):
             why = why_unrepeatable(inner, b._header) or _why_risky(node, inner)
             if why is None:
                 steady.append(inner)
@@ -104,6 +104,13 @@ def hoist(b: Rewrite, node: Node) -> Made:
     more = f" and {plural(len(steady) - 1, 'other op')}" * (len(steady) > 1)
     reason = f"Each iteration of {node.label} gets the same from {steady[0].label}{more}."
     return b.change(reason, update=[replace(node, bodies={"body": editor.graph()})])
+
+
+def _only_hands_on(node: Node) -> bool:
+    """Nothing is gained by moving it. onnxruntime also fails on a moved Cast that does nothing."""
+    if node.op in ("Cast", "CastLike"):
+        return node.inputs[0].dtype == node.output.dtype
+    return node.op in ("Constant", "Identity")
 
 
 def _why_risky(loop: Node, inner: Node) -> str | None:

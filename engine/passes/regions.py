@@ -138,7 +138,7 @@ class Region:
             f"{plural(len(self.nodes), 'op')} after {at.label} can work in the layout from before "
             f"it, which saves {plural(self.saving(), 'Transpose')}."
         )
-        return b.change(reason, replaced)
+        return b.change(reason, replaced, remove=list(self.nodes.values()))
 
     def _makes(self, value: Value) -> bool:
         maker = self.editor.producer(value)

@@ -223,6 +223,8 @@ def _sliced_size(size: MaybeDim, start: MaybeDim, end: MaybeDim, step: int) -> M
         from_last = start == -1 or (isinstance(start, int) and start >= ENDLESS)
         to_first = isinstance(end, int) and end <= -ENDLESS
         return dims.ceildiv(size, -step) if from_last and to_first else None
+    if start == 0 and step > 1 and end == 1 - step:  # whole steps only, as in Subsample
+        return dims.floordiv(size, step)
     first, last = _clamped(start, size), _clamped(end, size)
     return dims.ceildiv(dims.sub(last, dims.minimum(first, last)), step)
 

@@ -151,6 +151,7 @@ LAST, FIRST = "Transpose<perm = [0, 2, 3, 1]>", "Transpose<perm = [0, 3, 1, 2]>"
         (f"u = Relu(t) v = {FIRST}(u) w = Size(u) f = Cast<to = 1>(w) y = Add(v, f)", 1),
         ("m = ReduceMean<keepdims = 0>(t, #[1]) u = Add(m, #1.0) y = Transpose(u)", 2),
         ("y = Relu(t)", 1),
+        ("a, b = Split<axis = 3>(t, #[1, 2]) unread = Exp(b) y = Relu(x)", 0),
     ],
 )
 def test_reduce_transposes(body, left):
