@@ -29,11 +29,12 @@ def require_float(b: Rewrite, x: Wire | Value) -> None:
 
 
 def require_single(b: Rewrite, x: Wire | Value, op: str) -> None:
-    """For ops with float32 attributes, which onnxruntime mostly does not run on other types."""
+    """For ops with float32 attributes, which onnxruntime mostly runs on no other types."""
     b.require(
         x.dtype is not None and x.dtype.name in ("float16", "float32"),
         f"{quote(x.name)} is {x.type}, and {op} is made only for float16 and float32",
     )
+    b.require(0 not in (x.dims or ()), f"{quote(x.name)} is empty, which {op} may refuse")
 
 
 def dims_of(value: Wire | Value) -> tuple[MaybeDim, ...]:

@@ -43,6 +43,10 @@ def test_gamma_tells_a_layer_from_an_instance_on_three_axes():
     fused(NORM, "InstanceNormalization", lambda b, x: normalised(b, x, [2]) * w(4, 1), [2, 4, 4])
 
 
+def test_an_empty_value_stays_as_onnxruntime_would_refuse_it():
+    refused(NORM, "empty", lambda b, x: normalised(b, x, [1, 2]), [6, 0, 2])
+
+
 def test_the_normalised_axis_may_be_symbolic():
     fused(NORM, "LayerNormalization", lambda b, x: normalised(b, x, [-1]), [2, "D"], sizes=(1, 3))
 
