@@ -4,6 +4,8 @@ Both start with their program running and the browser's cache empty. The workben
 when a fresh kernel that has imported `workbench` is asked to run `wb.Workbench(path)`, so it counts
 the import of the widget libraries and the start of Graphviz. Netron's starts when the browser is
 sent to its server. Each stops at the first frame that shows a node.
+
+A redraw is timed from the click, once no long side work (a verdict, the pass counts) is showing.
 """
 
 from __future__ import annotations
@@ -27,6 +29,7 @@ from tests.browser.mouse import Bench
 
 REPEATS = 3
 LIMIT_SECONDS = 120
+SIDE_WORK_MS = 600_000
 SIZES = (1_000, 10_000, 100_000)
 
 # `window.painted` gives the time at which a new match of `selector` has been painted, or null.
@@ -112,13 +115,13 @@ def _growth(browser: Browser, lab: Lab) -> Iterator[list[object]]:
 
 
 def _redraws(lab: Lab, page: Page, path: Path) -> list[str]:
-    """Open a scope and fold it, search for a node, then step back through the rewrites."""
+    """Open a scope and fold it, search for a node, then step through the rewrites."""
     _open(lab, page, path)
     bench = Bench(page)
     page.evaluate(_NOTE_CLICKS)
 
     def timed(act: Callable[[], object]) -> float:
-        expect(bench[".wb-progress"]).to_be_hidden()
+        expect(bench[".wb-progress"]).to_be_hidden(timeout=SIDE_WORK_MS)
         return _seconds_to_paint(page, act)
 
     expect(bench[".wb-found"].first).to_be_visible()
@@ -132,8 +135,9 @@ def _redraws(lab: Lab, page: Page, path: Path) -> list[str]:
     found = timed(bench[".wb-matches .wb-row"].last.click)
     bench[".wb-search input"].fill("")
     timed(lambda: bench.press("Apply all"))
-    expect(bench[".wb-verdict button"]).to_be_visible(timeout=600_000)
-    steps = [timed(lambda: bench.press("Previous step")) for _ in range(7)]
+    expect(bench[".wb-verdict button"]).to_be_visible(timeout=SIDE_WORK_MS)
+    timed(lambda: bench.press("Start", ".wb-transport"))  # where the graph is at its largest
+    steps = [timed(lambda: bench.press("Next step")) for _ in range(7)]
     return [f"{statistics.median(times) * 1000:.0f}" for times in (opened, [found], steps)]
 
 

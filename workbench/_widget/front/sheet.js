@@ -14,13 +14,18 @@ function render({ model, el }) {
   // New HTML keeps what the user did to the old: focus, scrolling and open sections.
   const sections = new Map();
   let revealed = null;
+  let pressed = false;
+  let drawn = null;
   function draw() {
+    // A button that is replaced between press and release would lose its click.
+    if (pressed || drawn === model.get("html")) return;
+    const typed = el.querySelector("input[type=text]:focus")?.value;
     const focused = el.contains(document.activeElement) && identity(document.activeElement);
     const scrolling = () => [...el.querySelectorAll(".wb-scroll")];
     const name = (part) => `${part.className} ${part.dataset.key}`;
     const scrolled = new Map(scrolling().map((part) => [name(part), part.scrollTop]));
     for (const part of el.querySelectorAll("details")) sections.set(part.dataset.key, part.open);
-    el.innerHTML = model.get("html");
+    el.innerHTML = drawn = model.get("html");
     for (const part of el.querySelectorAll("details")) {
       part.open = sections.get(part.dataset.key) ?? part.open;
     }
@@ -28,6 +33,7 @@ function render({ model, el }) {
     if (focused) {
       const same = [...el.querySelectorAll("[data-do]")].find((e) => identity(e) === focused);
       same?.focus({ preventScroll: true });
+      if (same && typed !== undefined) same.value = typed;
     }
     reveal();
   }
@@ -55,6 +61,19 @@ function render({ model, el }) {
     input.value = "";
   }
 
+  el.addEventListener("pointerdown", ({ target, button }) => {
+    if (button !== 0 || target.closest("select")) return; // a menu swallows the release
+    pressed = true;
+    const waiting = new AbortController();
+    const release = () => {
+      waiting.abort();
+      pressed = false;
+      setTimeout(draw);
+    };
+    for (const type of ["pointerup", "pointercancel", "blur"]) {
+      window.addEventListener(type, release, { signal: waiting.signal });
+    }
+  });
   el.addEventListener("click", (event) => {
     const button = event.target.closest("button[data-do]");
     if (button) call(button);

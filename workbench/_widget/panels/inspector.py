@@ -99,7 +99,7 @@ class Inspector:
         self._links[item.id] = item
         if isinstance(item, Node):
             name = item.name or next((value.name for value in item.outputs if value), "")
-            content = span(item.op_type, "wb-strong") + _tail(name)
+            content = span(item.op_type, "wb-strong") + _tail(name * (name != item.op_type))
         else:
             name = item.name
             content = span(slot, "wb-strong") * bool(slot) + _tail(name)

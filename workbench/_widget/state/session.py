@@ -146,7 +146,7 @@ class Session:
         position = min(max(position, 0), self.end) if self.document.steps else self.end
         self.playing = False
         if position != self.position:
-            self.position = position
+            self.position, self.message = position, None
             self.outlook.follow_timeline()
 
     def move(self, by: int) -> None:
