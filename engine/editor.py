@@ -20,6 +20,7 @@ from .names import Names
 from .ordering import in_running_order
 from .patch import Frame, IndexedGraph, Patch, Place, Placed
 from .shapes.retype import refined, retyped, rewired, with_type
+from .tensor import SparseTensor
 
 # Node metadata that outlives a rewrite: annotations, and the name scope that exporters record.
 _INHERITED = (ANNOTATION_PREFIX, "namespace", "pkg.torch.onnx.name_scopes")
@@ -246,7 +247,8 @@ class Editor(IndexedGraph):
     def _can_be_renamed(self, value: Value) -> bool:
         """Inputs, outputs and outer values are known by their names elsewhere."""
         is_own = value.id in self._producers or value.id in self._weights
-        return is_own and not self.is_output(value)
+        # onnxruntime would hand out a sparse constant as it is stored.
+        return is_own and not self.is_output(value) and not isinstance(value._tensor, SparseTensor)
 
     def _retire(self, old: Value, heir: Value, readers: list[Node]) -> None:
         """Hand `old`'s readers, name and id to `heir`. What still needs `old` gets a new one."""

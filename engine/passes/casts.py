@@ -19,7 +19,7 @@ from ..rewriting.base import Miss, graph_pass
 from ..rewriting.local import Made, is_private, made_by, node_pass, remade
 from ..rewriting.rule import Rewrite
 from ..shapes.standard import allowed_elements
-from .facts import why_unrepeatable
+from .facts import casts_to_own_type, why_unrepeatable
 
 # The bits of the significand and of the exponent.
 _FLOAT_BITS = {"float16": (11, 5), "bfloat16": (8, 8), "float32": (24, 8), "float64": (53, 11)}
@@ -44,7 +44,7 @@ def cast_optimization(b: Rewrite, node: Node, *, lossy: bool = False) -> Made:
     x, wanted = node.inputs[0], node.output.dtype
     if wanted is None or b.opset < 6:
         return None
-    if x.dtype == wanted and _is_ordinary(wanted):
+    if casts_to_own_type(node):
         b.because(f"{quote(x.name)} is {wanted} already.")
         return x
     if node.op == "CastLike":

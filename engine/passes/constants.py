@@ -21,7 +21,7 @@ from ..tensor import SparseTensor
 from .facts import known_ints, why_unrepeatable
 
 # A constant this small takes about as much of the file as the nodes that compute it.
-SMALL_BYTES = 512
+SMALL_BYTES = 256
 # Bounds on the work of folding: a value that is only passed through, a chain of them, and a Loop.
 _MAX_PASSING_BYTES = 64 << 20
 _MAX_CHAIN = 32

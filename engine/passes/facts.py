@@ -41,6 +41,13 @@ def is_training_dropout(node: Node, header: Header) -> bool:
     return not node.attributes.get("is_test") if header.opset < 7 else is_random(node)
 
 
+def casts_to_own_type(node: Node) -> bool:
+    if node.op not in ("Cast", "CastLike") or node.output.dtype is None:
+        return False
+    # A saturating cast to float8 turns infinities into numbers, even from float8.
+    return node.inputs[0].dtype == node.output.dtype and "e5m2" not in node.output.dtype.name
+
+
 def is_filled_with(value: Value, number: float) -> bool:
     """Whether `value` is a constant whose entries are all exactly `number`."""
     if value._tensor is None or value.dtype is None or value.dtype.kind == "O":
@@ -52,6 +59,11 @@ def is_filled_with(value: Value, number: float) -> bool:
 def same_shape(a: Value, b: Value) -> bool:
     """True only when the two have one shape in every run."""
     return a.dims is not None and a.dims == b.dims
+
+
+def given_ints(node: Node, name: str) -> list[int] | None:
+    """An attribute that became the second input in later opsets, if its numbers are known."""
+    return known_ints(node.input(1)) if node.input(1) else node.attributes.get(name)
 
 
 def known_ints(value: Value) -> list[int] | None:

@@ -16,7 +16,7 @@ from ..rewriting.base import Miss, combine
 from ..rewriting.local import Made, node_pass
 from ..rewriting.rule import Rewrite
 from ..shapes.arithmetic import BINARY_OPS
-from .facts import UNARY_OPS, known_ints, why_unrepeatable
+from .facts import UNARY_OPS, casts_to_own_type, known_ints, why_unrepeatable
 from .splicing import Splicer
 
 # A Loop's inputs are (count, condition, *carried). Its body takes (index, condition, *carried)
@@ -108,15 +108,15 @@ def hoist(b: Rewrite, node: Node) -> Made:
 
 def _only_hands_on(node: Node) -> bool:
     """Nothing is gained by moving it. onnxruntime also fails on a moved Cast that does nothing."""
-    if node.op in ("Cast", "CastLike"):
-        return node.inputs[0].dtype == node.output.dtype
-    return node.op in ("Constant", "Identity")
+    return node.op in ("Constant", "Identity") or casts_to_own_type(node)
 
 
 def _why_risky(loop: Node, inner: Node) -> str | None:
     """A loop of no iterations never runs its body, so what might fail has to stay there."""
     if inner.problem:
         return f"{inner.label} does not fit its inputs"
+    if any(v.type.container and v in loop.bodies["body"].outputs for v in inner.outputs):
+        return f"the body would need an Identity, which may not take what {inner.label} gives"
     if _runs_at_least_once(loop) or inner.op in (*UNARY_OPS, "Transpose", "Shape", "Size"):
         return None
     divides_integers = inner.op in ("Div", "Mod") and "int" in str(inner.output.dtype)

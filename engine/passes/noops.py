@@ -11,7 +11,14 @@ from ..rewriting.local import Made, made_by, node_pass
 from ..rewriting.rule import Rewrite
 from ..shapes.arithmetic import REDUCE_OPS
 from ..shapes.call import registrar
-from .facts import is_filled_with, is_training_dropout, known_ints, same_shape
+from .facts import (
+    casts_to_own_type,
+    given_ints,
+    is_filled_with,
+    is_training_dropout,
+    known_ints,
+    same_shape,
+)
 
 # For each op, a function that gives the input that the node returns unchanged, if it does.
 _UNCHANGED: dict[str, Callable[[Rewrite, Node], Value | None]] = {}
@@ -29,10 +36,7 @@ def _identity(b: Rewrite, node: Node) -> Value | None:
 
 @_noop("Cast", "CastLike")
 def _cast(b: Rewrite, node: Node) -> Value | None:
-    element = node.output.type.element
-    # A saturating cast to float8 turns infinities into numbers, even from float8.
-    same = element and element == node.inputs[0].type.element
-    return _input_if(node, same and "e5m2" not in str(node.output.dtype))
+    return _input_if(node, casts_to_own_type(node))
 
 
 @_noop("Dropout")
@@ -84,7 +88,7 @@ def _gather(b: Rewrite, node: Node) -> Value | None:
 
 @_noop("Pad")
 def _pad(b: Rewrite, node: Node) -> Value | None:
-    pads = known_ints(node.input(1)) if node.input(1) else node.attributes.get("pads")
+    pads = given_ints(node, "pads")
     return _input_if(node, pads is not None and not any(pads))
 
 

@@ -19,8 +19,9 @@ from ..editor import Change, Editor
 from ..errors import plural
 from ..graph import Node, Value
 from ..shapes.arithmetic import BINARY_OPS, REDUCE_OPS, VARIADIC_OPS
+from ..tensor import SparseTensor
 from .constants import SMALL_BYTES
-from .facts import UNARY_OPS, known_ints
+from .facts import UNARY_OPS, given_ints
 
 Perm = tuple[int, ...]
 
@@ -40,20 +41,15 @@ def _data(node: Node) -> Sequence[Value]:
     return node.inputs if node.op in _ALL_INPUTS_ARE_DATA else node.inputs[:1]
 
 
-def _ints(node: Node, name: str) -> list[int] | None:
-    """An attribute that became the second input in later opsets."""
-    return known_ints(node.input(1)) if node.input(1) else node.attributes.get(name)
-
-
 def _works_in_any_order(node: Node, rank: int, opset: int) -> bool:
     if node.problem or opset < 7 or any(value.rank != rank for value in node.outputs):
         return False
     if any(value.rank != rank and not _can_be_relaid(value) for value in _data(node)):
         return False
     if node.op in REDUCE_OPS:
-        return bool(_ints(node, "axes"))
+        return bool(given_ints(node, "axes"))
     if node.op == "Pad":
-        return not node.input(3) and _ints(node, "pads") is not None
+        return not node.input(3) and given_ints(node, "pads") is not None
     if node.op in ("Softmax", "LogSoftmax"):
         return opset >= 13
     return node.op in UNARY_OPS or node.op in _ALL_INPUTS_ARE_DATA or node.op == "Split"
@@ -112,8 +108,8 @@ class Region:
         for value in entering:
             if self._entry(value):
                 saved += not self._is_needed_outside(value, merging=False)
-            else:
-                saved -= not self._is_relaid_for_free(value)
+            elif not self._is_relaid_for_free(value):  # a Transpose, and perhaps an Unsqueeze
+                saved -= 1 + (value.rank != len(self.perm))
         for node in self.nodes.values():
             for value in node.outputs:
                 saved += sum(map(self._goes_back, self.editor.readers(value)))
@@ -166,10 +162,11 @@ class Region:
     def _is_relaid_for_free(self, value: Value) -> bool:
         if value._tensor is None or _is_single(value):
             return _is_single(value)
-        if value._tensor.nbytes <= SMALL_BYTES or value.rank != len(self.perm):
+        if value._tensor.nbytes <= SMALL_BYTES:
             return True
         is_own = self.editor.value(value.id) is not None
-        return is_own and not self._is_needed_outside(value, merging=False)
+        is_dense = not isinstance(value._tensor, SparseTensor)
+        return is_own and is_dense and not self._is_needed_outside(value, merging=False)
 
     def _brought_in(self, b: Sketch, value: Value) -> Wire:
         if entry := self._entry(value):
@@ -177,7 +174,9 @@ class Region:
         if _is_single(value):
             return b.wire(value)
         if value._tensor is None or not self._is_relaid_for_free(value):
-            return b.Transpose(value, perm=list(self._inverse))
+            missing = list(range(len(self.perm) - len(value.dims or ())))
+            full = b.Unsqueeze(value, axes=missing) if missing else value
+            return b.Transpose(full, perm=list(self._inverse))
         array = value._tensor.array(keep=False)
         array = array.reshape((1,) * (len(self.perm) - array.ndim) + array.shape)
         return b.weight(array.transpose(self._inverse), value.name)
@@ -199,9 +198,9 @@ class Region:
             axis = node.attributes.get("axis", _ALONG_AN_AXIS[node.op])
             return b.copy(node, inputs, axis=self.perm[axis])
         if node.op in REDUCE_OPS:
-            name, numbers = "axes", [self.perm[axis] for axis in _ints(node, "axes") or ()]
+            name, numbers = "axes", [self.perm[axis] for axis in given_ints(node, "axes") or ()]
         elif node.op == "Pad":
-            pads = np.reshape(_ints(node, "pads") or (), (2, -1))
+            pads = np.reshape(given_ints(node, "pads") or (), (2, -1))
             name, numbers = "pads", pads[:, list(self._inverse)].ravel().tolist()
         else:
             return b.copy(node, inputs)

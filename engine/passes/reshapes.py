@@ -19,7 +19,7 @@ from ..graph import Node, Value
 from ..rewriting.base import Miss, combine
 from ..rewriting.local import Made, is_private, made_by, node_pass, remade, require_private
 from ..rewriting.rule import Rewrite
-from .facts import known_ints, same_shape
+from .facts import given_ints, same_shape
 from .regions import perm_of
 
 RESHAPING_OPS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
@@ -109,6 +109,8 @@ def two_reshapes(b: Rewrite, node: Node) -> Made:
         wanted = node.input(1).type.data if node.op == "Reshape" else None
         if b.opset < _HAS_ALLOWZERO or wanted is None or not {0, None}.isdisjoint(wanted):
             raise
+        sizes = zip(wanted, _sizes_of(node), strict=True)
+        b.require(all(entry in (-1, size) for entry, size in sizes), "a size may be 0, and copy")
         return remade(b, node, [x, node.inputs[1]], allowzero=1)  # a 0 is then a size of 0
     return b.Reshape(x, np.array(numbers, np.int64))
 
@@ -218,7 +220,7 @@ def _with_axes(b: Rewrite, x: Value, gone: list[int], new: list[int]) -> Wire | 
 
 
 def _axes(node: Node) -> list[int]:
-    given = known_ints(node.input(1)) if node.input(1) else node.attributes.get("axes")
+    given = given_ints(node, "axes")
     sizes = node.inputs[0].type.static_shape
     if not given and not node.input(1) and sizes is not None:
         return [axis for axis, size in enumerate(sizes) if size == 1]

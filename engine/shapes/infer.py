@@ -64,13 +64,22 @@ def infer(
     elif not domain and header.opset <= NEWEST_OPSET:
         problem = no_such_op(proto.op_type, header.opset)
     types = (*types, *[Type()] * len(proto.output))[: len(proto.output)]
-    if any(declared):
+    if any(declared) and not _rank_varies(proto, inputs, bodies):
         opaque = schema is None and function is None
         # People make a file's inputs dynamic, and leave the sizes that it declares further in.
         suspect = header.proto is not None and any(v.type.static_shape is None for v in inputs if v)
         pairs = zip(types, declared, strict=True)
         types = tuple(_fill_in(type_, info, opaque, suspect) for type_, info in pairs)
     return Inferred(types, bodies, problem)
+
+
+def _rank_varies(proto: NodeProto, inputs: Sequence[Value], bodies: Mapping[str, Graph]) -> bool:
+    """Whether the rank depends on the feeds, so that a declared one held only for a sample."""
+    if proto.op_type == "Squeeze":
+        return not (proto.attribute or any(inputs[1:])) and any(v.type.is_known for v in inputs)
+    pairs = zip(*(body.outputs for body in bodies.values()), strict=False)
+    ranks = ({value.rank for value in pair} - {None} for pair in pairs)
+    return proto.op_type == "If" and any(len(found) > 1 for found in ranks)
 
 
 def no_such_op(op_type: str, opset: int) -> str:
@@ -125,6 +134,8 @@ def _op_types(schema: OpSchema, call: Call, header: Header) -> _Found:
     types, problem = standard_types(schema, call, header)
     if schema.domain:
         return tuple(types), problem
+    if call.op == "Squeeze" and call.type(1).dims == (0,):  # none go in ONNX, all in onnxruntime
+        return tuple(Type(type_.element) for type_ in types), problem
     try:
         rule = SHAPE_RULES.get(call.op)
         for index, found in enumerate((rule(call) if rule else ())[: len(types)]):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from .. import dims
+from ..datatypes import is_float
 from ..dims import MaybeDim, Symbolic
 from ..errors import plural
 from .arithmetic import broadcast_shapes, show
@@ -275,6 +276,13 @@ def _constant_of_shape(call: Call) -> Sequence[Dims]:
 
 @shape_rule("Range")
 def _range(call: Call) -> Sequence[Dims]:
+    if is_float(call.type(0).dtype):
+        # Where the last step ends on the limit, float32 and float64 round to different counts.
+        (first,), (last,), (step,) = map(call.floats, range(3))
+        count = (last - first) / step if step else 0.0
+        whole = all(number.is_integer() for number in (first, last, step))
+        if not whole and abs(count - round(count)) < 1e-6 * abs(count):
+            return [[None]]
     (start,), (limit,), (delta,) = map(call.entries, range(3))
     if delta == 0:
         raise Misfit("delta must not be 0")
