@@ -8,6 +8,7 @@ import numpy as np
 
 from ..engine.display import Bundle
 from ..engine.errors import plural
+from .cells import picture_bundle
 
 _WIDTH, _HEIGHT = 480, 180
 _LEFT, _RIGHT, _TOP, _BOTTOM = 64, 468, 28, 156
@@ -32,4 +33,4 @@ def loss_curve(losses: Sequence[float]) -> Bundle:
         f'<text x="{_LEFT - 6}" y="{_BOTTOM + 4}">{low:.3g}</text>'
         f'<text x="{_RIGHT}" y="{_BOTTOM + 16}">step {len(losses):,}</text></svg>'
     )
-    return {"image/svg+xml": svg, "text/plain": caption}
+    return picture_bundle(svg, caption)
