@@ -34,7 +34,7 @@ _REASONS = 200
 
 
 class _Page(NamedTuple):
-    number: str  # of its steps, or of its change
+    number: str  # of its steps; in a diff, the sign of its change
     title: str
     content: str
     guilty: bool = False
@@ -104,7 +104,8 @@ def _diff_pages(diff: Diff) -> Iterator[_Page]:
     for number, (node, what) in enumerate(changes[:most] if len(changes) > 1 else (), 1):
         report("Drawing the report", number / len(changes))
         picture = _picture(comparison, View(around=_neighbours(diff, node), radius=1))
-        yield _Page(str(number), node.label, f"<p>{escape(what)}</p>{picture}")
+        sign = {"removed": "−", "added": "+"}.get(what, "~")
+        yield _Page(sign, node.label, f"<p>{escape(what)}</p>{picture}")
 
 
 def _neighbours(diff: Diff, node: Node) -> tuple[int, ...]:

@@ -16,6 +16,7 @@ _BLUE = "#4a8ad4"
 _WIDTH, _HEIGHT = 680, 210
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 668, 26, 172
 _FLOOR_GAP = 14  # between the scale and the row of the nodes that agree exactly
+_DECADES = 9  # smaller errors sit at the foot of the scale
 _RISES_SHOWN = 5
 _FEWEST_PLOTTED = 3
 
@@ -70,7 +71,7 @@ def error_plot(errors: Errors, marked: Node | None = None) -> str:
     """An SVG with a dot for each node, on a logarithmic scale."""
     powers = [math.log10(error) for _, error in errors if 0 < error < math.inf] or [0.0]
     high = math.floor(max(powers)) + 1
-    low = max(min(math.floor(min(powers)), high - 2), high - 12)
+    low = min(math.floor(min(power for power in powers if power > high - _DECADES)), high - 2)
 
     def x_of(index: int) -> float:
         return _LEFT + 8 + (_RIGHT - _LEFT - 16) * index / max(len(errors) - 1, 1)

@@ -41,10 +41,11 @@ def compare(
     Both are run on `inputs` (a dict by name, perhaps partial, or a list of them) and on seeded
     samples. `backends` names one for each; without `b`, `a` is run on numpy and on onnxruntime.
 
-    >>> b = wb.Builder()
-    >>> x = b.input("x", ["N", 4])
-    >>> wb.compare(b.build(b.Neg(x + x)), b.build(b.Neg(x * x))).node.op_type
-    'Mul'
+    >>> def model(alpha):
+    ...     b = wb.Builder()
+    ...     return b.build(b.Neg(b.Elu(b.input("x", ["N", 4]), alpha=alpha)))
+    >>> wb.compare(model(1.0), model(1.001)).node.op_type
+    'Elu'
     """
     backends = backends or ("numpy", "onnxruntime" if b is None else "numpy")
     if not isinstance(backends, list | tuple) or len(backends) != 2:

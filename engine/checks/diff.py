@@ -43,9 +43,8 @@ class Diff(Drawn):
 
     `added` and `changed` hold nodes of the second graph, `removed` nodes of the first.
 
-    >>> b = wb.Builder()
-    >>> x = b.input("x", [4])
-    >>> found = wb.diff(b.build(b.Relu(x)), b.build(b.Tanh(x)))
+    >>> a, b = wb.Builder(), wb.Builder()
+    >>> found = wb.diff(a.build(a.Relu(a.input("x", [4]))), b.build(b.Tanh(b.input("x", [4]))))
     >>> [node.op_type for node in found.changed], found.added, bool(found)
     (['Tanh'], (), True)
     """

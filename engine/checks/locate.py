@@ -198,11 +198,14 @@ class Locator:
     def _goes_wrong(self, twin: Value, value: Value) -> int | None:
         """The time at which `value` first differs from `twin`; None if it never does."""
         for run, (a, b) in enumerate(zip(self.before[twin], self.after[value], strict=False)):
-            if a.shape != b.shape or mismatch(a.entries, b.entries):
+            was, now = a.entries, b.entries
+            if is_inexact(was) and is_inexact(now):  # another width alone is no other value
+                now = now.astype(was.dtype, copy=False)
+            if a.shape != b.shape or mismatch(was, now):
                 return b.time
-            if not is_inexact(a.entries) or beyond_rounding(a.entries, b.entries) is None:
+            if not is_inexact(was) or beyond_rounding(was, now) is None:
                 continue
-            if beyond_rounding(a.entries, b.entries, self._noise(twin, run, a)) is not None:
+            if beyond_rounding(was, now, self._noise(twin, run, a)) is not None:
                 return b.time
         return None
 

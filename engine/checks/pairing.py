@@ -218,7 +218,7 @@ class _Matcher:
         self._spread(_SAME_LABEL)
         self._pair_in_place()
         self._spread(_SAME_OP)
-        keys: list[Key] = [lambda side, node: side.up[node], _Side.label, lambda _, node: node.op]
+        keys: list[Key] = [lambda side, node: side.up[node], _Side.label, _op_and_sizes]
         for key in keys:
             self._pair_in_gaps(key, below=False)
             self._pair_in_gaps(key, below=True)
@@ -275,7 +275,7 @@ class _Matcher:
         def place(side: _Side, node: Node) -> Hashable:
             reads = [side.token(v) for v in operands(node) if v and not v.is_constant]
             uses = side.uses(node, {})
-            return (tuple(reads), uses) if (uses or reads) and None not in reads else None
+            return (tuple(reads), uses) if uses and None not in reads else None
 
         self._pair_unique(place)
 
@@ -290,6 +290,12 @@ class _Matcher:
                 if (other := queue.popleft()) in self.b.free:
                     self._pair(node, other)
                     self._spread(_SAME_OP)
+
+
+def _op_and_sizes(side: _Side, node: Node) -> Hashable:
+    """With no paired neighbour, the op alone would pair any two Adds."""
+    sizes = (size for value in node.outputs for size in value.dims or ())
+    return node.op, tuple(size if isinstance(size, int) else None for size in sizes)
 
 
 def _has_weight(node: Node) -> bool:

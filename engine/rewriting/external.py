@@ -47,7 +47,7 @@ def external(fn: Callable[[ModelProto], Any], name: str | None = None) -> Pass:
 
 
 def _sharing_weights(new: Graph, old: Graph) -> Graph:
-    """A history keeps every step's graph, and would otherwise keep a copy of all weights in each."""
+    """A history keeps every step's graph, each of which would hold a copy of all the weights."""
     known = {tensor.stored: tensor.stored for tensor in _held_in_memory(old)}
     for tensor in _held_in_memory(new):
         tensor.stored = known.get(tensor.stored, tensor.stored)

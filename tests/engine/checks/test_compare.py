@@ -331,6 +331,13 @@ def test_the_errors_show_where_precision_goes():
     assert 0 < errors["h"] <= 2**-11  # half a unit in float16's last place
 
 
+def test_a_cast_that_loses_nothing_is_not_the_first_difference():
+    ports = "(float[2] x) => (float[2] y)"
+    exact = graph("n = Neg(x) m = Mul(n, n) y = Sqrt(m)", ports)
+    half = graph("h = Cast<to=10>(x) n = Neg(h) m = Mul(n, n) s = Sqrt(m) y = Cast<to=1>(s)", ports)
+    assert wb.compare(exact, half, {"x": [100, 400]}).node.op_type == "Mul"
+
+
 def test_given_inputs_are_tried_whole_partial_or_several():
     ports = "(float[N] x, float k) => (float[N] y)"
     a = graph(number("c", 0.321) + "e = Mul(x, k) q = Equal(k, c) y = Where(q, x, e)", ports)

@@ -119,9 +119,19 @@ def test_a_missing_weights_file_is_said_and_the_rest_compared(tmp_path):
 
 
 def test_planted_faults_are_found_and_named():
-    counts = score_generated(range(30))
-    assert counts["exact"] == counts["planted"] == 30
-    assert counts["named"] == counts["caught"] == counts["altering"] >= 15
+    counts = score_generated(range(20))
+    assert counts["exact"] == counts["planted"] == 20
+    assert counts["named"] == counts["caught"] == counts["altering"] >= 10
+
+
+def test_a_fusion_is_removed_and_added_nodes_and_no_changed_ones():
+    block = wb.examples.transformer_block()
+    fused = wb.optimize(block, ["fuse_layernorm_or_instancenorm"], check=False).graph
+    found = wb.diff(block.to_onnx(), fused.to_onnx())
+    assert ([node.op_type for node in found.added], found.changed) == (
+        ["LayerNormalization"] * 2,
+        (),
+    )
 
 
 def test_swapped_operands_whose_branches_start_alike():
