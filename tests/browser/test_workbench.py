@@ -179,3 +179,13 @@ def test_keyboard_wheel_errors_and_markup_in_names(lab, tab):
     bench.ops("Relu")
     assert tab.evaluate("window.struck") is None
     expect(bench["img[src=x], mjx-container"]).to_have_count(0)
+
+
+def test_it_works_when_its_modules_are_slow_to_load(lab, tab):
+    slowed = """from workbench._widget.front.widgets import Sheet, Viewer
+for kind in (Sheet, Viewer):
+    kind._esm = "await new Promise((go) => setTimeout(go, 2100));" + kind._esm"""
+    bench = show(lab, tab, slowed, "wb.Workbench(wb.examples.mlp())")
+    bench.apply("fuse_matmul_weight_bias")
+    expect(bench.cards("Gemm")).to_have_count(2)
+    bench.says(".wb-verdict", "same outputs")

@@ -4,6 +4,7 @@
 const CHUNK_BYTES = 4 << 20;
 
 function render({ model, el }) {
+  hearDespiteLateStart(model);
   el.classList.add("wb-sheet");
   const identity = (element) => `${element.dataset.do} ${element.dataset.with}`;
   const call = (element, extra = [], uploaded = false) => {

@@ -382,6 +382,7 @@ function keepKey(event) {
 }
 
 function render({ model, el }) {
+  hearDespiteLateStart(model);
   const viewer = new Viewer(model, el);
   const traits = ["panes", "marks", "aim"];
   const listeners = traits.map((name) => [`change:${name}`, () => viewer.changed(name)]);

@@ -17,11 +17,18 @@ def _source(name: str) -> str:
     return resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
 
 
+def _module(name: str) -> str:
+    return _source("late_start.js") + _source(name)
+
+
 class _Calling(anywidget.AnyWidget):
     """Its browser side calls `actions` by name. An upload's bytes follow the other arguments."""
 
+    own_id = traitlets.Unicode().tag(sync=True)  # anywidget does not tell a module its model's id
+
     def __init__(self, actions: Actions, **traits: Any) -> None:
-        super().__init__(**traits)
+        own_id = secrets.token_hex(16)
+        super().__init__(model_id=own_id, own_id=own_id, **traits)
         self._actions = actions
         self._upload = bytearray()
         self.on_msg(self._receive)
@@ -43,7 +50,7 @@ class _Calling(anywidget.AnyWidget):
 class Viewer(_Calling):
     """Pans, zooms and highlights one picture, or two side by side. It carries the style sheet."""
 
-    _esm = _source("viewer.js")
+    _esm = _module("viewer.js")
     _css = _source("workbench.css")
 
     panes: Any = traitlets.List().tag(sync=True)  # for each: key, title, svg, note
@@ -59,6 +66,6 @@ class Viewer(_Calling):
 class Sheet(_Calling):
     """HTML with buttons. A list of a hundred rows is one message, not three hundred widgets."""
 
-    _esm = _source("sheet.js")
+    _esm = _module("sheet.js")
 
     html = traitlets.Unicode().tag(sync=True)
