@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import zip_longest
 
 from .. import dims
-from ..datatypes import Type, shape_text
+from ..datatypes import Type, is_float, shape_text
 from ..dims import MaybeDim
 from ..errors import quote
 from .call import Call, Dims, Misfit, axes_in, axis_in, differ, shape_rule
@@ -63,6 +63,13 @@ def check_broadcasts_to(what: str, shape: Dims, target: Dims) -> None:
 def _elementwise(call: Call) -> Sequence[Dims]:
     if call.opset < 7 and call.op in BINARY_OPS:
         return [_broadcast_before_opset_7(call)]
+    if (
+        call.op == "Mod"
+        and call.opset < 28
+        and is_float(call.type(0).dtype)
+        and not call.attributes["fmod"]
+    ):
+        raise Misfit("on floats it needs fmod=1 before opset 28; `x % y` has Python's meaning")
     return [broadcast_shapes(*map(call.dims, range(len(call.types))))]
 
 
@@ -192,11 +199,11 @@ def _in_groups(call: Call) -> Sequence[Dims]:
     if groups < 1 or (isinstance(channels, int) and channels % groups):
         raise Misfit(f"num_groups is {groups}, but must divide the {channels} channels")
     for index, what in ((1, "the scale"), (2, "the bias")):
-        _check_shape(call, index, what, [channels if call.opset >= 21 else groups])
+        check_shape(call, index, what, [channels if call.opset >= 21 else groups])
     return [shape]
 
 
-def _check_shape(call: Call, index: int, what: str, needed: Dims, meaning: str = "") -> None:
+def check_shape(call: Call, index: int, what: str, needed: Dims, meaning: str = "") -> None:
     given = call.type(index).dims
     if given is not None and (len(given) != len(needed) or any(map(differ, given, needed))):
         raise Misfit(f"{what} has shape {show(given)}, but needs {show(needed)}{meaning}")
@@ -214,12 +221,12 @@ def _recurrent(call: Call) -> Sequence[Dims]:
     count = {"RNN": 1, "GRU": 3, "LSTM": 4}[call.op]
     gates, rows = dims.mul(count, hidden), f"{count}·hidden_size"
     state = [batch, ways, hidden] if batch_first else [ways, batch, hidden]
-    _check_shape(call, 1, "W", [ways, gates, features], f": [directions, {rows}, features]")
-    _check_shape(call, 2, "R", [ways, gates, hidden], f": [directions, {rows}, hidden_size]")
-    _check_shape(call, 3, "B", [ways, dims.mul(2, gates)])
-    _check_shape(call, 4, "sequence_lens", [batch])
-    _check_shape(call, 5, "initial_h", state)
-    _check_shape(call, 6, "initial_c", state)
+    check_shape(call, 1, "W", [ways, gates, features], f": [directions, {rows}, features]")
+    check_shape(call, 2, "R", [ways, gates, hidden], f": [directions, {rows}, hidden_size]")
+    check_shape(call, 3, "B", [ways, dims.mul(2, gates)])
+    check_shape(call, 4, "sequence_lens", [batch])
+    check_shape(call, 5, "initial_h", state)
+    check_shape(call, 6, "initial_c", state)
     return [[batch, steps, ways, hidden] if batch_first else [steps, *state], state, state]
 
 

@@ -18,6 +18,7 @@ from ..errors import printable
 from ..header import Header
 from ..limits import MAX_RANK
 from .call import Call, Unknown
+from .operands import operand_problem
 
 _CAST_ADVICE = "; Cast "
 _REFUSALS = (
@@ -33,6 +34,7 @@ _REFUSALS = (
 def standard_types(schema: OpSchema, call: Call, header: Header) -> tuple[list[Type], str | None]:
     """The output types, and what is wrong, if anything is."""
     elements, problem = _output_elements(schema, call)
+    problem = problem or operand_problem(call, [f.name for f in _formals(schema).inputs])
     fallback = [Type(element) for element in elements]
     if problem or not all(type_.is_known for type_ in call.types if type_ is not None):
         return fallback, problem
