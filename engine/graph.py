@@ -228,7 +228,7 @@ class Graph(Drawn):
         """Builder code that makes this graph.
 
         Large weights are written to the .npz file `weights`, and the code reads them from it.
-        Without `weights` no file is written, and the code says how to write it.
+        Without `weights` they go to a temporary file, which lasts until Python ends.
         """
         from .builder.code import to_code
 
@@ -294,6 +294,17 @@ class Graph(Drawn):
         own = set(own_values(self))
         read = itertools.chain(*(node.reads for node in self.nodes), self.outputs)
         return tuple(dict.fromkeys(value for value in read if value not in own))
+
+    def __deepcopy__(self, memo: object = None) -> Graph:
+        return self  # it never changes
+
+    __copy__ = __deepcopy__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickled as its model, so that it can go to another process."""
+        from .files.loading import load
+
+        return load, (self.to_onnx(),)
 
     def __repr__(self) -> str:
         inputs, outputs = _listed(self.inputs), _listed(self.outputs)

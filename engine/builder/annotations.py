@@ -8,13 +8,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from onnx import NodeProto
 
 from ..attributes import write_annotations
 from ..errors import WorkbenchError, quote, suggest
 from ..graph import Node
-from .declarations import checked_name
+from .declarations import checked_name, in_python
 
 
 def checked_annotations(given: Any) -> dict[str, Any]:
@@ -24,11 +23,9 @@ def checked_annotations(given: Any) -> dict[str, Any]:
 
 
 def _checked(name: str, given: Any) -> Any:
-    plain = given.tolist() if isinstance(given, np.ndarray | np.generic) else given
+    plain = in_python(given)
     is_list = isinstance(plain, list | tuple)
-    entries = [
-        e.item() if isinstance(e, np.generic) else e for e in (plain if is_list else [plain])
-    ]
+    entries = list(map(in_python, plain if is_list else [plain]))
     kinds = set(map(type, entries))
     if not name or len(kinds) > 1 or not kinds <= {int, float, str}:
         raise WorkbenchError(
@@ -70,14 +67,9 @@ class Annotating(ABC):
         {'device': 1, 'cost': 0.5}
         """
         found = self.node(node)
-        first = (
-            {}
-            if name is None
-            else name
-            if isinstance(name, Mapping)
-            else {checked_name(name): value}
-        )
-        added = checked_annotations({**first, **more})
+        if name is not None:
+            more = {**(name if isinstance(name, Mapping) else {checked_name(name): value}), **more}
+        added = checked_annotations(more)
         for key in added.keys() & found.annotations.keys():
             raise WorkbenchError(
                 f"{found.label} already has the annotation {quote(key)}; remove it first."

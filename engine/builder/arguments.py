@@ -11,13 +11,23 @@ import onnx
 from onnx import AttributeProto
 
 from ..attributes import encode_attribute
-from ..datatypes import DTYPES, DType, element_code, is_float
+from ..datatypes import DType, element_code, is_float
 from ..errors import WorkbenchError, plural, quote, suggest
 from ..graph import ABSENT, Value
 from ..schemas import NEWEST_OPSET
 from ..shapes.standard import is_dtype_problem
+from .declarations import in_python
 from .forms import ENDLESS, AttributeForm, InputForm, OpForm, schema_form
-from .literals import FLOAT64, INT64, as_array, converted, free_dtype, has_own_dtype, literal
+from .literals import (
+    FLOAT32,
+    FLOAT64,
+    INT64,
+    as_array,
+    converted,
+    free_dtype,
+    has_own_dtype,
+    literal,
+)
 from .wire import Wire, unwrap
 
 if TYPE_CHECKING:
@@ -284,7 +294,7 @@ _ENTRIES: dict[str, tuple[Any, str]] = {
 
 def _plain(name: str, kind: str, value: Any) -> Any:
     """A number or string, or a list of them, as `kind` asks."""
-    plain = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+    plain = in_python(value)
     entries = list(plain) if isinstance(plain, list | tuple | range) else [plain]
     is_list, (python_type, noun) = kind.endswith("s"), _ENTRIES[kind.removesuffix("s")]
     if python_type is Integral:
@@ -295,7 +305,7 @@ def _plain(name: str, kind: str, value: Any) -> Any:
     if python_type is Integral:
         entries = [int(entry) for entry in entries]
     elif python_type is Real:
-        entries = converted(np.array(entries, float), DTYPES[onnx.TensorProto.FLOAT]).tolist()
+        entries = converted(as_array(entries), FLOAT32).tolist()
     return entries if is_list else entries[0]
 
 

@@ -61,7 +61,8 @@ def call_with_mode(b: OpMaker, form: OpForm, given: Sequence[Any], keywords: dic
         check_input_count(b, form, given)
         x, y = input_values(b, form, given)
         if mode != "numpy":
-            keywords["metadata"] = {**(keywords.get("metadata") or {}), BROADCAST_KEY: mode}
+            metadata = Options.take(dict(keywords)).metadata or {}
+            keywords["metadata"] = {**metadata, BROADCAST_KEY: mode}
             (_check_aligned if mode == "pdpd" else _check_equal)(x, y, mode, axis)
     if mode == "numpy":
         return numpy_style(b, form.name, x, y, **keywords)

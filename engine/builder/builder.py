@@ -13,10 +13,8 @@ from ..graph import Graph
 from ..header import Header
 from ..problems import Problem
 from ..schemas import NEWEST_OPSET, plain_domain
-from .catalogue import op_forms
 from .declarations import checked_name
 from .edits import Editing
-from .forms import OpForm
 from .recordings import remember
 
 # The newest opset with a margin under what onnxruntime loads.
@@ -63,7 +61,8 @@ class Builder(Editing, Drawn):
         """
         self._check_at_top("build")
         names = outputs[0] if len(outputs) == 1 and isinstance(outputs[0], Mapping) else {}
-        values = self._values_for(list(names.values()) or outputs) or self._editor.outputs
+        given = list(map(self._value_for, names.values())) or self._values_for(outputs)
+        values = given or self._editor.outputs
         if not values:
             raise WorkbenchError(
                 "Say which values are the outputs: b.build(y), or b.output(y) first."
@@ -84,10 +83,6 @@ class Builder(Editing, Drawn):
     def problems(self) -> list[Problem]:
         """What keeps a draft from being valid ONNX."""
         return self._graph().problems
-
-    def _forms(self) -> dict[str, OpForm]:
-        """Every op and composite by name, with its inputs and attributes."""
-        return op_forms(self._header)
 
     def __repr__(self) -> str:
         graph = self._graph()

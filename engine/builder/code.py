@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import keyword
 import os
-import zipfile
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any, BinaryIO
+from typing import Any
 
-import numpy as np
 from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto
 
 from ..datatypes import DTYPES, element_name
 from ..errors import WorkbenchError, quote
-from ..files.atomic import as_path, replace_files
+from ..files.atomic import as_path
 from ..graph import Graph, Node, Value, all_nodes
-from ..header import FunctionKey, Header
+from ..header import FunctionKey
 from ..schemas import COMPOSITE_DOMAIN, NEWEST_OPSET
 from ..tensor import Tensor
+from .archive import numpy_has, write_arrays, write_temporary_arrays
 from .directory import Directory, scope_prefix
 from .recipes import Recipe, declared_outputs, is_rebuilt, literal_operands, recipe_for
 from .spelling import INDENT, Variables, array_text, declared, spelt, statement
@@ -27,51 +26,44 @@ from .spelling import INDENT, Variables, array_text, declared, spelt, statement
 _SPELT_BESIDE_A_FILE = 64
 _SPELT_AT_MOST = 1024
 
+_WRITING = 'g.to_code(weights="weights.npz")'
+
 _OPERATORS = {"Add": "+", "Sub": "-", "Mul": "*", "Div": "/", "MatMul": "@"}
 
 
 def to_code(graph: Graph, weights: str | os.PathLike[str] | None = None) -> str:
-    """Code that leaves the graph in `g`. Only if `weights` is given is that .npz file written."""
+    """Code that leaves the graph in `g`. Large weights go to `weights`, or to a temporary file."""
     path = None if weights is None else as_path(weights)
     if path is not None and path.suffix.lower() != ".npz":
         raise WorkbenchError(f"The weights go to a .npz file, which {quote(path.name)} is not.")
-    if graph._captures:
-        raise WorkbenchError(f"{quote(graph.name)} is a body; ask the whole graph for its code.")
-    script = _Script(graph._header, _SPELT_AT_MOST if path is None else _SPELT_BESIDE_A_FILE)
-    script.model(graph)
-    reading = []
-    if script.stored and path is not None:
-        replace_files({path: lambda file: _write_arrays(file, script.stored)})
-        reading = [f"weights = np.load({spelt(str(path))})"]
-    elif script.stored:
-        reading = [
-            '# This file holds the large weights. Write it with g.to_code(weights="weights.npz").',
-            'weights = np.load("weights.npz")',
-        ]
-    text = "\n".join([*reading, *script.lines])
-    imports = ["import numpy as np"] * ("np." in text)
-    imports += ["import onnx", "from google.protobuf import text_format"] * ("text_format." in text)
-    return "\n".join([*imports, "import workbench as wb", "", text, ""])
+    script = _Script(graph, _SPELT_AT_MOST if path is None else _SPELT_BESIDE_A_FILE)
+    if not script.stored:
+        return script.text()
+    if path is None:
+        note = f"# This file goes when the Python that wrote it ends. Keep one with\n# {_WRITING}."
+        return script.text(note, _reading(write_temporary_arrays(script.stored)))
+    write_arrays(path, script.stored)
+    return script.text(_reading(path))
 
 
-def _write_arrays(file: BinaryIO, tensors: dict[str, Tensor]) -> None:
-    """One at a time, so that a large model is never whole in memory."""
-    with zipfile.ZipFile(file, "w") as archive:
-        for key, tensor in tensors.items():
-            array = tensor.array(keep=False)
-            with archive.open(zipfile.ZipInfo(f"{key}.npy"), "w", force_zip64=True) as entry:
-                np.save(
-                    entry, array if _numpy_has(array.dtype) else array.view(f"u{array.itemsize}")
-                )
+def code_to_show(graph: Graph) -> str:
+    """Like `to_code`, but it neither reads large weights nor writes a file."""
+    script = _Script(graph, _SPELT_AT_MOST)
+    note = f"# This file holds the large weights. Write it with {_WRITING}."
+    return script.text(note, _reading("weights.npz")) if script.stored else script.text()
 
 
-def _numpy_has(dtype: np.dtype[Any]) -> bool:
-    return dtype.type.__module__ == "numpy"
+def _reading(path: object) -> str:
+    return f"weights = np.load({spelt(str(path))})"
 
 
 class _Script:
-    def __init__(self, header: Header, spelt_entries: int) -> None:
-        self.header = header
+    def __init__(self, graph: Graph, spelt_entries: int) -> None:
+        if graph._captures:
+            raise WorkbenchError(
+                f"{quote(graph.name)} is a body; ask the whole graph for its code."
+            )
+        self.header = graph._header
         self.spelt_entries = spelt_entries
         self.lines: list[str] = []
         self.stored: dict[str, Tensor] = {}
@@ -79,8 +71,16 @@ class _Script:
         self.variables = Variables()
         self.names: dict[Value, str] = {}  # the variable that holds each value
         self.open_scope = ("", "")  # the builder and scope of the `with` that the last line is in
+        self._model(graph)
 
-    def model(self, graph: Graph) -> None:
+    def text(self, *first_lines: str) -> str:
+        text = "\n".join([*first_lines, *self.lines])
+        imports = ["import numpy as np"] * ("np." in text)
+        if "text_format." in text:
+            imports += ["import onnx", "from google.protobuf import text_format"]
+        return "\n".join([*imports, "import workbench as wb", "", text, ""])
+
+    def _model(self, graph: Graph) -> None:
         options = {"opset": self._opsets(), **({"strict": False} if self.header.draft else {})}
         self._call("b = wb.Builder", [], options)
         self.undefined = _functions_to_define(graph)
@@ -140,7 +140,7 @@ class _Script:
         if tensor.size <= self.spelt_entries or dtype.kind == "O":
             return array_text(tensor.array(keep=False))
         self.stored[key] = tensor
-        view = "" if _numpy_has(dtype) else f".view({spelt(element_name(tensor.proto.data_type))})"
+        view = "" if numpy_has(dtype) else f".view({spelt(element_name(tensor.proto.data_type))})"
         return f'weights["{key}"]{view}'
 
     def _variable(self, value: Value) -> str:

@@ -20,10 +20,11 @@ from .arguments import (
 )
 from .bodies import adopted, fitting_graph, is_built
 from .calls import Options, add_node, blaming
-from .declarations import Output, checked_name, declaration
+from .declarations import Output, checked_name, declaration, in_python
 from .forms import ANY_OP, OpForm, schema_form
 from .function import BUILT_IN
 from .marks import BROADCAST_KEY
+from .wire import flattened
 
 if TYPE_CHECKING:
     from .ops import OpMaker
@@ -41,7 +42,7 @@ def add_custom(b: OpMaker, op_type: str, given: Sequence[Any], keywords: dict[st
         proto = NodeProto(op_type=name, domain=checked_name(domain) or None)
         if overload := keywords.pop("overload", None):
             proto.overload = checked_name(overload)
-        version = _import_domain(b, plain_domain(domain), keywords.pop("version", None))
+        version = _import_domain(b, plain_domain(domain), in_python(keywords.pop("version", None)))
         form = schema_form(name, plain_domain(domain), version)
         function = b._header.functions.get((domain, name, proto.overload))
         options = Options.take(keywords)
@@ -55,7 +56,7 @@ def add_custom(b: OpMaker, op_type: str, given: Sequence[Any], keywords: dict[st
             and hasattr(next(iter(given[0]), 0), "dims")
         ):
             given = given[0]
-        inputs = input_values(b, ANY_OP, given or keywords.pop("inputs", ()))
+        inputs = input_values(b, ANY_OP, given or flattened([keywords.pop("inputs", ())]))
         bodies = {}
         for key, value in _attributes(keywords).items():
             if is_built(value):

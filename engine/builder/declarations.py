@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 from onnx import TypeProto, ValueInfoProto
 
 from .. import dims
@@ -34,6 +34,7 @@ def declared_type(dtype: Any, shape: Any) -> Type:
 def declared_dims(shape: Any) -> tuple[dims.MaybeDim, ...] | None:
     if shape is None:
         return None
+    shape = in_python(shape)
     is_list = hasattr(shape, "__len__") and not isinstance(shape, str | bytes | Mapping | set)
     if not is_list or len(shape) > MAX_RANK:
         raise WorkbenchError(
@@ -42,13 +43,19 @@ def declared_dims(shape: Any) -> tuple[dims.MaybeDim, ...] | None:
     return tuple(map(_size, shape))
 
 
+def in_python(given: Any) -> Any:
+    """numpy's numbers and arrays as Python's."""
+    return given.tolist() if isinstance(given, np.ndarray | np.generic) else given
+
+
 def _size(size: Any) -> dims.MaybeDim:
+    size = in_python(size)
     if size is None or isinstance(size, dims.Symbolic):
         return size
     if isinstance(size, str):
         return dims.named(size)
-    if hasattr(size, "__index__") and not isinstance(size, bool) and 0 <= size < 2**63:
-        return operator.index(size)
+    if type(size) is int and 0 <= size < 2**63:
+        return size
     raise WorkbenchError(
         f"{quote(size)} is no size: give a whole number from 0 up, a name such as 'N', or None "
         "for a size that is unknown."
@@ -57,8 +64,9 @@ def _size(size: Any) -> dims.MaybeDim:
 
 def read_outputs(given: Any) -> list[Output]:
     """`outputs=` is a count, a list of names or of types, or a dict from names to types."""
-    if hasattr(given, "__index__") and not isinstance(given, bool) and 0 < given <= MAX_OUTPUTS:
-        return [Output()] * operator.index(given)
+    given = in_python(given)
+    if type(given) is int and 0 < given <= MAX_OUTPUTS:
+        return [Output()] * given
     if isinstance(given, str):
         return [Output(given)]
     if isinstance(given, Mapping) and given:
@@ -80,7 +88,7 @@ def _listed_output(item: Any) -> Output:
 
 
 def _is_shape(item: Any) -> bool:
-    return item is None or isinstance(item, list | tuple)
+    return item is None or isinstance(item, list | tuple | np.ndarray)
 
 
 def _is_pair(item: Any) -> bool:
@@ -88,7 +96,10 @@ def _is_pair(item: Any) -> bool:
     if not isinstance(item, list | tuple) or len(item) != 2:
         return False
     dtype, shape = sorted(item, key=_is_shape)
-    is_flat = _is_shape(shape) and not any(isinstance(size, list | tuple) for size in shape or ())
+    is_flat = shape is None or (
+        isinstance(sizes := in_python(shape), list | tuple)
+        and not any(isinstance(size, list | tuple) for size in sizes)
+    )
     return is_flat and not _is_shape(dtype) and not isinstance(dtype, Wire | Value | TypeProto)
 
 

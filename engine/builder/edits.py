@@ -1,4 +1,4 @@
-"""The part of the builder that records each call as a step, and changes what is already there."""
+"""The part of the builder that changes what is already there."""
 
 from __future__ import annotations
 
@@ -7,42 +7,23 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..datatypes import Type
-from ..editor import Change, Editor
+from ..editor import Change
 from ..errors import WorkbenchError, plural, quote
-from ..graph import ABSENT, Graph, Node, Value, all_nodes
-from ..header import Header
-from ..history import Step, patch_step
-from ..patch import Patch
+from ..graph import ABSENT, Node, Value, all_nodes
 from ..shapes.retype import retyped, rewired
+from ..tensor import Tensor
 from .arguments import refuse_misfit
 from .bodies import described
 from .custom import add_copy
 from .declarations import checked_name
-from .graphs import GraphMaker
-from .ops import State
+from .journal import Journal
+from .literals import literal
 from .wire import Wire, unwrap
 
 _LITERAL_NAME = re.compile(r"(.*/)?const(/\d+)?", re.DOTALL)
-
-
-class _GrowingEditor(Editor):
-    def append(
-        self,
-        nodes: Sequence[Node],
-        weights: Sequence[Value],
-        inputs: Sequence[Value],
-        header: Header,
-    ) -> Patch:
-        """Add to the end. That can break nothing, so it skips the checks of `change`."""
-        frame = self.frame
-        if inputs or header is not frame.header:
-            frame = frame._replace(inputs=(*frame.inputs, *inputs), header=header)
-        placed = tuple([(node, self._place_before(None)) for node in nodes])
-        patch = Patch((), placed, (), tuple(weights), self.frame, frame, ())
-        self.apply(patch)
-        self.moment = self.moment.then(patch)
-        return patch
 
 
 class Preview(NamedTuple):
@@ -50,47 +31,16 @@ class Preview(NamedTuple):
     mistake: str | None
 
 
-class Editing(GraphMaker):
+class Editing(Journal):
     """Wherever a method takes a node, it also takes the node's name or a value that it makes."""
-
-    def __init__(self, start: Graph) -> None:
-        super().__init__(start._header)
-        self._editor = _GrowingEditor(start)
-        self._steps: list[Step] = []  # one for each call
-        self._undone: list[Step] = []
-
-    def undo(self) -> None:
-        """Take back the last call, whether it added something or edited it.
-
-        >>> b = wb.Builder()
-        >>> y = b.Relu(b.input("x", [2]))
-        >>> b.undo()
-        >>> b.nodes
-        ()
-        """
-        self._check_at_top("undo")
-        if not self._steps:
-            raise WorkbenchError("There is nothing to undo.")
-        self._undone.append(self._steps[-1])
-        self._go_back(len(self._steps) - 1)
-
-    def redo(self) -> None:
-        """Make again the call that `undo` took back."""
-        self._check_at_top("redo")
-        step = self._undone[-1] if self._undone else None
-        if step is None or step._patch is None or step._before is not self._editor.moment:
-            raise WorkbenchError("There is nothing to redo.")
-        self._editor.apply(step._patch)
-        self._editor.moment = step._after
-        self._steps.append(self._undone.pop())
-        self._header, self._directory = self._editor.header, None
 
     def replace(self, node: Any, op: Any = None, /, *inputs: Any, **attributes: Any) -> Any:
         """Put another op in a node's place, or change the node's attributes. Gives its outputs.
 
         `op` is an op's name, a composite, or a value that is to stand for the node's output. The
         inputs stay unless new ones are given. Without `op`, so do the other attributes; None
-        removes one. All that follows gets new shapes, and the edit is refused if it no longer fits.
+        removes one. `b.replace(weight, array)` gives a weight other entries. All that follows gets
+        new shapes, and the edit is refused if it no longer fits.
 
         >>> b = wb.Builder()
         >>> y = b.Relu(b.input("x", [2]))
@@ -99,7 +49,9 @@ class Editing(GraphMaker):
         """
         self._check_at_top("replace")
         if isinstance(op, Wire | Value):
-            return self._replace_value(node, self._visible(op))
+            return self._replace_value(self._target_value(node), self._visible(op))
+        if isinstance(op, np.ndarray | np.number | list | tuple | int | float):
+            return self._refill(self._target_value(node), op)
         old, name = self.node(node), attributes.pop("name", None)
         given = inputs or [self.wire(value) if value else None for value in old.inputs]
         if op is None or (op == old.op_type and not old.domain):
@@ -121,7 +73,8 @@ class Editing(GraphMaker):
         self._check_at_top("rewire")
         found = self.node(node)
         inputs: list[Any] = list(found.inputs)
-        if isinstance(old, int):
+        if isinstance(old, int | np.integer):
+            old = int(old)
             if not -len(inputs) <= old <= len(inputs) + 8:
                 raise WorkbenchError(
                     f"{found.label} has {plural(len(inputs), 'input')}, so no input {old}."
@@ -129,13 +82,13 @@ class Editing(GraphMaker):
             inputs += [None] * (old + 1 - len(inputs))
             inputs[old] = new
             return self._exchange(found, lambda: add_copy(self, found, inputs, {}), "rewire")
-        (value,) = self._values_for([old])
+        value = self._value_for(old)
         if value not in found.reads:
             raise WorkbenchError(f"{described(found)} does not read {quote(value.name)}.")
         inputs = [new if other is value else other for other in inputs]
         edited = found
         if found.bodies:
-            edited = retyped(rewired(found, {value: self._values_for([new])[0]}), self._header)
+            edited = retyped(rewired(found, {value: self._value_for(new)}), self._header)
         return self._exchange(found, lambda: add_copy(self, edited, inputs, {}), "rewire")
 
     def delete(self, target: Any, *, reconnect: bool = False) -> None:
@@ -144,10 +97,8 @@ class Editing(GraphMaker):
         With `reconnect`, whatever reads the node's first output reads its first input instead.
         """
         self._check_at_top("delete")
-        if isinstance(target, str) and all(node.name != target for node in self.nodes):
-            target = self._named(target)
-        if isinstance(target, Wire | Value) and self._maker_of(self._visible(target)) is None:
-            value = self._visible(target)
+        value = self._target(target)
+        if isinstance(value, Value) and self._maker_of(value) is None:
             self._check_unread([value], "")
             inputs = [other for other in self._editor.inputs if other is not value]
             weights = [value] if value.is_constant else []
@@ -162,7 +113,7 @@ class Editing(GraphMaker):
     def rename(self, value: Any, name: str) -> Wire:
         """Give a value another name, which must be free."""
         self._check_at_top("rename")
-        (old,) = self._values_for([value])
+        old = self._value_for(value)
         if name != old.name:
             if not checked_name(name) or (
                 name in self._names().by_name and not self._keeps_duplicates
@@ -186,49 +137,6 @@ class Editing(GraphMaker):
             self._open_calls -= 1
             self._restore(before)
 
-    # Recording
-
-    def _graph(self) -> Graph:
-        return self._editor.graph()
-
-    def _gathered(self) -> Graph:
-        graph = self._graph()
-        return replace(
-            graph,
-            inputs=(*graph.inputs, *self._inputs),
-            nodes=(*graph.nodes, *self._nodes),
-            weights=(*graph.weights, *self._weights),
-        )
-
-    def _finish_call(self) -> None:
-        nodes, weights, inputs = self._nodes, self._weights, self._inputs
-        if nodes:
-            main = nodes[-1] if len(nodes) < 3 else next((n for n in nodes if n.bodies), nodes[-1])
-            reason = f"add {main.label}"
-        elif inputs or weights:
-            reason = (
-                f"add the {'input' if inputs else 'weight'} {quote((inputs or weights)[0].name)}"
-            )
-        elif self._header is not self._editor.header:
-            reason = "define a function"
-        else:
-            return
-        editor, before = self._editor, self._editor.moment
-        patch = editor.append(nodes, weights, inputs, self._header)
-        self._record(Step("build", reason, (), tuple(nodes), before, editor.moment, patch))
-
-    def _commit(self, change: Change) -> Step:
-        editor, before = self._editor, self._editor.moment
-        if self._header is not editor.header:
-            change = replace(change, header=self._header)
-        patch = editor.change(change, sweep=False, same_values=False)
-        return self._record(patch_step("build", change.reason, patch, before, editor.moment))
-
-    def _record(self, step: Step) -> Step:
-        self._steps.append(step)
-        self._nodes, self._weights, self._inputs, self._own = [], [], [], {}
-        return step
-
     def _edit(self, change: Change) -> None:
         """Commit a change to what is already there, unless it breaks a node."""
 
@@ -241,59 +149,6 @@ class Editing(GraphMaker):
                     refuse_misfit(self, inner.problem, f"That would break {described(inner)}: ")
 
         self._do(commit)
-
-    def _state(self) -> State:
-        return (
-            len(self._nodes),
-            len(self._weights),
-            self._header,
-            len(self._inputs),
-            len(self._steps),
-            self._editor.moment,
-        )
-
-    def _restore(self, state: State) -> None:
-        self._go_back(state[4])
-        super()._restore(state)
-
-    def _go_back(self, count: int) -> None:
-        if count < len(self._steps):
-            self._editor.go_back(self._steps[count]._before)
-            del self._steps[count:]
-            self._header, self._directory = self._editor.header, None
-
-    def _latest(self, value: Value) -> Value | None:
-        return self._editor.value(value.id) or self._own.get(value.id)
-
-    def _maker_of(self, value: Value) -> Node | None:
-        return self._editor.producer(value)
-
-    def _current(self, node: Node) -> Node | None:
-        return self._editor.current(node)
-
-    def _graph_inputs(self) -> Sequence[Value]:
-        return self._editor.inputs
-
-    def _graph_outputs(self) -> Sequence[Value]:
-        return self._editor.outputs
-
-    def _mark(self, outputs: Sequence[Value]) -> None:
-        self._check_at_top("output")
-        if tuple(outputs) != self._editor.outputs:
-            self._commit(Change("mark the outputs", outputs=outputs))
-
-    def _update(self, node: Node, reason: str) -> None:
-        if (b := self._here()) is not self:
-            return b._update(node, reason)
-        self._header = self._header.with_metadata()
-        self._commit(Change(reason, update=[node]))
-        return None
-
-    # Editing
-
-    def _check_at_top(self, method: str) -> None:
-        if self._open_calls or self._inner is not None:
-            raise WorkbenchError(f"b.{method} cannot be used inside a body; return its results.")
 
     def _check_unread(self, values: Iterable[Value], hint: str) -> None:
         for value in filter(self._editor.is_used, values):
@@ -332,7 +187,7 @@ class Editing(GraphMaker):
         def exchange(_: object) -> list[Value]:
             made = make()
             results = made if isinstance(made, tuple) else [made]
-            news = [ABSENT if item is None else self._values_for([item])[0] for item in results]
+            news = [ABSENT if item is None else self._value_for(item) for item in results]
             is_kept = name is None or name == old.name
             label = old.name if is_kept else self._chosen_node_name(checked_name(name))
             added = [
@@ -354,11 +209,30 @@ class Editing(GraphMaker):
         wires = [self.wire(value) if value else None for value in self._do(exchange)]
         return wires[0] if len(wires) == 1 else tuple(wires)
 
-    def _replace_value(self, target: Any, new: Value) -> Wire:
-        """All that reads the target reads `new`, but for what `new` itself is made from."""
-        old = (
-            self._visible(target) if isinstance(target, Wire | Value) else self.node(target).output
-        )
+    def _target(self, target: Any) -> Node | Value:
+        """Where a node and a value have one name, the name means the node."""
+        is_name = isinstance(target, str) and target in self._names().by_name
+        if isinstance(target, Wire | Value) or (is_name and target not in self._names().nodes):
+            return self._value_for(target)
+        return self.node(target)
+
+    def _target_value(self, target: Any) -> Value:
+        found = self._target(target)
+        return found.output if isinstance(found, Node) else found
+
+    def _refill(self, old: Value, entries: Any) -> Wire:
+        if not self.wire(old).is_weight:
+            raise WorkbenchError(
+                f"Only a weight takes new entries, and {quote(old.name)} is not one; replace it "
+                "by an op or by a value, such as b.weight(array)."
+            )
+        tensor = Tensor.from_array(literal(entries, old.dtype))
+        new = replace(old, type=tensor.type(), _tensor=tensor, _info=None)
+        self._edit(Change(f"change the entries of {quote(old.name)}", swap={old: new}))
+        return self.wire(old)
+
+    def _replace_value(self, old: Value, new: Value) -> Wire:
+        """All that reads `old` reads `new`, but for what `new` itself is made from."""
         if old is new:
             return self.wire(new)
         upstream, todo = set[int](), [new]

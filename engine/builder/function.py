@@ -24,7 +24,7 @@ from .bodies import merged_header, results_of, spliced, wants_builder
 from .calls import NO_OPTIONS, Options, add_node, blaming
 from .declarations import Output
 from .forms import ENDLESS, AttributeForm, InputForm, OpForm
-from .wire import Wire
+from .wire import Wire, flattened
 
 if TYPE_CHECKING:
     from .ops import OpMaker
@@ -32,6 +32,10 @@ if TYPE_CHECKING:
 # The composites that come with the product, and those that users define: each is a method by name.
 BUILT_IN: dict[str, Composite] = {}
 DEFINED: dict[str, Composite] = {}
+
+# onnxruntime takes a node with one of these names for the standard op, whatever its domain, and
+# may abort the process.
+_RESERVED_NAMES = ("Add", "Sub", "Mul", "Div", "Constant", "Gather", "Size", "Squeeze", "Unsqueeze")
 
 _KINDS = {bool: "int", int: "int", float: "float", str: "string"}
 
@@ -54,7 +58,7 @@ class Composite:
     def __call__(self, *given: Any, **keywords: Any) -> Any:
         if given and hasattr(given[0], "_sub_builder"):
             return given[0]._do(self._add, given[1:], keywords)
-        wires = [item for item in _flat([*given, *keywords.values()]) if isinstance(item, Wire)]
+        wires = [item for item in flattened([*given, *keywords.values()]) if isinstance(item, Wire)]
         if not wires:
             raise WorkbenchError(
                 f"{self._name} needs a value of a builder among its inputs, or the builder as its "
@@ -119,7 +123,7 @@ class Composite:
                 hint = suggest(key, parameters) or f" It takes ({', '.join(parameters)})."
                 raise WorkbenchError(f"it has no attribute {quote(key)}.{hint}")
         if self._form.max_inputs == ENDLESS and len(given) == 1:
-            given = list(_flat(given))
+            given = flattened(given)
         try:
             bound = self.__signature__.bind(*given, **keywords)
         except TypeError as error:
@@ -141,7 +145,7 @@ class Composite:
             if self._built_in and name in self._form.attributes:
                 raise WorkbenchError(f"{name} is an attribute, so it cannot be the value {item!r}.")
             return [None]
-        has_values = any(isinstance(entry, Wire | Value) for entry in _flat([item]))
+        has_values = any(isinstance(entry, Wire | Value) for entry in flattened([item]))
         if parameter.kind is parameter.VAR_POSITIONAL or (has_values and not self._built_in):
             return range(len(item))
         if item is None or name in self._form.attributes or parameter.kind is parameter.VAR_KEYWORD:
@@ -173,10 +177,6 @@ class Composite:
         return {name: item for name, item in found.items() if item is not None}
 
 
-def _flat(items: Sequence[Any]) -> list[Any]:
-    return [e for item in items for e in (item if isinstance(item, list | tuple) else [item])]
-
-
 def _item(bound: inspect.BoundArguments, name: str, at: int | None) -> Any:
     return bound.arguments[name] if at is None else bound.arguments[name][at]
 
@@ -200,11 +200,11 @@ def _attribute_form(parameter: inspect.Parameter) -> AttributeForm:
 def _setting(form: AttributeForm, item: Any) -> Any:
     """An attribute of a built-in composite, checked and in the one form in which it is saved."""
     if form.choices:
-        item = str(item).lower()
+        item = str(item).lower()  # so None is "none"
     elif item is None or (isinstance(item, tuple | list) and not item):
         return form.default
-    if form.name.endswith("_mask") and isinstance(item, int) and item >= 0:
-        item = [item >> bit & 1 for bit in range(item.bit_length())]
+    if form.name.endswith("_mask") and isinstance(item, int | np.integer) and item >= 0:
+        item = [int(item) >> bit & 1 for bit in range(int(item).bit_length())]
     return decode_attribute(attribute_proto(form, item))
 
 
@@ -309,11 +309,15 @@ def function(build: Any = None, *, name: str | None = None) -> Any:
     """
     if build is None or isinstance(build, str):
         return functools.partial(function, name=build or name)
-    if not callable(build):
-        raise WorkbenchError(f"wb.function takes a function, not {quote(build)}.")
+    if not callable(build) or inspect.isbuiltin(build) or isinstance(build, np.ufunc):
+        raise WorkbenchError(f"wb.function takes a function written in Python, not {quote(build)}.")
     if name is None:
         name = getattr(build, "__name__", "function").strip("<>")
     if not isinstance(name, str) or not name.isidentifier():
         raise WorkbenchError(f"An op's name is letters, digits and _, unlike {quote(name)}.")
+    if name in _RESERVED_NAMES:
+        raise WorkbenchError(
+            f"onnxruntime would take an op named {name} for ONNX's own; name it My{name}, say."
+        )
     DEFINED[name] = Composite(build, name)
     return DEFINED[name]

@@ -21,7 +21,7 @@ from .declarations import checked_name, declared_type
 from .directory import Directory
 from .literals import literal
 from .ops import OpMaker, State
-from .wire import Wire, Wires
+from .wire import Wire, Wires, flattened
 
 _PRODUCT = __name__.partition(".")[0]
 
@@ -52,6 +52,9 @@ class GraphMaker(OpMaker, Annotating):
 
     @abstractmethod
     def _mark(self, outputs: Sequence[Value]) -> None: ...
+
+    @abstractmethod
+    def _mark_more(self, outputs: Sequence[Value]) -> None: ...
 
     def input(
         self,
@@ -92,8 +95,7 @@ class GraphMaker(OpMaker, Annotating):
 
     def output(self, *values: Any) -> Any:
         """Mark values as outputs, after those marked before, and give them back."""
-        marked = self._graph_outputs()
-        self._mark(list(dict.fromkeys((*marked, *self._values_for(values)))))
+        self._mark_more(self._values_for(values))
         return values[0] if len(values) == 1 else values
 
     @property
@@ -171,13 +173,14 @@ class GraphMaker(OpMaker, Annotating):
 
     def _values_for(self, given: Sequence[Any]) -> list[Value]:
         """The values that these wires, names, or lists of them stand for."""
-        items = [e for item in given for e in (item if isinstance(item, list | tuple) else [item])]
-        for item in items:
-            if not isinstance(item, Wire | Value | str):
-                raise WorkbenchError(
-                    f"{quote(item)} is not a value of this graph; b.Constant makes one of an array."
-                )
-        return [self._named(i) if isinstance(i, str) else self._visible(i) for i in items]
+        return list(map(self._value_for, flattened(given)))
+
+    def _value_for(self, item: Any) -> Value:
+        if not isinstance(item, Wire | Value | str):
+            raise WorkbenchError(
+                f"{quote(item)} is not a value of this graph; b.Constant makes one of an array."
+            )
+        return self._named(item) if isinstance(item, str) else self._visible(item)
 
     def _input(self, name: str | None, type_: Type, default: Tensor | None = None) -> Wire:
         wanted = self._scoped(checked_name("input" if name is None else name) or "input")

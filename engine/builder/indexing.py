@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..errors import WorkbenchError, quote
+from .literals import as_array
 from .wire import Wire
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ def _rank(item: Wire | np.ndarray[Any, Any]) -> int:
 
 
 def _as_indices(x: Wire, item: Any) -> Wire | np.ndarray[Any, Any]:
-    found = item if isinstance(item, Wire) else np.asarray(item)
+    found = item if isinstance(item, Wire) else as_array(item)
     kind = "i" if found.dtype is None or found.shape == (0,) else found.dtype.kind
     if kind not in "iu" and (kind, _rank(found)) != ("b", 1):
         raise WorkbenchError(

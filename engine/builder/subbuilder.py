@@ -105,6 +105,9 @@ class SubBuilder(GraphMaker):
     def _mark(self, outputs: Sequence[Value]) -> None:
         self._outputs = outputs
 
+    def _mark_more(self, outputs: Sequence[Value]) -> None:
+        self._outputs = list(dict.fromkeys((*self._outputs, *outputs)))
+
     def _graph_inputs(self) -> Sequence[Value]:
         return self._inputs
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..datatypes import Array, DType, Shape, Type
@@ -182,3 +182,8 @@ def item_id(item: object) -> int | None:
 
 def unwrap(value: Wire | Value) -> Value:
     return value._value if isinstance(value, Wire) else value
+
+
+def flattened(items: Iterable[Any]) -> list[Any]:
+    """The items, with the entries of each list or tuple in its place."""
+    return [e for item in items for e in (item if isinstance(item, list | tuple) else [item])]

@@ -7,6 +7,7 @@ import pytest
 import workbench as wb
 from tests.engine.builder.support import floats, rebuilt
 from tests.judge import assert_same_outputs, assert_valid, parse, run_in_onnxruntime
+from workbench.engine.builder.code import code_to_show
 from workbench.engine.graph import all_graphs
 
 LIGHT = os.path.join(os.path.dirname(onnx.__file__), "backend", "test", "data", "light")
@@ -57,6 +58,31 @@ def test_large_weights_go_to_the_file_that_is_asked_for_and_nowhere_else(tmp_pat
     assert names["g"].to_onnx() == graph.to_onnx()
     with pytest.raises(wb.WorkbenchError, match="npz"):
         graph.to_code("model.onnx")
+
+
+def test_code_with_large_weights_runs_at_once_and_keeps_to_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    graphs = []
+    for seed in range(2):
+        b = wb.Builder()
+        graphs.append(b.build(-b.weight(floats(50, 50, seed=seed), "w")))
+    codes = [graph.to_code() for graph in graphs]
+    for graph, code in zip(graphs, codes, strict=True):
+        names = {}
+        exec(code, names)
+        assert names["g"].to_onnx() == graph.to_onnx() and names["g"].to_code() == code
+    assert os.listdir() == []
+
+
+def test_code_to_show_says_how_to_write_its_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    b = wb.Builder()
+    graph = b.build(-b.weight(floats(50, 50), "w"))
+    code, names = code_to_show(graph), {}
+    assert 'g.to_code(weights="weights.npz")' in code and os.listdir() == []
+    graph.to_code(weights="weights.npz")
+    exec(code, names)
+    assert names["g"].to_onnx() == graph.to_onnx()
 
 
 def test_entries_come_back_to_the_bit():

@@ -263,3 +263,38 @@ def test_a_custom_op_with_attributes_of_each_kind():
     assert_refused(b, lambda: b.custom("Op", outputs=[3.5]), "(dtype, shape)")
     assert_refused(b, lambda: b.custom("Op", outputs=[y], how={}), "how")
     assert_refused(b, lambda: b.custom("vision.Op", outputs=[y], version=1), "version 2")
+
+
+@pytest.mark.parametrize("name", ["Add", "Gather", "Constant"])
+def test_a_name_that_onnxruntime_misreads_is_refused(name):
+    with pytest.raises(wb.WorkbenchError, match=f"My{name}"):
+        wb.function(lambda x: x + 1, name=name)
+
+
+def test_another_standard_name_is_safe():
+    b = wb.Builder()
+    y = wb.function(lambda x: x + 1, name="Relu")(fed(b, x=X))
+    assert_computes(b, y, {"x": X}, X + 1)
+
+
+def test_a_function_must_be_written_in_python():
+    with pytest.raises(wb.WorkbenchError, match="written in Python"):
+        wb.function(max)
+
+
+def test_numpy_numbers_serve_as_masks_versions_and_shapes():
+    b = wb.Builder()
+    x = fed(b, x=X)
+    y = b.StridedSlice(x, [1, 1], [2, 2], begin_mask=np.int64(2))
+    assert_computes(b, y, {"x": X}, X[1:2, :2])
+    declared = [(np.int8, np.array([4, 5]))]
+    assert b.custom("Op", inputs=x, version=np.int64(2), outputs=declared).shape == (4, 5)
+
+
+def test_subsample_keeps_a_symbolic_size():
+    b = wb.Builder()
+    y = b.Subsample(b.input("x", ["N", 3]), [3, 2])
+    assert y.shape == ("N//3", 1)
+    for rows in (2, 3, 7):
+        x = floats(rows, 3)
+        assert_computes(b, y, {"x": x}, x[: rows // 3 * 3 : 3, :1])

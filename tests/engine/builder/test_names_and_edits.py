@@ -1,4 +1,5 @@
 import gc
+import tracemalloc
 import weakref
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 import workbench as wb
 from tests.engine.builder.support import assert_computes, assert_refused, fed, floats, snapshot
 from tests.judge import assert_valid, parse, run_in_onnxruntime
+from workbench.engine.builder.catalogue import op_forms
 from workbench.engine.builder.recordings import steps_of
 
 X = floats(2, 3)
@@ -268,8 +270,8 @@ def test_a_preview_changes_nothing():
     assert [str(type_) for type_ in b._preview("Stack", x, x).types] == ["float32[2,2,3]"]
     assert "don't broadcast" in b._preview("Add", x, [1, 2]).mistake
     assert snapshot(b) == before and b.Stack(x, x).name == "Stack"
-    assert b._forms()["Pad"].attributes["mode"].default == "constant"
-    assert [formal.name for formal in b._forms()["Linear"].inputs] == ["x", "W", "b"]
+    assert op_forms(b._header)["Pad"].attributes["mode"].default == "constant"
+    assert [formal.name for formal in op_forms(b._header)["Linear"].inputs] == ["x", "W", "b"]
 
 
 def test_a_built_graph_is_fixed_replays_its_calls_and_can_be_freed():
@@ -283,3 +285,42 @@ def test_a_built_graph_is_fixed_replays_its_calls_and_can_be_freed():
     del graph
     gc.collect()
     assert watched() is None
+
+
+def test_a_weight_is_replaced_by_name_with_entries_or_with_a_value():
+    b = wb.Builder()
+    x = b.input("x", [1, 2])
+    y = x @ b.weight(np.eye(2, dtype=np.float32), "w")
+    b.replace("w", np.full((2, 3), 2.0))
+    assert [(w.name, w.dtype) for w in b.weights] == [("w", np.float32)] and y.shape == (1, 3)
+    assert b.build(y).run({"x": [[1, 2]]})[y.name].tolist() == [[6, 6, 6]]
+    assert_refused(b, lambda: b.replace("w", np.ones((5, 5))), "would break MatMul")
+    b.replace("w", b.weight([[1.0], [10.0]]))
+    b.rewire(y, np.int64(0), -x)
+    assert b.build(y).run({"x": [[1, 2]]})[y.name].tolist() == [[-21]]
+
+
+def test_inputs_and_outputs_after_an_undo_leave_earlier_steps_alone():
+    b = wb.Builder()
+    b.output(b.input("x", [1]))
+    b.output(b.input("gone", [1]))
+    before = b._steps[-1]
+    b.undo()
+    b.undo()
+    y = b.input("y", [1])
+    b.output(y, y, "x")
+    for graph, names in ((b.build(), ["x", "y"]), (before.after, ["x", "gone"])):
+        assert [v.name for v in graph.inputs] == [v.name for v in graph.outputs] == names
+
+
+def test_many_inputs_and_outputs_take_memory_in_proportion():
+    def held(count):
+        tracemalloc.start()
+        b = wb.Builder()
+        for _ in range(count):
+            b.output(b.input(None, [1]))
+        size, _ = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        return size
+
+    assert held(2000) < 6 * held(500)
