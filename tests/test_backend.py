@@ -24,7 +24,7 @@ KNOWN_FAILURES = {
 
 # These pass through the backend, which fuses them, and not through `Graph.run`: they expect
 # log(1 + 3e-8) from a ReduceSum whose type holds nothing between 1 and 1 + 1e-7.
-NEED_FUSING = re.compile(r"test_logsoftmax_small_log_probability_\w+_expanded(_ver18)?")
+NEED_FUSING = re.compile(r"test_logsoftmax_small_log_probability_[\w-]+_expanded(_ver18)?")
 
 
 def as_value(data):

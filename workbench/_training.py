@@ -44,7 +44,9 @@ def train(
     >>> round(float(trained.weights[0].array), 2)
     3.0
     """
-    _check_settings(rate, momentum, epochs, batch_size)
+    _check_settings(rate, momentum, epochs, batch_size, seed)
+    if on_step is not None and not callable(on_step):
+        raise WorkbenchError(f"`on_step` must be a function, not {on_step!r}.")
     descent, curve = Descent(load(graph), loss, wrt), _LiveCurve()
     try:
         for batch in batches(data, batch_size, epochs, seed):
@@ -56,7 +58,11 @@ def train(
     return descent.result()
 
 
-def _check_settings(rate: object, momentum: object, epochs: object, batch_size: object) -> None:
+def _check_settings(
+    rate: object, momentum: object, epochs: object, batch_size: object, seed: object
+) -> None:
+    if seed is not None and (not isinstance(seed, Integral) or int(seed) < 0):
+        raise WorkbenchError(f"`seed` must be a whole number from 0 up, not {seed!r}.")
     if not isinstance(rate, Real) or not float(rate) > 0:
         raise WorkbenchError(f"`rate` must be a number above 0, not {rate!r}.")
     if not isinstance(momentum, Real) or not 0 <= float(momentum) < 1:

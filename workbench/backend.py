@@ -10,13 +10,13 @@ array([0., 2.], dtype=float32)
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import onnx
 from onnx.backend import base
 
+from .engine.builder.literals import as_array
 from .engine.datatypes import element_code
 from .engine.errors import WorkbenchError, plural, quote
 from .engine.executor.running import compute
@@ -27,6 +27,10 @@ from .engine.rewriting.driver import Driver
 from .engine.schemas import ML_DOMAIN, NEWEST_OPSET
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
+
+
+def __dir__() -> list[str]:
+    return __all__
 
 
 class _Prepared(base.BackendRep):
@@ -40,7 +44,7 @@ class _Prepared(base.BackendRep):
         return self._outputs(*compute(self._graph, feeds, self._graph.outputs, seed=seed))
 
     def _by_input(self, inputs: Any) -> dict[Any, Any]:
-        given = inputs if isinstance(inputs, list | tuple) else [inputs]
+        given = _listed(inputs)
         taken = self._graph.inputs
         if len(given) > len(taken):
             raise WorkbenchError(
@@ -50,9 +54,13 @@ class _Prepared(base.BackendRep):
         return dict(zip(required if len(given) <= len(required) else taken, given, strict=False))
 
 
+def _listed(inputs: Any) -> Sequence[Any]:
+    return inputs if isinstance(inputs, list | tuple) else [inputs]
+
+
 def supports_device(device: str) -> bool:
     """True for the CPU alone."""
-    return device.split(":")[0] == "CPU"
+    return str(device).split(":")[0] == "CPU"
 
 
 def is_compatible(model: Source, device: str = "CPU", **_: Any) -> bool:
@@ -88,14 +96,17 @@ def run_node(
     **options: Any,
 ) -> tuple[Any, ...]:
     """Run one node on arrays, at the newest opset unless `opset_version` gives another."""
+    if not isinstance(node, onnx.NodeProto):
+        raise WorkbenchError(f"run_node takes an onnx.NodeProto, not {quote(node)}.")
     names = [name for name in node.input if name]
     if not isinstance(inputs, Mapping):
+        inputs = _listed(inputs)
         if len(inputs) != len(names):
             raise WorkbenchError(
                 f"The node takes {plural(len(names), 'input')}, not {len(inputs)}."
             )
         inputs = dict(zip(names, inputs, strict=True))
-    feeds = {name: np.asarray(feed) for name, feed in inputs.items()}
+    feeds = {name: as_array(feed) for name, feed in inputs.items()}
     typed = [
         onnx.helper.make_tensor_value_info(name, element_code(feed.dtype), feed.shape)
         for name, feed in feeds.items()

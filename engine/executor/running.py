@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from ..builder.wire import Wire, item_id
 from ..errors import WorkbenchError, quote, suggest
 from ..graph import Graph, Node, Value, all_graphs, own_values
 from ..header import Header
@@ -34,7 +35,7 @@ def run(
     providers: Sequence[Any] | None = None,
 ) -> dict[str, Any]:
     """See `Graph.run`. Feeds and `outputs` may go by Value too."""
-    wanted = graph.outputs if outputs is None else _find_all(graph, outputs)
+    wanted = graph.outputs if outputs is None else find_values(graph, outputs)
     results = compute(
         graph, feeds, wanted, backend, seed=seed, max_iterations=max_iterations, providers=providers
     )
@@ -114,16 +115,19 @@ def values_by_name(graph: Graph) -> dict[str, Value]:
     return _names[graph]
 
 
-def _find_all(graph: Graph, outputs: Iterable[str | Value]) -> list[Value]:
+def find_values(graph: Graph, wanted: object) -> list[Value]:
+    """The values for one or several names, Values or wires. A value may have been renamed since."""
     by_name, found = values_by_name(graph), []
     listed = (
-        outputs if isinstance(outputs, Iterable) and not isinstance(outputs, str) else [outputs]
+        wanted if isinstance(wanted, Iterable) and not isinstance(wanted, str | Wire) else [wanted]
     )
-    own: set[Value] = set()
-    for output in listed:
-        if isinstance(output, Value) and output in (own := own or set(own_values(graph))):
-            found.append(output)
-        elif (name := str(getattr(output, "name", output))) in by_name:
+    by_id: dict[int | None, Value] = {}
+    for item in listed:
+        if isinstance(item, Value | Wire) and not by_id:
+            by_id = {value.id: value for value in own_values(graph)}
+        if item_id(item) in by_id:
+            found.append(by_id[item_id(item)])
+        elif (name := str(getattr(item, "name", item))) in by_name:
             found.append(by_name[name])
         elif any(v.name == name for body in all_graphs(graph) for v in own_values(body)):
             raise WorkbenchError(f"The value {quote(name)} is inside a subgraph: use `trace`.")

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..builder.wire import Wire, item_id
 from ..display import Drawn
 from ..errors import WorkbenchError, plural, quote, suggest
 from ..graph import TRACE_MEMORY, Graph, Node, Value
@@ -164,6 +165,8 @@ class Trace(Mapping[str, Any], Drawn):
         return f"<Trace of {quote(self.graph.name)}: {plural(len(self.events), 'step')}, {state}>"
 
     def _lookup(self, key: object) -> Value | None:
+        if isinstance(key, Wire):  # `build` may have renamed it
+            key = next((v for v in self.graph.outputs if v.id == item_id(key)), key)
         name = str(getattr(key, "name", key))
         named = (values_by_name(self.graph).get(name), self._named.get(name))
         for value in filter(None, [key] if isinstance(key, Value) else named):

@@ -15,10 +15,11 @@ from ..builder.sketch import unwrap
 from ..builder.wire import Wire
 from ..datatypes import is_float
 from ..editor import Change, Editor
-from ..errors import WorkbenchError, quote, suggest
+from ..errors import WorkbenchError
 from ..executor.randomness import needed_nodes
+from ..executor.running import find_values
 from ..files.loading import Source, load
-from ..graph import Graph, Node, Value, own_values
+from ..graph import Graph, Node, Value
 from ..history import Step, patch_step
 from ..optimize import optimize
 from ..progress import checkpoint
@@ -48,6 +49,7 @@ def grad(graph: Source, loss: Named, wrt: Named | Iterable[Named] | None = None)
     if problems := forward.problems:
         raise WorkbenchError(f"There is no gradient for an invalid graph. {problems[0]}")
     if forward.opset < _LOWEST_OPSET:
+        loss = find_values(forward, [loss])[0].name
         wrt = [value.name for value in find_variables(forward, wrt)]
         forward = optimize(forward, [], opset=_LOWEST_OPSET, check=False).graph
     walk = _Walk(forward, _find_loss(forward, loss), find_variables(forward, wrt))
@@ -60,7 +62,7 @@ def find_variables(graph: Graph, wrt: Named | Iterable[Named] | None) -> list[Va
     if wrt is None:
         found = [weight for weight in graph.weights if is_float(weight.dtype)]
     else:
-        found = _find(graph, [wrt] if isinstance(wrt, Named) else wrt)
+        found = find_values(graph, wrt)
     if not found:
         raise WorkbenchError("There is nothing to differentiate by: name float values in `wrt`.")
     for value in found:
@@ -70,20 +72,11 @@ def find_variables(graph: Graph, wrt: Named | Iterable[Named] | None) -> list[Va
 
 
 def _find_loss(graph: Graph, loss: Named) -> Value:
-    (value,) = _find(graph, [loss])
+    (value,) = find_values(graph, [loss])
     if not is_float(value.dtype) or value.dims is None or dims.product(value.dims) != 1:
         hint = " Reduce it first, as with ReduceMean." if is_float(value.dtype) else ""
         raise WorkbenchError(f"The loss must be a single float, but it is {value!r}.{hint}")
     return value
-
-
-def _find(graph: Graph, wanted: Iterable[Named]) -> list[Value]:
-    by_name = {value.name: value for value in own_values(graph)}
-    names = [item.name if isinstance(item, Value | Wire) else str(item) for item in wanted]
-    for name in names:
-        if name not in by_name:
-            raise WorkbenchError(f"The graph has no value {quote(name)}.{suggest(name, by_name)}")
-    return [by_name[name] for name in names]
 
 
 class _Walk:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 from onnx import FunctionProto
 
@@ -41,7 +42,7 @@ def _version(node: Node, header: Header) -> int | None:
 
 def _standard_body(node: Node, header: Header) -> FunctionProto | None:
     """ONNX's own definition, read at the graph's opset, as ONNX itself reads it."""
-    schema = header.schema(node.op_type, node.domain)
+    schema: Any = header.schema(node.op_type, node.domain)  # its stubs leave the bodies out
     if schema is None or node.bodies:
         return None
     if versions := [

@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from ..builder.literals import as_array
 from ..datatypes import Array, is_float
 from ..editor import Change, Editor
 from ..errors import WorkbenchError, quote
+from ..executor.feeds import check_feeds
 from ..graph import Graph, Value
 from ..tensor import Tensor
 from .backward import Named, find_variables, grad
@@ -22,7 +24,8 @@ class Descent:
 
     def __init__(self, graph: Graph, loss: Named, wrt: Named | Iterable[Named] | None) -> None:
         self.graph = graph
-        self.trained = list(dict.fromkeys(find_variables(graph, wrt or _trainable(graph))))
+        wanted = _trainable(graph) if wrt is None else wrt
+        self.trained = list(dict.fromkeys(find_variables(graph, wanted)))
         for value in set(self.trained) - set(graph.weights):
             raise WorkbenchError(
                 f"Only weights can be trained, and {quote(value.name)} is not one."
@@ -35,7 +38,8 @@ class Descent:
     def step(self, batch: Mapping[str, Any], rate: float, momentum: float) -> float:
         """Move the weights once, and give the loss from before the move."""
         self._steps += 1
-        loss, *gradients = self._backward.run({**batch, **self.weights}).values()
+        feeds = {value.name: feed for value, feed in check_feeds(self.graph, batch).items()}
+        loss, *gradients = self._backward.run(feeds | self.weights).values()
         with np.errstate(over="ignore", invalid="ignore"):
             for name, gradient in zip(self.weights, gradients, strict=True):
                 self._speeds[name] = momentum * self._speeds[name] + gradient
@@ -63,7 +67,9 @@ def batches(
     data: Mapping[str, Any], size: int | None, epochs: int, seed: int
 ) -> Iterator[dict[str, Array]]:
     """Shuffled rows of the data, or all of it each time when `size` is None."""
-    arrays = {name: np.asarray(array) for name, array in data.items()}
+    if not isinstance(data, Mapping):
+        raise WorkbenchError(f"The data is a dict of arrays by input name, not {quote(data)}.")
+    arrays = {name: as_array(array) for name, array in data.items()}
     if size is None:
         yield from [arrays] * epochs
         return

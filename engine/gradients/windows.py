@@ -43,8 +43,8 @@ def _window(b: Backward, x: Wire, kernel: Any, group: int) -> _Window:
     window = _Window(_numbers(b, kernel, "its kernel's size"), strides, dilations, pads, group)
     if not (mode := b.attribute("auto_pad")).startswith("SAME"):
         return window
-    sizes = [1 if s == 1 else size for s, size in zip(strides, b.dims_of(x)[2:], strict=True)]
-    sizes = _numbers(b, sizes, "with auto_pad and strides, its input's size")
+    strided = [1 if s == 1 else size for s, size in zip(strides, b.dims_of(x)[2:], strict=True)]
+    sizes = _numbers(b, strided, "with auto_pad and strides, its input's size")
     totals = [
         max(extent - (size % stride or stride), 0)
         for size, extent, stride in zip(sizes, window.extents, strides, strict=True)

@@ -56,3 +56,34 @@ def test_what_goes_wrong_is_said(settings, message):
 def test_data_of_unequal_lengths_is_refused():
     with pytest.raises(wb.WorkbenchError, match="one number of rows"):
         wb.train(regression(), "loss", {"x": X, "y": DATA["y"][:5]}, batch_size=4)
+
+
+def renamed_loss(opset=24):
+    b = wb.Builder(opset=opset)
+    loss = b.ReduceSum((b.input("x", ["N"]) - b.weight(0.0, "w")) ** 2, keepdims=0)
+    return b.build({"loss": loss}), loss
+
+
+@pytest.mark.parametrize("opset", [11, 24])
+def test_the_loss_is_found_after_build_has_renamed_it(opset):
+    graph, loss = renamed_loss(opset)
+    assert wb.grad(graph, loss).run({"x": [3]}) == {"loss": 9, "w.grad": -6}
+    trained = wb.train(graph, loss, {"x": [3]}, rate=0.5, epochs=1, wrt=np.array(["w", "w"]))
+    assert trained.weights[0].array == 3
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ({"data": [1.0]}, "dict of arrays"),
+        ({"data": {"x": [[1], [1, 2]]}}, "rows differ"),
+        ({"data": {"x": [1], "w": 2}}, "no input 'w'"),
+        ({"wrt": []}, "nothing to differentiate"),
+        ({"wrt": 3}, "no value '3'"),
+        ({"seed": -1, "batch_size": 1}, "seed"),
+        ({"on_step": 3}, "on_step"),
+    ],
+)
+def test_arguments_of_the_wrong_kind_are_refused(arguments, words):
+    with pytest.raises(wb.WorkbenchError, match=words):
+        wb.train(*renamed_loss(), **{"data": {"x": [1]}, **arguments})

@@ -1,4 +1,6 @@
+import copy
 import gc
+import pickle
 import signal
 import threading
 import tracemalloc
@@ -267,3 +269,26 @@ def test_ml_ops_that_the_reference_lacks(text, feed):
     header = '<ir_version: 10, opset_import: ["": 18, "ai.onnx.ml": 3]> g '
     graph = parse(header + text.replace("ml.", "ai.onnx.ml."))
     np.testing.assert_equal(graph.run({"x": feed}), run_in_onnxruntime(graph, {"x": feed}))
+
+
+def test_a_value_is_found_after_build_has_renamed_it():
+    b = wb.Builder()
+    y = -b.input("x", [1])
+    graph = b.build({"negated": y})
+    for outputs in (y, [y]):
+        assert graph.run({"x": [2]}, outputs) == {"negated": -2}
+    assert graph.trace({"x": [2]})[y] == -2
+
+
+def test_a_graph_can_be_copied_and_pickled():
+    graph = wb.examples.mlp()
+    assert copy.deepcopy(graph) is graph
+    assert pickle.loads(pickle.dumps(graph)).to_onnx() == graph.to_onnx()
+
+
+def test_the_backend_shows_only_its_own_names_and_takes_a_lone_array():
+    assert dir(wb.backend) == wb.backend.__all__
+    node = onnx.helper.make_node("Neg", ["x"], ["y"])
+    assert wb.backend.run_node(node, np.float32([1, 2]))[0].tolist() == [-1, -2]
+    with pytest.raises(wb.WorkbenchError, match="NodeProto"):
+        wb.backend.run_node("Neg", [])
