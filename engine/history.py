@@ -52,16 +52,22 @@ def patch_step(
     name: str, reason: str, patch: Patch, before: Moment, after: Moment, kind: str = "exact"
 ) -> Step:
     """The step for a patch. A node that was only rewired or moved is neither removed nor added."""
-    old = {node.id: node._proto for node, _ in patch.removed}
-    new = {node.id: node._proto for node, _ in patch.added}
+    old = [node for node, _ in sorted(patch.removed, key=lambda placed: placed[1])]
+    new = [node for node, _ in sorted(patch.added, key=lambda placed: placed[1])]
+    return Step(name, reason, _only_in(old, new), _only_in(new, old), before, after, patch, kind)
 
-    def only_in(side: Sequence[tuple[Node, tuple[int, ...]]]) -> tuple[Node, ...]:
-        ordered = sorted(side, key=lambda placed: placed[1])
-        return tuple(node for node, _ in ordered if old.get(node.id) is not new.get(node.id))
 
-    return Step(
-        name, reason, only_in(patch.removed), only_in(patch.added), before, after, patch, kind
-    )
+def _only_in(nodes: Sequence[Node], others: Sequence[Node]) -> tuple[Node, ...]:
+    """Where a node is on both sides, that includes what is only in its bodies on this one."""
+    by_id, found = {node.id: node for node in others}, []
+    for node in nodes:
+        other = by_id.get(node.id)
+        if other is None or other._proto is not node._proto:
+            found.append(node)
+        for name, body in node.bodies.items() if other else ():
+            if other and (theirs := other.bodies.get(name, body)) is not body:
+                found += _only_in(body.nodes, theirs.nodes)
+    return tuple(found)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

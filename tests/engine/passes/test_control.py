@@ -141,3 +141,9 @@ def test_sequences(split, ops):
         "float[N,5] x", f"s = {split} y = SequenceAt(s, #0) z = SequenceAt(s, #-1)", "y, z"
     )
     assert rewritten(model, "split_to_sequence_elimination").ops == ops
+
+
+def test_a_hoisted_node_is_both_removed_and_added():
+    hoist = wb.passes.loop_invariant_elimination
+    (step,) = wb.optimize(hoist.example, [hoist], check=False).steps
+    assert [node.op for node in (*step.removed, *step.added)] == ["Sigmoid", "Sigmoid"]
