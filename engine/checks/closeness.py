@@ -136,6 +136,8 @@ def beyond_rounding(old: Array, new: Array, noise: Array | None = None) -> Array
         near = (error[over] <= _STRAY_MARGIN * due[over]) | (size[over] == 0) & (
             count <= error.size / 1000
         )
+        # Nor does 1 + tanh(x) where it happens to cancel in each noisy run.
+        near |= (size[over] == 0) & (error[over] <= np.median(noise))
         if near.all() and error[over].max() <= _MARGIN * noise.max():
             return None
     return np.where(over, error, 0)

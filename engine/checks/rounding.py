@@ -48,6 +48,8 @@ _WITH_ONE |= {"Selu", "Softplus"}
 # Runtimes approximate these, to about the same absolute error.
 _APPROXIMATED = _WITH_ONE | {"Cos", "Erf", "GRU", "LSTM", "Log", "RNN", "Sigmoid", "Sin", "Swish"}
 _APPROXIMATED |= {"Tanh"}
+# Far from zero they give whole numbers, but only by rounding.
+_SATURATING = frozenset({"Erf", "Sigmoid", "Tanh"})
 
 _TABLE_SIZE = 1 << 18
 _LARGE_WEIGHT = 1 << 16
@@ -85,16 +87,20 @@ class Nudge(Probe):
                     inputs[slot] = was
         if node.op not in _JUMPING and node.op not in _EXACT:
             for slot, x in enumerate(inputs if node.op in _ARITHMETIC else inputs[:1]):
-                if is_inexact(x) and not (x.size > _LARGE_WEIGHT and node.inputs[slot].is_constant):
+                if not is_inexact(x) or (x.size > _LARGE_WEIGHT and node.inputs[slot].is_constant):
+                    continue
+                if not _is_counted(x):
                     inputs[slot] = self._nudged(x, False)
 
     def after(self, node: Node, result: Any) -> Any:
         if node.op in _JUMPING or node.op in _EXACT or not is_inexact(result):
             return result
+        if node.op not in _SATURATING and _is_counted(result):
+            return result
         return self._nudged(result, node.op in self.absolute)
 
     def _nudged(self, x: Array, absolute: bool) -> Array:
-        if _is_counted(x):
+        if not x.size:
             return x
         start = self.random.randrange(_TABLE_SIZE)
         draws = _table()[start : start + min(x.size, _TABLE_SIZE)]

@@ -105,6 +105,9 @@ class Sampler:
         """For small graphs, where a run costs nothing and few entries meet each op."""
         for _ in range(3):
             yield self._plain()
+        symbols = list(dict.fromkeys(self._symbols))
+        for symbol in symbols[:4] if len(symbols) > 1 else ():
+            yield self._draw("seeded inputs with one size of 1", {symbol: 1})
         if defaults := [value for value in self._floats if value._default is not None]:
             sample = self._plain()
             rng, arrays = _rng(sample), {value.name: _default(value) for value in defaults}

@@ -338,6 +338,17 @@ def test_a_cast_that_loses_nothing_is_not_the_first_difference():
     assert wb.compare(exact, half, {"x": [100, 400]}).node.op_type == "Mul"
 
 
+@pytest.mark.parametrize("size", range(2, 60, 6))
+def test_a_tail_that_tanh_rounds_away_is_no_alarm(size):
+    ports = f"(float[3,{size}] x) => (float[3,{size}] y)"
+    constants = (
+        number("a", 0.044715) + number("k", 0.7978845608) + number("o", 1) + number("h", 0.5)
+    )
+    inner = "q = Mul(x, x) c = Mul(q, x) m = Mul(c, a) s = Add(x, m) u = Mul(s, k) t = Tanh(u)"
+    spelt = graph(f"{constants} {inner} p = Add(t, o) v = Mul(x, h) y = Mul(v, p)", ports)
+    assert wb.compare(spelt, graph('y = Gelu<approximate="tanh">(x)', ports)).status == "same"
+
+
 def test_given_inputs_are_tried_whole_partial_or_several():
     ports = "(float[N] x, float k) => (float[N] y)"
     a = graph(number("c", 0.321) + "e = Mul(x, k) q = Equal(k, c) y = Where(q, x, e)", ports)
