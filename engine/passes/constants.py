@@ -16,9 +16,9 @@ from ..errors import WorkbenchError, plural, quote
 from ..executor.running import evaluate
 from ..graph import Node, Value, all_nodes
 from ..rewriting.base import Miss, graph_pass
-from ..shapes.layout import is_disputed
 from ..tensor import SparseTensor
-from .facts import known_ints, why_unrepeatable
+from .disputes import disputed_case
+from .facts import why_unrepeatable
 
 # A constant this small takes about as much of the file as the nodes that compute it.
 SMALL_BYTES = 256
@@ -100,10 +100,6 @@ def _why_kept(editor: Editor, node: Node) -> str | None:
         return "the function may dequantise weights, and folding would turn them back into floats"
     if node.op in ("Div", "Mod") and 0 in (node.input(1).type.data or ()):
         return "it divides an integer by zero"
-    if node.op == "Slice" and any(
-        map(is_disputed, *(known_ints(node.input(i)) or () for i in (2, 4)))
-    ):
-        return "runtimes disagree on a backward Slice with a huge end"
     return why_unrepeatable(node, editor.header)
 
 
@@ -113,6 +109,8 @@ def _compute(editor: Editor, chain: list[Node]) -> dict[Value, Any]:
         for node in chain:
             given = [v._tensor.array(keep=False) if v._tensor else results[v] for v in node.reads]
             made = evaluate(node, given, editor.header, max_iterations=_MAX_ITERATIONS)
+            if case := disputed_case(node, given, made):
+                raise Miss(f"runtimes disagree on {case}")
             results.update(zip(node.outputs, made, strict=False))
     except (WorkbenchError, MemoryError) as error:
         raise Miss(f"it could not be computed: {error}") from None

@@ -53,7 +53,10 @@ def _if_it_fits(entry: MaybeDim, type_: Type) -> MaybeDim:
     """An entry that would wrap around in its dtype is dropped. Sizes are taken to fit in int32."""
     dtype = DTYPES[type_.element]
     if not isinstance(entry, int):
-        return entry if dtype.kind == "i" and dtype.itemsize >= 4 else None
+        if entry is None or dtype.kind != "i" or dtype.itemsize < 4:
+            return None
+        is_modest = max(map(abs, entry.terms.values())) <= 2 ** (4 * dtype.itemsize)
+        return entry if is_modest else None
     if dtype.kind == "b":
         return int(entry != 0)
     return int(entry) if np.iinfo(dtype).min <= entry <= np.iinfo(dtype).max else None

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from .. import dims
 from ..datatypes import is_float
 from ..dims import MaybeDim, Symbolic
@@ -281,7 +283,8 @@ def _range(call: Call) -> Sequence[Dims]:
         (first,), (last,), (step,) = map(call.floats, range(3))
         count = (last - first) / step if step else 0.0
         whole = all(number.is_integer() for number in (first, last, step))
-        if not whole and abs(count - round(count)) < 1e-6 * abs(count):
+        exact = count.is_integer() and float(np.float32(last - first)) == last - first
+        if not (whole or exact) and abs(count - round(count)) < 1e-6 * abs(count):
             return [[None]]
     (start,), (limit,), (delta,) = map(call.entries, range(3))
     if delta == 0:
