@@ -21,6 +21,11 @@ def span(text: object, kind: str = "", limit: int = 300) -> str:
     return f'<span class="{kind}">{escape(text, limit)}</span>'
 
 
+def tail(text: str, kind: str = "") -> str:
+    """A name that is cut at its start, since scoped names differ at their end."""
+    return f'<span class="wb-grow wb-cut wb-tail {kind}"><bdi>{escape(text, 200)}</bdi></span>'
+
+
 def div(kind: str, *content: str) -> str:
     return f'<div class="{kind}">{"".join(content)}</div>'
 

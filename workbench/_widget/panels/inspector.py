@@ -35,6 +35,7 @@ from .html import (
     scrolling,
     section,
     span,
+    tail,
 )
 from .passes import pass_label
 
@@ -99,10 +100,10 @@ class Inspector:
         self._links[item.id] = item
         if isinstance(item, Node):
             name = item.name or next((value.name for value in item.outputs if value), "")
-            content = span(item.op_type, "wb-strong") + _tail(name * (name != item.op_type))
+            content = span(item.op_type, "wb-strong") + tail(name * (name != item.op_type))
         else:
             name = item.name
-            content = span(slot, "wb-strong") * bool(slot) + _tail(name)
+            content = span(slot, "wb-strong") * bool(slot) + tail(name)
             content += span(type_label(item.type), "wb-muted wb-cut")
         return row(
             content, ["show", item.id], item is self._outlook.selection, "wb-reference", name
@@ -233,11 +234,6 @@ class Inspector:
 
 def _title(kind: str, name: str) -> str:
     return div("wb-title", span(kind, "wb-strong"), span(name, "wb-muted"))
-
-
-def _tail(name: str) -> str:
-    """A name that is cut at its start, since scoped names differ at their end."""
-    return f'<span class="wb-grow wb-cut wb-tail"><bdi>{escape(name, 200)}</bdi></span>'
 
 
 def _attributes(node: Node, graph: Graph) -> str:

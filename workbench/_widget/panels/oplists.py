@@ -12,7 +12,7 @@ from ...renderers.oplist import Fold, Row, describe, fold_rows, op_rows
 from ..state.session import Session
 from .changes import changes_html
 from .controls import Controls
-from .html import div, row, span
+from .html import div, row, span, tail
 
 _PAGE = 120  # rows drawn at once
 _SIGNS = {"removed": "−", "added": "+", "changed": "~"}
@@ -136,7 +136,7 @@ class OpLists:
         title = f"{name} → {result}. {line.note}"
         name = line.note if line.note and node is line.after else name
         content = span(_SIGNS.get(line.status, ""), "wb-sign") + indent + span(op, "wb-op")
-        content += span(name, "wb-grow wb-cut wb-muted") + span(result, "wb-cut wb-type wb-muted")
+        content += tail(name, "wb-muted") + span(result, "wb-cut wb-type wb-muted")
         self._nodes.append(node)
         call = ["pick", len(self._nodes) - 1, node.id]
         return row(content, call, self._has_selection(line), f"wb-{line.status}-op", title)

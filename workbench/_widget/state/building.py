@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...engine.builder.builder import Builder
 from ...engine.builder.catalogue import op_forms
+from ...engine.builder.code import code_to_show
 from ...engine.builder.forms import ANY_OP, OpForm
 from ...engine.builder.wire import Wire
 from ...engine.errors import WorkbenchError
@@ -127,7 +129,7 @@ class Building:
 
     def code(self) -> Outcome[str]:
         graph = self._session.outlook.graphs[0] if self._session.step else self._session.graph
-        return self._session.chores.get(("code", graph), graph.to_code)
+        return self._session.chores.get(("code", graph), partial(code_to_show, graph))
 
     def _editable(self) -> Node | Value:
         item = self._session.outlook.selection
