@@ -1,4 +1,5 @@
 import json
+import re
 
 import nbformat
 import pytest
@@ -18,6 +19,8 @@ def test_a_lesson_runs_offline_and_its_check_tells_the_solution_from_the_blank(p
     notebook = run(nbformat.read(path, 4))
     assert printed_by(notebook, "exercise").startswith("Not yet")
     assert printed_by(notebook, "solution").startswith("Correct")
+    if path.stem.endswith("backpropagation"):
+        assert int(re.search(r"after training: (\d+)%", printed_by(notebook, "accuracy"))[1]) > 90
 
 
 @each_lesson
