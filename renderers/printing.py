@@ -84,8 +84,11 @@ def _font_width() -> float:
 
 
 def _string(text: str) -> str:
-    """xdot counts a string's bytes. DOT escapes only quotes, so none may follow a backslash."""
-    text = text.replace('\\"', '\\\N{ZERO WIDTH SPACE}"')
+    """xdot counts a string's bytes, and draws nothing more after a wrong count.
+
+    Versions of Graphviz count backslashes in different ways, so a look-alike stands for them.
+    """
+    text = text.replace("\\", "\N{SET MINUS}")
     return f"{len(text.encode())} -" + text.replace('"', '\\"')
 
 

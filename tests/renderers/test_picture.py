@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
+from PIL import Image
 
 import workbench as wb
 from tests.judge import parse
@@ -215,6 +216,16 @@ def test_a_very_tall_png_is_scaled_to_fit(tmp_path, monkeypatch):
     monkeypatch.setattr("workbench.renderers.printing._LONGEST_SIDE", 1000)
     wb.draw(chain(150)).save(tmp_path / "a.png")
     assert 990 < struct.unpack(">I", (tmp_path / "a.png").read_bytes()[20:24])[0] < 1010
+
+
+def test_backslashes_do_not_cut_a_png_short(tmp_path):
+    def ink_in_lower_half(name):
+        b = wb.Builder()
+        wb.draw(b.build(b.Relu(b.Neg(b.input(name, [2]))))).save(tmp_path / "a.png")
+        pixels = np.asarray(Image.open(tmp_path / "a.png").convert("L"))
+        return (pixels[len(pixels) // 2 :] < 200).sum()
+
+    assert ink_in_lower_half("a\\b\\c\n\\") == pytest.approx(ink_in_lower_half("abc"), rel=0.1)
 
 
 def test_html_is_a_report_and_only_for_a_history_or_diff(tmp_path):
