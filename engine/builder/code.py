@@ -20,7 +20,7 @@ from ..tensor import Tensor
 from .archive import numpy_has, write_arrays, write_temporary_arrays
 from .directory import Directory, scope_prefix
 from .recipes import Recipe, declared_outputs, is_rebuilt, literal_operands, recipe_for
-from .spelling import INDENT, Variables, array_text, declared, spelt, statement
+from .spelling import INDENT, Spelt, Variables, array_text, declared, spelt, statement
 
 # Tensors of more entries are read from a file. Without a file to hand, more is spelt out.
 _SPELT_BESIDE_A_FILE = 64
@@ -180,8 +180,7 @@ class _Script:
             return
         arguments = [*map(spelt, recipe.leading), *inputs, *bodies]
         for key, tensor in recipe.tensors.items():
-            stored_as = self.variables.fresh(f"{targets}_{key}")
-            arguments.append(_keyword(key, self._tensor(tensor, stored_as)))
+            keywords[key] = Spelt(self._tensor(tensor, self.variables.fresh(f"{targets}_{key}")))
         self._call(f"{targets or '_'} = {b}.{recipe.method}", arguments, keywords, b, scope)
 
     def _body(self, b: str, key: str, body: Graph, outer: Directory) -> str:

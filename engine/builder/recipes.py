@@ -108,6 +108,7 @@ def _attributes(node: Node, form: OpForm | None) -> tuple[dict[str, Any], dict[s
         if attribute.type == AttributeProto.TENSOR:
             held = node.output._tensor if node.op == "Constant" and node.outputs else None
             tensors[name] = held or Tensor(attribute.t)
+            plain[name] = tensors[name]  # holds its place in the order
         elif name not in node.bodies:
             plain[name] = _plain(attribute, form)
     return plain, tensors

@@ -7,6 +7,7 @@ import math
 import re
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,16 @@ class Variables:
             del words[0]
         stem = "_".join(words)[:32]
         return self._names.fresh(f"v{stem}" if stem[0].isdigit() else stem)
+
+
+@dataclass(frozen=True)
+class Spelt:
+    """Source that is already written."""
+
+    text: str
+
+    def __repr__(self) -> str:
+        return self.text
 
 
 def spelt(value: Any) -> str:

@@ -85,6 +85,12 @@ def test_code_to_show_says_how_to_write_its_file(tmp_path, monkeypatch):
     assert names["g"].to_onnx() == graph.to_onnx()
 
 
+def test_a_tensor_attribute_keeps_its_place():
+    b = wb.Builder()
+    graph = b.build(b.custom("Op", outputs=[("int8", [1])], first=1, table=np.eye(2), last="z"))
+    assert rebuilt(graph).to_onnx() == graph.to_onnx()
+
+
 def test_entries_come_back_to_the_bit():
     odd = np.array([np.nan, np.inf, -np.inf, -0.0, 0.05001, 1e-45], "f")
     arrays = [odd, -odd, odd.astype("float16"), odd.astype("float64"), odd.astype("bfloat16")]
