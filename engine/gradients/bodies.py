@@ -27,6 +27,8 @@ def body_of(b: Backward) -> Graph:
         b.refuse("it draws random numbers, which the backward pass would draw anew")
     body = expand(function, node._proto, node.inputs, header)
     for inner in body.nodes:
+        if inner.problem:
+            b.refuse(f"its body does not fit these inputs, at {inner.label}")
         if inner.op != "Constant" and _version(inner, body._header) != _version(inner, header):
             b.refuse(f"its body holds {inner.op_type} as another opset defines it")
     made = (value for inner in body.nodes for value in inner.outputs if value)

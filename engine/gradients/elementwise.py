@@ -229,6 +229,13 @@ def _softplus(b: Backward, g: Wire, x: Wire) -> Gradients:
     return [g * b.Sigmoid(x)]
 
 
+@gradient("Softsign")
+def _softsign(b: Backward, g: Wire, x: Wire) -> Gradients:
+    """dx = g / (1 + |x|)²."""
+    divisor = 1 + b.Abs(x)
+    return [g / (divisor * divisor)]
+
+
 @gradient("HardSigmoid")
 def _hard_sigmoid(b: Backward, g: Wire, x: Wire) -> Gradients:
     """dx = g·alpha where y is between 0 and 1."""

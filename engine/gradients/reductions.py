@@ -132,7 +132,9 @@ def _standardised(
         return b.ReduceMean(value, axes=list(axes))
 
     centred = x - mean(x) if centre else x
-    deviation = b.Sqrt(mean(centred * centred) + b.attribute("epsilon"))
+    # MeanVarianceNormalization has no such attribute, and adds 1e-9 to the root.
+    epsilon = 1e-18 if b.attribute("epsilon") is None else b.attribute("epsilon")
+    deviation = b.Sqrt(mean(centred * centred) + epsilon)
     n = centred / deviation
     return n, ((g - mean(g) if centre else g) - n * mean(g * n)) / deviation
 
@@ -143,6 +145,12 @@ def _layer_norm(b: Backward, g: Wire, x: Wire, scale: Wire, bias: Wire | None = 
     axes = range(b.attribute("axis") % b.rank_of(x), b.rank_of(x))
     n, dx = _standardised(b, g * scale, x, axes, centre=b.node.op == "LayerNormalization")
     return dx, g * n, g
+
+
+@gradient("MeanVarianceNormalization")
+def _standardisation(b: Backward, g: Wire, x: Wire) -> Gradients:
+    """For y = (x - mean) / deviation: dx = (g - mean(g) - y·mean(g·y)) / deviation."""
+    return [_standardised(b, g, x, b.attribute("axes"))[1]]
 
 
 def _per_channel(b: Backward, x: Wire, weight: Wire) -> Wire:

@@ -106,3 +106,14 @@ def test_an_op_with_no_rule_is_refused_by_name_only_when_it_is_in_the_way():
 def test_mistakes_are_named(loss, wrt, message):
     with pytest.raises(wb.WorkbenchError, match=message):
         wb.grad(regression(), loss, wrt)
+
+
+@pytest.mark.parametrize("op", ["Softsign", "MeanVarianceNormalization"])
+def test_an_op_whose_body_would_not_serve_has_a_rule(op):
+    x, way = np.random.default_rng(0).normal(size=(2, 2, 3, 4, 5))
+    b = wb.Builder(opset=13)
+    loss = b.ReduceSum(b.Sin(getattr(b, op)(b.input("x", x.shape, "float64"))), keepdims=0)
+    graph = b.build(loss)
+    above, below = (graph.run({"x": x + step * way})[loss.name] for step in (1e-6, -1e-6))
+    found = wb.grad(graph, loss, "x").run({"x": x})["x.grad"]
+    np.testing.assert_allclose((found * way).sum(), (above - below) / 2e-6, rtol=1e-5)

@@ -112,6 +112,7 @@ CASES = [
     op("LayerNormalization", CUBE, (4,), (4,)),
     op("LayerNormalization", CUBE, MATRIX, axis=1),
     op("RMSNormalization", CUBE, (4,)),
+    op("MeanVarianceNormalization", IMAGE, axes=[0, 2, 3]),
     op("InstanceNormalization", IMAGE, *CHANNELS[:2]),
     op("GroupNormalization", IMAGE, *CHANNELS[:2], num_groups=2),
     case("BatchNormalization", batch_norm, IMAGE, *CHANNELS),
