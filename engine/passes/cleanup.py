@@ -66,7 +66,7 @@ def drop_uncalled_functions(editor: Editor) -> Iterator[Change]:
 def remove_redundant_ops(editor: Editor) -> Iterator[Change | Miss]:
     """Of two nodes with the same op, attributes and inputs, keep the first.
 
-    Random ops and custom ops are never merged, nor are nodes whose annotations differ.
+    Never merged: random ops, custom ops, DequantizeLinear, and nodes whose annotations differ.
     """
     seen: dict[Hashable, list[Node]] = {}
     for node in editor.visit():
@@ -79,6 +79,8 @@ def remove_redundant_ops(editor: Editor) -> Iterator[Change | Miss]:
             earlier.append(node)
         elif obstacle := why_unrepeatable(node, editor.header):
             yield Miss(obstacle, node, [twin])
+        elif node.op == "DequantizeLinear":
+            yield Miss("runtimes fuse each DequantizeLinear into its own reader", node, [twin])
         elif twin.annotations != node.annotations:
             yield Miss(f"its annotations differ from those of {twin.label}", node, [twin])
         elif not any(editor.is_output(v) and _needs_its_node(node, v) for v in node.outputs):

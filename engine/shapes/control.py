@@ -32,7 +32,10 @@ def infer_control_flow(
     except Misfit as misfit:
         return Inferred((), bodies, f"{misfit}.")
     if call.op == "SequenceMap" and "body" in bodies:
-        return Inferred(tuple(_sequence_of(v.type) for v in bodies["body"].outputs), bodies, None)
+        # Each element has sizes of its own, whatever the body declares.
+        body = bodies["body"]
+        body = _with_input_types(body, [Type(v.type.element) for v in body.inputs], header)
+        return Inferred(tuple(_sequence_of(v.type) for v in body.outputs), {"body": body}, None)
     return Inferred((), bodies, None)
 
 

@@ -64,7 +64,7 @@ def infer(
     elif not domain and header.opset <= NEWEST_OPSET:
         problem = no_such_op(proto.op_type, header.opset)
     types = (*types, *[Type()] * len(proto.output))[: len(proto.output)]
-    if any(declared) and not _rank_varies(proto, inputs, bodies):
+    if any(declared) and (schema is None or not _rank_varies(proto, inputs, bodies)):
         opaque = schema is None and function is None
         # People make a file's inputs dynamic, and leave the sizes that it declares further in.
         suspect = header.proto is not None and any(v.type.static_shape is None for v in inputs if v)
@@ -75,8 +75,10 @@ def infer(
 
 def _rank_varies(proto: NodeProto, inputs: Sequence[Value], bodies: Mapping[str, Graph]) -> bool:
     """Whether the rank depends on the feeds, so that a declared one held only for a sample."""
-    if proto.op_type == "Squeeze":
-        return not (proto.attribute or any(inputs[1:])) and any(v.type.is_known for v in inputs)
+    if any(value.type.element and value.dims is None for value in inputs if value):
+        return True
+    if proto.op_type in ("Reshape", "Expand", "ConstantOfShape", "Squeeze", "Unsqueeze"):
+        return all(value.type.is_known for value in inputs if value)
     pairs = zip(*(body.outputs for body in bodies.values()), strict=False)
     ranks = ({value.rank for value in pair} - {None} for pair in pairs)
     return proto.op_type == "If" and any(len(found) > 1 for found in ranks)

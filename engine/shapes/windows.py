@@ -164,11 +164,19 @@ def _pool(call: Call) -> Sequence[Dims]:
     windows = _windows(call, kernel)
     if any(isinstance(w.extent, int) and max(w.before, w.after) >= w.extent for w in windows):
         raise Misfit("a window would hold only padding; each pad must be smaller than the kernel")
-    # With auto_pad SAME, runtimes disagree on whether the padding allows for a dilation.
-    disputed = [_is_same(call) and w.extent != k for w, k in zip(windows, kernel, strict=True)]
-    sizes = (None if skip else _slid(call, w) for w, skip in zip(windows, disputed, strict=True))
-    pooled = [*shape[:2], *sizes]
+    pooled = [*shape[:2], *(_pooled(call, *pair) for pair in zip(windows, kernel, strict=True))]
     return [pooled, pooled]
+
+
+def _pooled(call: Call, window: _Window, kernel: int) -> MaybeDim:
+    """None where runtimes disagree: on SAME with a dilation, and on VALID with ceil_mode."""
+    if _is_same(call) and window.extent != kernel:
+        return None
+    if call.attributes.get("ceil_mode") and call.attributes["auto_pad"] == "VALID":
+        room = dims.sub(window.size, window.extent)
+        if dims.ceildiv(room, window.stride) != dims.floordiv(room, window.stride):
+            return None
+    return _slid(call, window)
 
 
 @shape_rule("GlobalMaxPool", "GlobalAveragePool", "GlobalLpPool")
