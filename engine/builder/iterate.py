@@ -204,9 +204,7 @@ class _Loop:
         self.idle = int(b.opset < 11 and not self.carried)  # a Loop once had to carry something
         self.fed_back: list[int] = [inputs[at]["output"] for at in self.carried]
         self.stacked: list[int] = []  # the body's results that are kept from every round
-        self.first_parts: dict[
-            int, Any
-        ] = {}  # for each sliced input, the indices of its first part
+        self.first_parts: dict[int, Any] = {}  # the indices of each sliced input's first part
         counts = [self._plan(at) for at, item in enumerate(inputs) if item["kind"] == "sliced"]
         self.count = _agreed(counts if count is None else [count, *counts])
 
@@ -216,13 +214,19 @@ class _Loop:
         axis, stride, part = checked_axis(b, x, how["axis"]), how["stride"], how["part_size"]
         known = None if x.dims is None else x.dims[axis]
         size: Any = known if isinstance(known, int) else b.Gather(b.Shape(x), axis)
-        start, end = (bound if bound >= 0 else size + bound for bound in (how["start"], how["end"]))
-        if isinstance(size, int) and not (0 <= start < size and 0 <= end < size):
+        start, end = how["start"], how["end"]
+        if isinstance(size, int) and not (-size <= start < size and -size <= end < size):
             raise WorkbenchError(
-                f"start {how['start']} and end {how['end']} must both be entries of axis {axis} "
+                f"start {start} and end {end} must both be entries of axis {axis} "
                 f"of {x!r}: from {-size} to {size - 1}."
             )
-        reach = (end - start if stride > 0 else start - end) + (1 - part + abs(stride))
+        low, high = (start, end) if stride > 0 else (end, start)
+        # A negative bound counts from the size. The numbers are summed first, to add few nodes.
+        reach = high - low + 1 - part + abs(stride)
+        if high < 0 <= low:
+            reach = size + reach if reach else size
+        elif low < 0 <= high:
+            reach = reach - size
         if isinstance(reach, int) and reach < abs(stride):
             raise WorkbenchError(
                 f"no part of {part} fits between start {start} and end {end} of {x!r}, going "
@@ -230,7 +234,8 @@ class _Loop:
             )
         span = (0, part) if stride > 0 else (1 - part, 1)
         is_long = part > TRACKED_ENTRIES and b.opset >= 11
-        self.first_parts[at] = start + (b.Range(*span, 1) if is_long else np.arange(*span))
+        first = start if start >= 0 else size + start
+        self.first_parts[at] = first + (b.Range(*span, 1) if is_long else np.arange(*span))
         if isinstance(reach, int):
             return int(reach // abs(stride))
         return cast(Wire, reach if abs(stride) == 1 else reach / abs(stride))

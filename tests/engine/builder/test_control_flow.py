@@ -367,3 +367,14 @@ def test_a_body_may_return_its_inputs_outer_values_constants_and_repeats():
     outputs += b.Scan(start, x, body=lambda h, part: (new := h + part, new), num_scan_inputs=1)
     expected += [row + X.sum(0), row + X.cumsum(0)]
     assert_computes(b, outputs, {"x": X, "start": row}, expected)
+
+
+@pytest.mark.parametrize(("start", "end"), [(0, -1), (1, -2), (-4, -2), (-5, 4), (-1, 0), (4, -6)])
+def test_bounds_from_either_end_of_a_symbolic_axis(start, end):
+    rows, stride = floats(7, 2), 1 if start % 7 < end % 7 else -1
+    b = wb.Builder()
+    sliced = b.sliced(b.input("x", ["T", 2]), start=start, end=end, stride=stride)
+    y = b.iterate(lambda row: -row, sliced, outputs=[b.concatenated(0)])
+    assert_computes(b, y, {"x": rows}, -rows[np.arange(start % 7, end % 7 + stride, stride)])
+    if (start, end) == (0, -1):
+        assert b.build(y).ops[:3] == ["Shape", "Gather", "Loop"]
