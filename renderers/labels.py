@@ -104,7 +104,7 @@ def attribute_labels(node: Node, header: Header) -> Iterator[tuple[str, str]]:
 
 
 def _how_it_was_built(node: Node) -> Iterator[tuple[str, str]]:
-    if (mode := broadcast_mode(node._proto)) != "numpy":
+    if (mode := broadcast_mode(node._proto)) != "numpy" and "broadcast" not in node.attributes:
         yield "broadcast", printable(mode, 20)
     for side, parts in (iteration(node._proto) or {}).items():
         if side in ("inputs", "outputs") and isinstance(parts, list):

@@ -228,6 +228,12 @@ def test_backslashes_do_not_cut_a_png_short(tmp_path):
     assert ink_in_lower_half("a\\b\\c\n\\") == pytest.approx(ink_in_lower_half("abc"), rel=0.1)
 
 
+def test_a_broadcast_mode_is_shown_once():
+    b = wb.Builder()
+    y = b.Add(b.input("x", [2, 3]), [1, 2], broadcast="pdpd", axis=0)
+    assert wb.draw(b.build(y)).svg.count(">pdpd<") == 1
+
+
 def test_html_is_a_report_and_only_for_a_history_or_diff(tmp_path):
     path = tmp_path / "a.html"
     wb.draw(wb.optimize(wb.examples.conv_net(), check=False)).save(path)
