@@ -90,7 +90,7 @@ def _model_notebook(path: str, svg: str) -> dict[str, Any]:
     image = f'<img src="data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}">'
     hint = "Run this cell (Shift+Enter) to open the workbench."
     picture = {"text/html": f"<p>{hint}</p>{image}", "text/plain": hint}
-    cell = {
+    cell: dict[str, Any] = {
         "cell_type": "code",
         "id": "open",
         "metadata": {},
@@ -120,7 +120,7 @@ def _serve(folder: Path, notebook: Path, port: int | None, open_browser: bool) -
     if port is not None:
         options.append(f"--ServerApp.port={port}")
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    server = LabApp.initialize_server(argv=options)
+    server = LabApp.initialize_server(argv=options)  # type: ignore[no-untyped-call]
     identity = server.identity_provider
     if not identity.token:  # the user's own Jupyter settings have turned it off
         identity.token, identity.token_generated = secrets.token_hex(24), True
