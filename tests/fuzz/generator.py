@@ -78,7 +78,8 @@ def _feeds(d, model, sizes, with_specials):
 
 def _expose_inner_values(d, model, graph):
     """A value in the middle of a pattern is also an output, or has another reader."""
-    inner = [node.output for node in graph.nodes if node.output not in graph.outputs]
+    updated = [v for n in graph.nodes if n.attributes.get("training_mode") for v in n.inputs[3:]]
+    inner = [n.output for n in graph.nodes if n.output not in (*graph.outputs, *updated)]
     inner = [v for v in inner if v and v.rank is not None and v.dtype is not None]
     for value in d.shuffled(inner)[: d.one_of(0, 0, 0, 1, 2)]:
         name, dtype, rank = value.name, value.dtype, value.rank
