@@ -12,7 +12,7 @@ from ...renderers.oplist import Fold, Row, describe, fold_rows, op_rows
 from ..state.session import Session
 from .changes import changes_html
 from .controls import Controls
-from .html import div, row, span, tail
+from .html import div, row, scrolling, span, tail
 
 _PAGE = 120  # rows drawn at once
 _SIGNS = {"removed": "−", "added": "+", "changed": "~"}
@@ -62,7 +62,8 @@ class OpLists:
             sides = ("Before", subject.before), ("After", subject.after)
             heads = [f"{side}: {plural(len(graph.ops), 'op')}" for side, graph in sides]
         head = div("wb-pair wb-heads", *(span(text) for text in heads))
-        lists = div("wb-lists", head, div("wb-scroll", *self._page(len(heads) == 2)))
+        page = [*self._page(len(heads) == 2)]
+        lists = div("wb-lists", head, scrolling("", (id(subject), self._start), *page))
         self.widget.html = lists + div("wb-changes wb-scroll", changes_html(self._session, subject))
 
     def _load(self) -> None:
