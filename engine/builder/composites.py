@@ -80,7 +80,8 @@ def Linear(builder: OpMaker, x: Wire, W: Wire, b: Wire | None = None) -> Wire:
     if b is None:
         return product
     y = product + b
-    if shapes_differ(y.dims, product.dims):
+    as_row = product.rank == 1 and not shapes_differ(y.dims, (1, *(product.dims or ())))
+    if shapes_differ(y.dims, product.dims) and not as_row:
         raise WorkbenchError(f"b must broadcast to the product's {shape_text(product.shape)}.")
     return y
 

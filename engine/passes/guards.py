@@ -15,6 +15,7 @@ from ..errors import quote
 from ..graph import Node, Value
 from ..rewriting.base import Miss
 from ..rewriting.rule import Rewrite
+from ..tensor import SparseTensor
 
 # A shared weight of this size costs no more to copy than the node that goes.
 _SMALL_BYTES = 256
@@ -119,13 +120,15 @@ def scaled(b: Rewrite, weight: Wire | Value, factor: Array) -> Array:
 
 
 def is_unshared(b: Rewrite, weight: Wire | Value) -> bool:
-    return _is_read_once(b._editor, unwrap(weight)) or entries(weight).nbytes <= _SMALL_BYTES
+    value = unwrap(weight)
+    is_dense = not isinstance(value._tensor, SparseTensor)  # a changed copy would be dense
+    return (is_dense and _is_read_once(b._editor, value)) or entries(weight).nbytes <= _SMALL_BYTES
 
 
 def require_unshared(b: Rewrite, weight: Wire | Value) -> None:
     b.require(
         is_unshared(b, weight),
-        f"the weight {quote(weight.name)} is shared, and a changed copy would grow the file",
+        f"the weight {quote(weight.name)} is shared or sparse: a changed copy would grow the file",
     )
 
 

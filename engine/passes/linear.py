@@ -73,6 +73,8 @@ def _remade(b: Rewrite, layer: Node, w: Any, bias: Array | None, **changes: Any)
     if bias is not None:
         most = max(entries(old).size if old else 1, size_of(layer.output, -1))
         b.require(bias.size <= most, "the new bias would be a whole matrix, and grow the file")
+        if old and entries(old).size > size_of(layer.output, -1):  # a whole matrix
+            require_unshared(b, old)
         inputs.append(b.weight(stored(b, bias, x), old.name or "bias"))
     if layer.op == "Gemm":
         b.require(b.opset >= 7, "Gemm broadcasts differently before opset 7")
@@ -94,7 +96,9 @@ def fuse_linear_bias(b: Rewrite, x: Wire, w: Wire, c: Wire, layer: Node, add: No
         b.require(broadcasts_into(c, dims_of(layer.output)), f"{c!r} may enlarge the result")
         shift = floats(c)
     else:
-        shift = along_axis(b, c, len(dims_of(x)), -1, size_of(w, 0))
+        as_row = len(dims_of(x)) == 1 and c.rank == 2  # a vector plus a row is a row
+        shift = along_axis(b, c, len(dims_of(x)) + as_row, -1, size_of(w, 0))
+        shift = shift[None] if as_row else shift
     with np.errstate(all="ignore"):
         bias = sign * _bias_of(b, layer) + sign_of_c * shift
     if sign > 0:

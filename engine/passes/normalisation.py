@@ -27,7 +27,7 @@ from .guards import (
 )
 
 # A normalisation that has no scale gets one of ones, in full up to this size.
-_MAX_ONES = 4096
+_MAX_ONES = 512
 
 
 def _reduced_axes(b: Rewrite, reduce: Node) -> list[int]:
@@ -112,6 +112,8 @@ def fuse_layernorm_or_instancenorm(
     # Over the last axis of three, and with no γ to tell, it is a transformer's layer.
     if first == 2 and (not is_layer or (len(dims) > 3 and not terms and _is_fixed(dims[1]))):
         channels = size_of(x, 1)
+        given = sum(entries(term).size for term in terms)
+        b.require(2 * channels - given <= 2 * _MAX_ONES, "a full γ and β would grow the file")
         scale = along_axis(b, gamma, len(dims), 1, channels) if gamma else np.ones(channels)
         shift = along_axis(b, beta, len(dims), 1, channels) if beta else np.zeros(channels)
         b.because("Each channel of each sample is normalised: that is InstanceNormalization.")

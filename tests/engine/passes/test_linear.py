@@ -44,7 +44,7 @@ def test_a_matmul_and_a_constant_are_gemm(shift):
             lambda b, x: b.Gemm(x, w(3, 2), w(2)) + w(4, 1),
             [4, 3],
         ),
-        ("fuse_linear_bias", "add axes", lambda b, x: b.Linear(x, w(2, 3)) + w(1, 2), [3]),
+        ("fuse_linear_bias", "add axes", lambda b, x: b.Linear(x, w(2, 3)) + w(1, 1, 2), [3]),
         ("fuse_matmul_weight_bias", "enlarge", lambda b, x: x @ w(3, 2) + w(1, 1, 2), [4, 3]),
         ("fuse_matmul_weight_bias", "only matrices", lambda b, x: x @ w(3, 2) + w(2), [2, 4, 3]),
         ("fuse_linear_scale", "on axis -1", lambda b, x: x @ w(3, 2) * w(4, 1), [4, 3]),
