@@ -82,7 +82,7 @@ def hoist(b: Rewrite, node: Node) -> Made:
     varying, steady = set(body.inputs), []
     obstacle = None
     for inner in body.nodes:
-        if varying.isdisjoint(inner.reads) and not _only_hands_on(inner):
+        if varying.isdisjoint(inner.reads) and not _stays(b, body, inner):
             why = why_unrepeatable(inner, b._header) or _why_risky(node, inner)
             if why is None:
                 steady.append(inner)
@@ -106,9 +106,15 @@ def hoist(b: Rewrite, node: Node) -> Made:
     return b.change(reason, update=[replace(node, bodies={"body": editor.graph()})])
 
 
-def _only_hands_on(node: Node) -> bool:
-    """Nothing is gained by moving it. onnxruntime also fails on a moved Cast that does nothing."""
-    return node.op in ("Constant", "Identity") or casts_to_own_type(node)
+def _stays(b: Rewrite, body: Graph, node: Node) -> bool:
+    """A copy costs nothing. onnxruntime drops Casts that cancel, even if a body reads one."""
+    if node.op in ("Constant", "Identity") or casts_to_own_type(node):
+        return True
+    if node.op != "Cast":
+        return False
+    makers = (inner for inner in body.nodes if node.inputs[0] in inner.outputs)
+    maker = next(makers, None) or b.producer(node.inputs[0])
+    return maker is not None and maker.op == "Cast"
 
 
 def _why_risky(loop: Node, inner: Node) -> str | None:

@@ -147,3 +147,12 @@ def test_a_hoisted_node_is_both_removed_and_added():
     hoist = wb.passes.loop_invariant_elimination
     (step,) = wb.optimize(hoist.example, [hoist], check=False).steps
     assert [node.op for node in (*step.removed, *step.added)] == ["Sigmoid", "Sigmoid"]
+
+
+def test_casts_that_cancel_are_not_both_put_before_a_loop():
+    body = (
+        "again = Identity(more) wide = Cast<to = 11>(x) back = Cast<to = 1>(wide) "
+        "next = Add(h, back) row = Sin(next)"
+    )
+    model = model_of("float[2] x", loop(body, "#3", "y, z", "float[2] next, float[2] row"), "y, z")
+    assert rewritten(model, "loop_invariant_elimination").ops == ["Cast", "Loop"]
