@@ -11,6 +11,7 @@ A redraw is timed from the click, once no long side work (a verdict, the pass co
 from __future__ import annotations
 
 import itertools
+import logging
 import statistics
 import tempfile
 from collections.abc import Callable, Iterator
@@ -148,6 +149,7 @@ def _all_redraws(browser: Browser, lab: Lab) -> Iterator[list[object]]:
 
 
 def main() -> None:
+    logging.basicConfig(level=logging.WARNING)  # or Netron would log into the tables
     with (
         tempfile.TemporaryDirectory() as home,
         chromium() as browser,
