@@ -23,6 +23,12 @@ def file_of(save, *arrays, **named):
     return file.getvalue()
 
 
+def damaged_archive():
+    data = bytearray(file_of(np.savez_compressed, A=np.ones(4)))
+    data[30 + data[26] + data[28]] = 0xFF  # after the header: a kind of block that deflate lacks
+    return bytes(data)
+
+
 @pytest.fixture
 def session():
     return Session(wb.examples.arithmetic(), {"c": [9, 10, 11, 12]})
@@ -53,11 +59,12 @@ def test_samples_take_their_sizes_from_what_was_typed():
         ("a.npy", b"words", "no .npy"),
         ("a.npy", file_of(np.save, np.array([{}])), "no .npy"),
         ("A.npy", file_of(np.save, np.ones(4))[:-3], "no .npy"),
+        ("a.npz", damaged_archive(), "no .npy"),
         ("which.npy", file_of(np.save, np.ones(4)), "Which input"),
         ("A.npy", file_of(np.save, np.ones(5)), "has the shape"),
         ("a.npz", file_of(np.savez, D=np.ones(4)), "no input 'D'"),
     ],
-    ids=["text", "objects", "cut", "ambiguous", "shape", "name"],
+    ids=["text", "objects", "cut", "damaged", "ambiguous", "shape", "name"],
 )
 def test_a_bad_upload_is_refused(session, name, data, cause):
     with pytest.raises(wb.WorkbenchError, match=cause):

@@ -6,6 +6,7 @@ import bisect
 import io
 import math
 import zipfile
+import zlib
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -275,6 +276,6 @@ def _read_arrays(filename: str, data: bytes) -> Any:
             raise ValueError("it does not start like one")
         found = np.load(io.BytesIO(data), allow_pickle=False)
         return found if isinstance(found, np.ndarray) else dict(found)
-    except (ValueError, OSError, EOFError, MemoryError, zipfile.BadZipFile) as error:
+    except (ValueError, OSError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         cause = printable(str(error), 200).rstrip(".")
         raise WorkbenchError(f"{quote(filename)} is no .npy or .npz of arrays: {cause}.") from None
