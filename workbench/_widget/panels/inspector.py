@@ -25,6 +25,7 @@ from .changes import weights_html
 from .controls import Controls
 from .html import (
     button,
+    calling,
     capped,
     div,
     heading,
@@ -214,7 +215,7 @@ class Inspector:
             label = "iteration " + ", ".join(map(str, runs[at].iteration))
             slider = (
                 f'<input type="range" aria-label="Iteration" max="{len(runs) - 1}" value="{at}" '
-                f'data-do="iteration" data-with="[{node.id}]">'
+                f"{calling(['iteration', node.id])}>"
             )
             yield pairs([(label, slider)])
 

@@ -26,7 +26,7 @@ class Passes:
         self._apply_all = controls.button(
             "Apply all",
             rewriting.apply_all,
-            "wb-primary wb-wide",
+            "wb-primary",
             tooltip="Run the ticked passes until nothing changes",
         )
         self._lists = controls.sheet(
@@ -41,7 +41,7 @@ class Passes:
                 "retry": session.chores.retry,
             },
         )
-        self.widget = controls.box("wb-tab wb-passes", self._apply_all, self._lists)
+        self.widget = controls.box("wb-tab", self._apply_all, self._lists)
 
     def _choose(self, place: str, name: str) -> None:
         if place == self._place or name != self._rewriting.chosen:

@@ -78,7 +78,7 @@ class Status:
         if (message := self._session.message) is None:
             self._message.html = ""
             return
-        kind = "wb-error" if message.is_error else "wb-info"
+        kind = "wb-error" if message.is_error else ""
         text = f'<div role="alert" class="wb-scroll">{span(message.text, limit=3000)}</div>'
         self._message.html = div(kind, text, button("×", ["dismiss"], "Dismiss", "wb-quiet"))
 

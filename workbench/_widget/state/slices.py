@@ -20,14 +20,8 @@ class Slice:
     def axes(self, rank: int) -> tuple[int, int]:
         """The axes that run down and across, for a rank of 2 or more."""
         rows, columns = self.rows, self.columns
-        return (
-            (rows, columns)
-            if min(rows, columns) >= 0 and max(rows, columns) < rank
-            else (
-                rank - 2,
-                rank - 1,
-            )
-        )
+        fits = min(rows, columns) >= 0 and max(rows, columns) < rank
+        return (rows, columns) if fits else (rank - 2, rank - 1)
 
     def index(self, axis: int, size: int) -> int:
         return max(min(self.indices.get(axis, 0), size - 1), 0)
