@@ -11,7 +11,7 @@ import onnx
 from onnx import SparseTensorProto, TensorProto, numpy_helper
 
 from .datatypes import DTYPES, Array, DType, Type, element_code
-from .errors import WorkbenchError, quote
+from .errors import WorkbenchError, printable, quote
 from .limits import MAX_DENSE_BYTES
 
 Buffer: TypeAlias = bytes | memoryview  # read-only
@@ -127,8 +127,8 @@ class Tensor:
     def _decode(self) -> Array:
         code, dtype = self.proto.data_type, self.dtype
         for entry in self.proto.external_data[:]:
-            if entry.key == UNREADABLE:
-                raise WorkbenchError(entry.value)
+            if entry.key == UNREADABLE:  # a file may come with this key too
+                raise WorkbenchError(printable(entry.value, 4000))
         try:
             if code == TensorProto.STRING:  # onnx would pad each to the longest, and drop NULs
                 strings = [entry.decode() for entry in self.proto.string_data]

@@ -8,26 +8,18 @@ from collections.abc import Iterator
 from ..engine.errors import plural, printable
 from ..engine.executor.stats import Stats
 from ..engine.executor.trace import Event, Trace
-from .markup import duration
+from .markup import block, duration, table_text
 
 _COLUMNS = ("step", "op", "value", "type", "min", "max", "mean", "NaN", "inf", "time")
-_LEFT_ALIGNED = ("op", "value", "type")
+_RIGHT_ALIGNED = [i for i, name in enumerate(_COLUMNS) if name not in ("op", "value", "type")]
 _ROWS = 60
 
 _Row = tuple[list[str], bool]  # the cells, and whether the value is finite
 
 
 def trace_text(trace: Trace) -> str:
-    rows = [list(_COLUMNS), *(cells for cells, _ in _rows(trace))]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = (
-        "  ".join(
-            cell.ljust(width) if name in _LEFT_ALIGNED else cell.rjust(width)
-            for name, cell, width in zip(_COLUMNS, row, widths, strict=True)
-        ).rstrip()
-        for row in rows
-    )
-    return "\n".join([_summary(trace), *_warnings(trace), *lines])
+    table = table_text(_COLUMNS, (cells for cells, _ in _rows(trace)), _RIGHT_ALIGNED)
+    return "\n".join([_summary(trace), *_warnings(trace), table])
 
 
 def trace_html(trace: Trace) -> str:
@@ -37,20 +29,21 @@ def trace_html(trace: Trace) -> str:
         f"<tr{'' if finite else f' style={red};font-weight:600'}>{_cells('td', cells)}</tr>"
         for cells, finite in _rows(trace)
     )
-    return (
-        f"<div><div>{html.escape(_summary(trace))}</div>{''.join(warnings)}"
+    return block(
+        f"<div>{html.escape(_summary(trace))}</div>{''.join(warnings)}"
         '<table style="margin:6px 0;border-collapse:collapse;font-size:12px;'
         'font-variant-numeric:tabular-nums">'
         f"<thead><tr>{_cells('th', list(_COLUMNS))}</tr></thead>"
-        f"<tbody>{''.join(rows)}</tbody></table></div>"
+        f"<tbody>{''.join(rows)}</tbody></table>",
+        "margin:0",
     )
 
 
 def _cells(tag: str, cells: list[str]) -> str:
     return "".join(
         f'<{tag} style="padding:2px 10px;white-space:nowrap;'
-        f'text-align:{"left" if name in _LEFT_ALIGNED else "right"}">{html.escape(cell)}</{tag}>'
-        for name, cell in zip(_COLUMNS, cells, strict=True)
+        f'text-align:{"right" if i in _RIGHT_ALIGNED else "left"}">{html.escape(cell)}</{tag}>'
+        for i, cell in enumerate(cells)
     )
 
 

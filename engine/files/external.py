@@ -42,10 +42,10 @@ class WeightsFolder:
         """The tensor that `proto` points to. The pointer is taken out of it, as onnx.load does."""
         entries = {entry.key: entry.value for entry in proto.external_data}
         location, size = entries.get("location", ""), Tensor(proto).nbytes
-        if _number(proto, entries, "length", size) != size:
+        if (length := _number(proto, entries, "length", size)) != size:
             raise WorkbenchError(
                 f"The size of tensor {quote(proto.name)} disagrees with its data: its shape "
-                f"{list(proto.dims)} takes {size:,} bytes, but its length is {entries['length']}."
+                f"{list(proto.dims)} takes {size:,} bytes, but its length is {length:,}."
             )
         if location not in self.files:
             self.files[location] = _WeightsFile(location, self._find(location, proto))

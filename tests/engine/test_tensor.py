@@ -4,7 +4,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import workbench as wb
 from workbench.engine.datatypes import element_code
-from workbench.engine.tensor import SparseTensor, Tensor
+from workbench.engine.tensor import UNREADABLE, SparseTensor, Tensor
 
 
 @pytest.mark.parametrize("code", sorted(helper.get_all_tensor_dtypes() - {TensorProto.STRING}))
@@ -50,3 +50,11 @@ def test_element_types_by_any_name():
     }
     with pytest.raises(wb.WorkbenchError, match="Did you mean 'float32'"):
         element_code("flaot32")
+
+
+def test_the_reason_for_missing_data_stays_text():
+    proto = numpy_helper.from_array(np.float32([1]))
+    proto.external_data.add(key=UNREADABLE, value="gone\x1b[2J")
+    with pytest.raises(wb.WorkbenchError) as raised:
+        Tensor(proto).array()
+    assert str(raised.value) == r"gone\x1b[2J"

@@ -30,3 +30,8 @@ def test_names_and_errors_stay_text():
     assert "<script>" not in trace_html(trace)
     assert trace_html(trace).count("&lt;script&gt;") == 2
     assert "\x1b" not in trace_text(trace)
+
+
+def test_dollars_in_a_name_are_no_formula():
+    trace = parse('g (float x) => ("$y$") { "$y$" = Neg(x) }').trace({"x": 1})
+    assert trace_html(trace).startswith('<div class="tex2jax_ignore mathjax_ignore"')

@@ -151,6 +151,7 @@ def test_a_cache_of_links_opens(path, tmp_path):
     ("entries", "cause"),
     [
         ({"length": "8"}, "disagrees with its data"),
+        ({"length": "\r8\n"}, "its length is 8\\.$"),
         ({"offset": "-4"}, "not a possible number"),
         ({"offset": str(2**62)}, "is cut off"),
         ({"location": ""}, "names no weights file"),
