@@ -79,7 +79,7 @@ def encode_attribute(name: str, value: Any, kind: int | None = None) -> Attribut
     try:
         return onnx.helper.make_attribute(name, value, attr_type=kind)
     except (TypeError, ValueError):
-        wanted = f"{AttributeProto.AttributeType.Name(kind).lower()}" if kind else "an attribute"
+        wanted = AttributeProto.AttributeType.Name(kind).lower() if kind else "an attribute"
         raise WorkbenchError(
             f"attribute {quote(name)} is {quote(value)}, which cannot be stored as {wanted}"
         ) from None

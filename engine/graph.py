@@ -337,3 +337,27 @@ def all_nodes(graph: Graph) -> Iterator[Node]:
         yield node
         for body in node.bodies.values():
             yield from all_nodes(body)
+
+
+def needed_nodes(nodes: Sequence[Node], wanted: Iterable[Value]) -> list[Node]:
+    """The nodes that `wanted` depends on, in order."""
+    needed, found = set(filter(None, wanted)), []
+    for node in reversed(nodes):
+        if not needed.isdisjoint(node.outputs):
+            needed.update(node.reads)
+            found.append(node)
+    return found[::-1]
+
+
+def copied_from(graph: Graph, value: Value) -> Value:
+    """The value that Identity nodes hand on as `value`; itself, if it is no copy."""
+    for node in reversed(graph.nodes):
+        if node.op == "Identity" and node.outputs == (value,):
+            value = node.input(0)
+    return value
+
+
+def ruled_out_branch(node: Node) -> str | None:
+    """The body that an If never runs, if its condition is known."""
+    condition = node.input(0).type.data if node.op == "If" else None
+    return "then_branch" if condition == (0,) else "else_branch" if condition == (1,) else None

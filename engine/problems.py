@@ -6,7 +6,7 @@ from collections import ChainMap
 from collections.abc import Iterator
 
 from .errors import quote
-from .graph import Graph, Node
+from .graph import Graph, Node, ruled_out_branch
 from .schemas import NEWEST_OPSET
 
 
@@ -34,9 +34,8 @@ def _reached(graph: Graph) -> Iterator[Node]:
     """Every node but those in a branch that a known condition rules out: those need not fit."""
     for node in graph.nodes:
         yield node
-        condition = node.input(0).type.data if node.op == "If" else None
         for name, body in node.bodies.items():
-            if (name, condition) not in (("then_branch", (0,)), ("else_branch", (1,))):
+            if name != ruled_out_branch(node):
                 yield from _reached(body)
 
 

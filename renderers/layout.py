@@ -16,8 +16,6 @@ import graphviz
 from .cards import Box, Card, Edge, Panel
 from .graphviz_process import LayoutError, run_graphviz
 
-__all__ = ["LayoutError", "Placement", "nest", "place"]
-
 Point = tuple[float, float]
 Size = tuple[float, float]
 

@@ -158,10 +158,10 @@ def draw(
     return Picture(sides, graph if isinstance(graph, History | Diff) else None)
 
 
-def draw_comparison(comparison: Comparison) -> Picture:
-    """What `draw` gives with no options, for a caller that has paired the nodes already."""
+def draw_comparison(comparison: Comparison, view: View | None = None) -> Picture:
+    """The graphs before and after, for a caller that has paired the nodes already."""
     extras = (Paint(caption=caption) for caption in _CAPTIONS)
-    return Picture(list(zip(comparison.scenes(), extras, strict=True)))
+    return Picture(list(zip(comparison.scenes(view), extras, strict=True)))
 
 
 def _check(

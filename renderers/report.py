@@ -19,8 +19,7 @@ from .comparison import Comparison
 from .graphviz_process import LayoutError
 from .markup import escape
 from .oplist import oplist_html
-from .painting import Paint
-from .picture import Picture
+from .picture import draw_comparison
 from .summaries import costs_change, passes_html
 from .verdict_view import errors_html, verdict_html
 from .view import View
@@ -129,9 +128,8 @@ def _shown(comparison: Comparison, above: str = "") -> str:
 
 
 def _picture(comparison: Comparison, view: View | None = None) -> str:
-    sides = zip(comparison.scenes(view), ("before", "after"), strict=True)
     try:
-        svg = Picture([(scene, Paint(caption=caption)) for scene, caption in sides]).svg
+        svg = draw_comparison(comparison, view).svg
     except LayoutError as error:
         return f"<p class=muted>{escape(error)}</p>"
     return f'<figure title="Click to zoom">{svg}</figure>'

@@ -11,7 +11,7 @@ from ..datatypes import shape_text
 from ..errors import WorkbenchError, plural, printable, quote
 from ..graph import Node, Value
 from ..schemas import first_opsets, plain_domain
-from .feeds import read_only
+from .feeds import has_shape_of, read_only
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -84,9 +84,6 @@ def _as_declared(result: Any, value: Value) -> Any:
     if result is None:
         raise WorkbenchError(f"its kernel gave None for the output {value!r}")
     array = np.array(result, value.dtype)  # a copy: the kernel may keep its array and change it
-    if value.dims is not None and not (
-        len(value.dims) == array.ndim
-        and all(d == n for d, n in zip(value.dims, array.shape, strict=True) if isinstance(d, int))
-    ):
+    if not has_shape_of(array, value.type):
         raise WorkbenchError(f"its kernel gave the shape {shape_text(array.shape)} for {value!r}")
     return array

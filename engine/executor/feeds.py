@@ -87,6 +87,15 @@ def container_of(type_: Type) -> tuple[str | None, Type]:
     return None, Type()
 
 
+def has_shape_of(array: Array, type_: Type) -> bool:
+    """Whether the array has the rank and the fixed sizes that the type gives, if it gives any."""
+    dims = type_.dims
+    return dims is None or (
+        len(dims) == array.ndim
+        and all(d == n for d, n in zip(dims, array.shape, strict=True) if isinstance(d, int))
+    )
+
+
 def read_only(value: Any) -> Any:
     if isinstance(value, list):
         return [read_only(item) for item in value]
@@ -132,11 +141,7 @@ def _convert(feed: Any, type_: Type) -> Any:
         array = np.asarray(feed)
     except (ValueError, TypeError, RuntimeError) as error:
         raise ValueError(f"does not make an array: {printable(str(error), 200)}") from None
-    dims = type_.dims
-    if dims is not None and not (
-        len(dims) == array.ndim
-        and all(d == n for d, n in zip(dims, array.shape, strict=True) if isinstance(d, int))
-    ):
+    if not has_shape_of(array, type_):
         raise ValueError(f"has the shape {shape_text(array.shape)}")
     return array if type_.dtype is None else _as_dtype(array, type_.dtype)
 

@@ -14,11 +14,11 @@ import numpy as np
 from ..datatypes import DType, shape_text
 from ..errors import WorkbenchError, plural, printable
 from ..functions import function_body
-from ..graph import ABSENT, Graph, Node, Value
+from ..graph import ABSENT, Graph, Node, Value, needed_nodes
 from ..header import Header
 from ..progress import checkpoint
 from .binding import Bound
-from .randomness import first_streams, is_random, needed_nodes, stream, streams_by_body
+from .randomness import first_streams, is_random, stream, streams_by_body
 from .reference import reference_kernel
 
 # Below this, a new array costs less than finding out whether an old one can be overwritten.

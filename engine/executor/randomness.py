@@ -7,12 +7,12 @@ functions are inlined or its dead nodes are removed, and whichever outputs are a
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from ..functions import function_body
-from ..graph import Graph, Node, Value
+from ..graph import Graph, Node, needed_nodes, ruled_out_branch
 from ..header import Header
 from ..schemas import RANDOM_OPS
 
@@ -21,16 +21,6 @@ def is_random(node: Node) -> bool:
     if node.op == "Dropout":
         return bool(node.input(2)) and node.input(2).type.data != (0,)
     return node.op in RANDOM_OPS
-
-
-def needed_nodes(nodes: Sequence[Node], wanted: Iterable[Value]) -> list[Node]:
-    """The nodes that `wanted` depends on, in order."""
-    needed, found = set(filter(None, wanted)), []
-    for node in reversed(nodes):
-        if not needed.isdisjoint(node.outputs):
-            needed.update(node.reads)
-            found.append(node)
-    return found[::-1]
 
 
 def first_streams(graph: Graph, header: Header) -> dict[Node, int]:
@@ -54,8 +44,7 @@ def count_streams(node: Node, header: Header) -> int:
 
 def streams_by_body(node: Node, header: Header) -> dict[str, int]:
     """A branch that a known condition rules out has none, since a pass will remove it."""
-    condition = node.input(0).type.data if node.op == "If" else None
-    ruled_out = {(0,): "then_branch", (1,): "else_branch"}.get(condition)  # type: ignore[arg-type]
+    ruled_out = ruled_out_branch(node)
     return {
         name: 0 if name == ruled_out else _live_streams(body, header)
         for name, body in sorted(node.bodies.items())

@@ -18,14 +18,14 @@ from onnx import GraphProto, ModelProto, TensorProto, helper
 
 from ..datatypes import DTYPES, Type, element_code, type_to_proto
 from ..errors import WorkbenchError, printable, quote, suggest
-from ..graph import Graph, Node, Value, all_graphs, all_nodes
+from ..graph import Graph, Node, Value, all_graphs, all_nodes, needed_nodes
 from ..header import Header
 from ..limits import MAX_PROTO_BYTES
 from ..progress import checkpoint
 from ..tensor import Tensor
 from .binding import Bound, bind
 from .custom import find_custom
-from .randomness import first_streams, is_random, needed_nodes
+from .randomness import first_streams, is_random
 from .reference import numbered
 
 _NODE_SESSIONS = 512

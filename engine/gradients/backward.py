@@ -16,10 +16,9 @@ from ..builder.wire import Wire
 from ..datatypes import is_float
 from ..editor import Change, Editor
 from ..errors import WorkbenchError
-from ..executor.randomness import needed_nodes
 from ..executor.running import find_values
 from ..files.loading import Source, load
-from ..graph import Graph, Node, Value
+from ..graph import Graph, Node, Value, needed_nodes
 from ..history import Step, patch_step
 from ..optimize import optimize
 from ..progress import checkpoint

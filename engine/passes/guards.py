@@ -16,9 +16,7 @@ from ..graph import Node, Value
 from ..rewriting.base import Miss
 from ..rewriting.rule import Rewrite
 from ..tensor import SparseTensor
-
-# A shared weight of this size costs no more to copy than the node that goes.
-_SMALL_BYTES = 256
+from .constants import SMALL_BYTES
 
 
 def require_float(b: Rewrite, x: Wire | Value) -> None:
@@ -122,7 +120,7 @@ def scaled(b: Rewrite, weight: Wire | Value, factor: Array) -> Array:
 def is_unshared(b: Rewrite, weight: Wire | Value) -> bool:
     value = unwrap(weight)
     is_dense = not isinstance(value._tensor, SparseTensor)  # a changed copy would be dense
-    return (is_dense and _is_read_once(b._editor, value)) or entries(weight).nbytes <= _SMALL_BYTES
+    return (is_dense and _is_read_once(b._editor, value)) or entries(weight).nbytes <= SMALL_BYTES
 
 
 def require_unshared(b: Rewrite, weight: Wire | Value) -> None:

@@ -11,7 +11,7 @@ from onnx import NodeProto
 from ..builder.sketch import unwrap
 from ..editor import Change, Editor
 from ..errors import plural, quote
-from ..graph import Graph, Node, Value, all_nodes
+from ..graph import Graph, Node, Value, all_nodes, copied_from
 from ..rewriting.base import Miss, combine
 from ..rewriting.local import Made, node_pass
 from ..rewriting.rule import Rewrite
@@ -35,19 +35,13 @@ _EXAMPLE = """(float[4] x, float[4] w) => (float[4] y) <int64 count = {3}, bool 
 }"""
 
 
-def _origin(body: Graph, value: Value) -> Value:
-    """What `value` is a copy of."""
-    copies = {node.output: node.inputs[0] for node in body.nodes if node.op == "Identity"}
-    while value in copies:
-        value = copies[value]
-    return value
-
-
 @node_pass("Loop")
 def uncarry(b: Rewrite, node: Node) -> Made:
     """A carried value that the body hands on unchanged need not be carried."""
     body, carried = node.bodies["body"], len(node.inputs) - 2
-    kept = (i for i in range(carried) if _origin(body, body.outputs[1 + i]) is body.inputs[2 + i])
+    kept = (
+        i for i in range(carried) if copied_from(body, body.outputs[1 + i]) is body.inputs[2 + i]
+    )
     index = next(kept, None)
     if index is None:
         return None

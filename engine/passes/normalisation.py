@@ -110,7 +110,7 @@ def fuse_layernorm_or_instancenorm(
     terms = [term for term in (gamma, beta) if term]
     is_layer = all(broadcasts_into(term, (1,) * first + dims[first:]) for term in terms)
     # Over the last axis of three, and with no γ to tell, it is a transformer's layer.
-    if first == 2 and (not is_layer or (len(dims) > 3 and not terms and _is_fixed(dims[1]))):
+    if first == 2 and (not is_layer or (len(dims) > 3 and not terms and isinstance(dims[1], int))):
         channels = size_of(x, 1)
         given = sum(entries(term).size for term in terms)
         b.require(2 * channels - given <= 2 * _MAX_ONES, "a full γ and β would grow the file")
@@ -155,10 +155,6 @@ def fuse_rms_norm(b: Rewrite, x: Wire, epsilon: Wire, gamma: Wire | None, spread
 def _first_of_last_axes(b: Rewrite, axes: list[int], rank: int) -> int:
     b.require(axes and axes == list(range(axes[0], rank)), f"the axes {axes} are not the last ones")
     return axes[0]
-
-
-def _is_fixed(size: object) -> bool:
-    return isinstance(size, int)
 
 
 def _on_last_axes(b: Rewrite, term: Wire | None, x: Wire, first: int) -> Wire | Array:

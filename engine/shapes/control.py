@@ -9,7 +9,7 @@ from onnx import NodeProto, TensorProto, TypeProto
 
 from .. import dims
 from ..datatypes import Type, element_name, type_from_proto, type_to_proto, with_symbols
-from ..graph import Graph, Value
+from ..graph import Graph, Value, copied_from
 from ..header import Header
 from .call import Call, Misfit, axis_in, differ
 from .infer import Inferred
@@ -107,7 +107,8 @@ def _loop(call: Call, body: Graph, header: Header) -> tuple[list[Type], Graph]:
     carried, body = _settle(body, header, fixed, starts, [], first_output=1)
     _check_single(body.outputs[0].type, "the body's first result, the condition,", TensorProto.BOOL)
     # Runtimes disagree on whether the body can stop a loop that has no condition input.
-    stays_true = body.outputs[0].type.data == (1,) or _returns_its_condition(body)
+    going_on = body.outputs[0]
+    stays_true = going_on.type.data == (1,) or copied_from(body, going_on) is body.inputs[1]
     keeps_going = stays_true and (call.type(1).data == (1,) or not call.has(1))
     count = (call.type(0).data or (None,))[0] if keeps_going else None
     trips = count if dims.is_nonnegative(count) else None
@@ -119,14 +120,6 @@ def _final_type(carried: Type, returned: Value) -> Type:
     """A carried value may start as an optional, and come out as what the body makes of it."""
     is_optional = [type_to_proto(t).HasField("optional_type") for t in (carried, returned.type)]
     return _without_element_shape(returned.type) if is_optional == [True, False] else carried
-
-
-def _returns_its_condition(body: Graph) -> bool:
-    value = body.outputs[0]
-    for node in reversed(body.nodes):
-        if node.op == "Identity" and node.outputs == (value,):
-            value = node.input(0)
-    return value is body.inputs[1]
 
 
 def _scan(call: Call, body: Graph, header: Header) -> tuple[list[Type], Graph]:
