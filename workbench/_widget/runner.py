@@ -18,6 +18,7 @@ Progress = tuple[str, float | None]  # what is being done, and how much of it is
 THREAD_NAME = "workbench"
 _QUIET_SECONDS = 0.4  # work that ends sooner shows no progress bar
 _REPORT_SECONDS = 0.1
+_PAINT_SECONDS = 0.25  # side work holds back this long after an action, while its picture travels
 
 
 def later(seconds: float, action: Action) -> threading.Timer:
@@ -58,13 +59,13 @@ class _Loop:
 class _SideJob(Job):
     """Threads share one interpreter, so at each checkpoint this job gives way to the user's."""
 
-    def __init__(self, on_progress: Callable[[str, float | None], None], idle: threading.Event):
-        self._idle = idle
+    def __init__(self, on_progress: Callable[[str, float | None], None], give_way: Action):
+        self._give_way = give_way
         super().__init__(on_progress)
 
     @property
     def cancelled(self) -> bool:
-        self._idle.wait(0.05)  # not for ever: it may hold a lock that the other thread needs
+        self._give_way()
         return self._cancelled
 
     @cancelled.setter
@@ -89,9 +90,11 @@ class Runner:
         self._progress: dict[object, Progress] = {}  # of the work that has gone on for a while
         self._progress_lock = threading.Lock()
         self._closed = False
+        self._painted_by = 0.0
 
     def submit(self, action: Action) -> None:
         """For the browser: return at once. An error becomes the session's message."""
+        self._painted_by = time.monotonic() + _PAINT_SECONDS
         if not self._closed:
             self._queue.append(action)
             self._actions.wake()
@@ -148,11 +151,18 @@ class Runner:
             self._chores.setdefault(kind, _Loop(partial(self._do_chore, kind))).wake()
 
     def _do_chore(self, kind: object) -> bool:
+        self._give_way()
         with self._watched(f"Working out the {kind}") as report:
-            did = self._session.chores.do_next(kind, _SideJob(report, self._actions.idle))
+            did = self._session.chores.do_next(kind, _SideJob(report, self._give_way))
         if did:
-            self.submit(lambda: None)
+            self._actions.wake()  # to draw the result
         return did and not self._closed
+
+    def _give_way(self) -> None:
+        """Never for long: the caller may hold a lock that the action needs."""
+        self._actions.idle.wait(0.05)
+        if self._actions.idle.is_set() and (left := self._painted_by - time.monotonic()) > 0:
+            time.sleep(left)
 
     @contextmanager
     def _watched(self, doing: str) -> Iterator[Callable[[str, float | None], None]]:

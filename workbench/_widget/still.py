@@ -35,20 +35,24 @@ class Still:
         self._submit = submit
         self._handle: Any = None
         self._shown: list[int] = []
+        self._awaited: list[int] = []
         self._trails = False
         self._timer: threading.Timer | None = None
 
     def display(self) -> None:
         """Add it to the cell. Every copy is one display, so they change together."""
         self._handle = self._handle or DisplayHandle()  # type: ignore[no-untyped-call]
-        self._trails, self._shown = _is_watched(), []
+        self._trails, self._shown, self._awaited = _is_watched(), [], []
         self._handle.display({"text/plain": ""} if self._trails else self._bundle(), raw=True)
         self.follow()
 
     def follow(self) -> None:
         if not self._trails:
             self.update()
-        elif self._shown != self._keys() and not (self._timer and self._timer.is_alive()):
+        elif (keys := self._keys()) != self._awaited:  # the wait starts anew with each picture
+            self._awaited = keys
+            if self._timer is not None:
+                self._timer.cancel()
             self._timer = later(_TRAIL_SECONDS, partial(self._submit, self.update))
 
     def update(self) -> None:
