@@ -16,6 +16,9 @@ from ..state.fields import Field
 
 Widget = Any  # ipywidgets has no type annotations
 
+# ipywidgets hands every label to MathJax, which takes these two for the start of a formula.
+_NO_FORMULAS = str.maketrans({"$": "\N{FULLWIDTH DOLLAR SIGN}", "\\": "\\\N{WORD JOINER}"})
+
 
 class Controls:
     """Every callback given here runs as an action: in turn, off the kernel's thread."""
@@ -134,7 +137,7 @@ class Form:
     def _make(self, field: Field) -> Widget:
         changed = partial(self._changed, field.key)
         traits = {
-            "description": printable(field.label, 60),
+            "description": printable(field.label, 60).translate(_NO_FORMULAS),
             "tooltip": printable(field.about, 600) or None,
             "value": field.value,
         }
