@@ -51,6 +51,15 @@ def _scaling(b: Rewrite, value: Value) -> tuple[Value, float] | None:
     return None
 
 
+def _is_blown_up(b: Rewrite, value: Value) -> bool:
+    """Whether a constant factor, such as a division by 0, makes `value` infinite or NaN."""
+    node = made_by(b, value, "Mul", "Div")
+    factors = () if node is None else node.inputs[node.op == "Div" :]
+    return node is not None and any(
+        c.is_constant and not np.isfinite(as_factor(node, floats(c))).all() for c in factors
+    )
+
+
 def _read_scores(b: Rewrite, value: Value, depth: int = 0) -> _Scores | None:
     node = made_by(b, value, "MatMul", "Mul", "Div", "Add", "Where")
     if node is None or depth > _MAX_DEPTH:
@@ -118,6 +127,7 @@ def _core(b: Rewrite, logits: Wire, v: Wire, softmax: Node, zeroing: Node | None
         require_private(b, node)
     require_single(b, v, "Attention")
     (query, q_scale), (key, k_scale) = (_scaling(b, x) or (x, 1) for x in scores.product.inputs)
+    b.require(not _is_blown_up(b, query) and not _is_blown_up(b, key), "the scores are not finite")
     rank = len(dims_of(v))
     b.require(
         rank in (3, 4) and query.rank == key.rank == rank, "Q, K and V are not all 3-D or 4-D"

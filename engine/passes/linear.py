@@ -303,6 +303,7 @@ def fuse_onehot_matmul_to_gather(b: Rewrite, indices: Wire, table: Wire, axis: i
 def divide_to_multiply(b: Rewrite, x: Wire, c: Wire) -> Wire:
     """Dividing floats by a constant is multiplying by its reciprocal."""
     require_float(b, c)
+    b.require(not x.is_constant, "const_elimination computes this quotient with one rounding")
     require_unshared(b, c)
     with np.errstate(all="ignore"):
         inverse = np.asarray(1 / entries(c), c.dtype)

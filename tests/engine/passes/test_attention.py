@@ -32,6 +32,14 @@ def test_the_heads_are_fused(keys):
     fused("fuse_attention", "Attention", make, ["N", "S", 8], *[["N", keys, 8]] * 2, sizes=(1, 3))
 
 
+@pytest.mark.parametrize("blow_up", [lambda x: x / 0.0, lambda x: -np.inf * x])
+def test_scores_that_cannot_be_finite_are_left_alone(blow_up):
+    def make(b, q, k, v):
+        return attend(b, blow_up(q), k, v, zeroing=True)
+
+    refused("fuse_attention", "not finite", make, *HEADS)
+
+
 def repeating(axis):
     def make(b, q, k, v):
         copies = (b.Expand(b.Unsqueeze(x, axes=[axis]), [2, 2, 2, 3, 4]) for x in (k, v))

@@ -51,6 +51,7 @@ def test_a_matmul_and_a_constant_are_gemm(shift):
         ("fuse_transpose_matmul", "only matrices", lambda b, x: b.Transpose(x) @ x, [2, 2, 2]),
         ("divide_to_multiply", "reciprocal", lambda b, x: x / 1e-40, [2]),
         ("divide_to_multiply", "reciprocal", lambda b, x: x / 3e38, [2]),
+        ("divide_to_multiply", "one rounding", lambda b, x: x + b.Div(1.1276109, 1.1276109), [2]),
     ],
 )
 def test_near_misses(name, reason, make, shape):
