@@ -132,7 +132,7 @@ def worst_node(name: str) -> float:
     graph, worst = wb.load(models.model_path(name)), 0.0
     trace = graph.trace(models.feeds(name)[0], backend="onnxruntime")
     for event in trace.events:
-        results = evaluate(event.node, [trace[value] for value in event.node.reads], graph._header)
+        results = evaluate(event.node, [trace[value] for value in event.node.reads], graph.header)
         for ours, theirs in zip(results, trace.outputs_of(event), strict=True):
             worst = max(worst, _difference(ours, theirs))
     return worst

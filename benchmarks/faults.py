@@ -120,7 +120,7 @@ def _false_alarm_rows() -> Iterator[list[object]]:
         start = time.process_time()
         verdict = judge(graph, history.graph, history.steps, feeds(name)[0])
         runs = (time.process_time() - start) / _one_run(graph, name)
-        yield [name, opset or graph.opset, len(history.steps), verdict._badge, f"{runs:.0f}"]
+        yield [name, opset or graph.opset, len(history.steps), verdict.badge, f"{runs:.0f}"]
 
 
 def _blame_rows() -> Iterator[list[object]]:

@@ -153,8 +153,8 @@ def history_row() -> list[object]:
     gc.collect()
     held = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
-    originals = {weight._tensor for weight in graph.weights}
-    seen = {weight._tensor for step in history.steps[::50] for weight in step.after.weights}
+    originals = {weight.tensor for weight in graph.weights}
+    seen = {weight.tensor for step in history.steps[::50] for weight in step.after.weights}
     weights = sum(weight.array.nbytes for weight in graph.weights)
     return [len(history.steps), f"{weights / 1e6:.0f}", f"{held / 1e6:.1f}", len(seen - originals)]
 

@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from .datatypes import is_float
-from .functions import function_body
-from .graph import Graph, Node, Value, all_graphs, all_nodes
-from .header import Header
-from .tensor import TRACKED_ENTRIES
+from .ir.graph import Graph, Node, Value, all_graphs, all_nodes
+from .ir.header import Header
+from .ir.tensor import TRACKED_ENTRIES
+from .ir.types import is_float
+from .shapes.functions import function_body
 
 
 class Costs(NamedTuple):
@@ -28,7 +28,7 @@ class Costs(NamedTuple):
 def costs(graph: Graph) -> Costs:
     ops = Counter(node.op_type for node in all_nodes(graph) if node.op != "Constant")
     constants = [value for inner in all_graphs(graph) for value in _constants(inner)]
-    tensors = (value._tensor or value._default for value in constants)
+    tensors = (value.tensor or value.default for value in constants)
     counter = _FlopCounter()
     flops = counter.of_graph(graph)
     weight_bytes = sum(tensor.nbytes for tensor in tensors if tensor)
@@ -45,7 +45,7 @@ def count_parameters(values: Iterable[Value]) -> int:
     """The entries of the weights among `values`. Scalars, shapes and axes are not parameters."""
     total = 0
     for value in values:
-        tensor = value._tensor or value._default
+        tensor = value.tensor or value.default
         if tensor is not None and tensor.shape and value.dtype is not None:
             is_index = value.dtype.itemsize > 2 and tensor.size <= TRACKED_ENTRIES
             total += tensor.size if not is_index or is_float(value.dtype) else 0
@@ -92,7 +92,7 @@ class _FlopCounter:
         total = 0
         for node in graph.nodes:
             try:
-                total += self._of_node(node, graph._header)
+                total += self._of_node(node, graph.header)
             except (_UnknownRank, IndexError):  # or too few inputs or axes, in a draft
                 self.uncounted += 1
         return total
@@ -111,7 +111,7 @@ class _FlopCounter:
             return 0  # the second is arithmetic on shapes
         if node.bodies:
             return max(map(self.of_graph, node.bodies.values()))
-        if node._function_key in header.functions:
+        if node.function_key in header.functions:
             return self._of_call(node, header)
         if node.domain or node.problem:
             raise _UnknownRank
@@ -122,8 +122,8 @@ class _FlopCounter:
         return self.entries(node.output) * _PER_ENTRY.get(node.op, 1)
 
     def _of_call(self, node: Node, header: Header) -> int:
-        attributes = tuple(a.SerializeToString() for a in node._proto.attribute)
-        key = node._function_key, attributes, tuple((v.shape, v.type.data) for v in node.inputs)
+        attributes = tuple(a.SerializeToString() for a in node.proto.attribute)
+        key = node.function_key, attributes, tuple((v.shape, v.type.data) for v in node.inputs)
         if key not in self._calls:
             self._calls[key] = 0  # a function that calls itself ends here
             body = function_body(node, header)

@@ -6,17 +6,18 @@ import warnings
 from collections.abc import Iterable
 
 from .checks.blame import judge
-from .checks.sampling import Inputs
-from .errors import WorkbenchError, quote
+from .editing.step import History
 from .files.loading import Source, load
-from .history import History
-from .memory import without_garbage_collection
 from .passes import catalogue
-from .progress import report
-from .progress_bar import shown_progress
+from .passes.opset_upgrade import upgrade_pass
+from .passes.pipeline import run_pipeline
 from .rewriting.base import Pass
 from .rewriting.driver import Driver
-from .rewriting.upgrade import upgrade_pass
+from .sampling.sampler import Inputs
+from .support.errors import WorkbenchError, quote
+from .support.gc_pause import without_garbage_collection
+from .support.progress import report
+from .support.progress_bar import shown_progress
 
 
 def optimize(
@@ -51,7 +52,7 @@ def optimize(
             driver.run(upgrade_pass(original, opset))
         if passes is None:
             with without_garbage_collection():
-                driver.run_to_fixed_point([p for p in chosen if p in catalogue.SIMPLIFYING], chosen)
+                run_pipeline(driver, chosen)
         else:
             for index, pass_ in enumerate(chosen):
                 report(pass_.name, index / len(chosen))

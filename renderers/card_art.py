@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from .cards import Card, Row
 from .drawing import Drawing, Figure, Line, Rect, Text
-from .layout import Point, Size
+from .placement import Point, Size
 from .theme import text_width
 
 RADIUS = 6

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..engine.costs import count_parameters
-from ..engine.errors import plural, printable
-from ..engine.graph import Node, Value
-from ..engine.header import Header
+from ..engine.ir.graph import Node, Value
+from ..engine.ir.header import Header
+from ..engine.support.errors import plural, printable
 from . import labels
 from .families import family_of
 from .markup import short_count
@@ -160,7 +160,7 @@ def add_problems(card: Card, problems: Sequence[str]) -> None:
 def value_card(kind: str, value: Value) -> Card:
     """For an input, an output, or a weight that no node shows."""
     text = labels.weight_label(value) if kind == "weight" else labels.type_label(value.type)
-    if kind == "input" and value._default is not None:
+    if kind == "input" and value.default is not None:
         text += " · has a default"
     title, tooltip = labels.value_name(value), f"{kind} {value!r}"
     return Card(kind, title, results=[Row("", text)], tooltip=tooltip, value=value)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from html import escape
 
-from ..engine.passes.catalogue import Catalogue
+from ..engine.passes.catalogue import THEMES, Catalogue
 from ..engine.rewriting.base import Pass
 
 _CELL = "text-align:left;vertical-align:top;padding:2px 10px"
@@ -14,7 +14,7 @@ _MUTED = "color:var(--jp-ui-font-color2,#666)"
 
 def catalogue_html(catalogue: Catalogue) -> str:
     rows = []
-    for theme, members in catalogue._themes.items():
+    for theme, members in THEMES.items():
         rows.append(
             f'<tr><th colspan="3" style="{_CELL};padding-top:12px">{escape(theme)}</th></tr>'
         )
@@ -30,7 +30,7 @@ def catalogue_html(catalogue: Catalogue) -> str:
 def catalogue_text(catalogue: Catalogue) -> str:
     width = max(len(pass_.name) for pass_ in catalogue)
     lines = []
-    for theme, members in catalogue._themes.items():
+    for theme, members in THEMES.items():
         lines += ["", theme]
         lines += [f"  {p.name:{width}}  {_promise(p, catalogue):14}  {p.summary}" for p in members]
     return "\n".join(lines[1:])
@@ -39,7 +39,7 @@ def catalogue_text(catalogue: Catalogue) -> str:
 def description(pass_: Pass, details: bool = False) -> str:
     """What the pass does, and its options. Code is between backticks."""
     options = ", ".join(f"`{name}={value!r}`" for name, value in pass_.options.items())
-    sentences = [pass_.summary, pass_._details * details, options and f"Options: {options}."]
+    sentences = [pass_.summary, pass_.details * details, options and f"Options: {options}."]
     return " ".join(" ".join(sentences).split())
 
 
@@ -48,4 +48,4 @@ def _description(pass_: Pass) -> str:
 
 
 def _promise(pass_: Pass, catalogue: Catalogue) -> str:
-    return f"{pass_.kind}, default" if pass_ in catalogue._default else pass_.kind
+    return f"{pass_.kind}, default" if pass_ in catalogue.default else pass_.kind

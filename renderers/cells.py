@@ -13,12 +13,12 @@ from functools import singledispatch
 from ..engine.builder.builder import Builder
 from ..engine.checks.diff import Diff
 from ..engine.checks.verdict import Verdict
-from ..engine.display import Bundle
-from ..engine.errors import printable
+from ..engine.editing.step import History, Step
 from ..engine.executor.trace import Trace
-from ..engine.graph import Graph
-from ..engine.history import History, Step
+from ..engine.ir.graph import Graph
 from ..engine.passes.catalogue import Catalogue
+from ..engine.support.display import Bundle
+from ..engine.support.errors import printable
 from .catalogue_table import catalogue_html, catalogue_text
 from .comparison import Comparison
 from .graphviz_process import LayoutError
@@ -71,8 +71,8 @@ def _step(step: Step) -> Bundle:
 
 @bundle.register
 def _diff(diff: Diff) -> Bundle:
-    comparison, summary = Comparison.of(diff), f"{diff._summary().capitalize()}."
-    above, notes = block(f"<b>{escape(summary)}</b>"), diff._notes[:20]
+    comparison, summary = Comparison.of(diff), f"{diff.summary().capitalize()}."
+    above, notes = block(f"<b>{escape(summary)}</b>"), diff.notes[:20]
     below = "".join(block(escape(note)) for note in notes)
     if not any(comparison.marks):
         return _html_and_text([above, below], [summary, *notes])

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from ..engine.errors import WorkbenchError, plural, printable, quote, suggest
-from ..engine.graph import Graph, Node, all_nodes
+from ..engine.ir.graph import Graph, Node, all_nodes
+from ..engine.support.errors import WorkbenchError, plural, printable, quote, suggest
 from .cards import Card
 from .markup import duration
 from .scene import Scene

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ..engine.checks.diff import Diff, diff
-from ..engine.graph import Graph, Node, Value
-from ..engine.history import History, Step
+from ..engine.editing.step import History, Step
+from ..engine.ir.graph import Graph, Node, Value
 from .outline import outline_of
 from .scene import Scene, build_scene
 from .view import View
@@ -31,14 +31,14 @@ class Comparison:
     @staticmethod
     def of(source: Step | History | Diff) -> Comparison:
         if isinstance(source, Diff):
-            pairs = {old.id: new.id for new, old in source._pairs.items()}
-            changed = {source._pairs[new].id: how.text for new, how in source._changes.items()}
-            return Comparison(source._before, source._after, pairs, changed)
+            pairs = {old.id: new.id for new, old in source.pairs.items()}
+            changed = {source.pairs[new].id: how.text for new, how in source.changes.items()}
+            return Comparison(source.before, source.after, pairs, changed)
         if isinstance(source, Step):
             before, after, steps = source.before, source.after, [source]
         else:
             before, after, steps = source.original, source.graph, list(source.steps)
-        if any(step._patch is None for step in steps):  # the nodes are all new records
+        if any(step.patch is None for step in steps):  # the nodes are all new records
             return Comparison.of(diff(before, after))
         return Comparison(before, after, is_step=isinstance(source, Step))
 
@@ -146,7 +146,7 @@ def _what_changed(old: Node, new: Node) -> str:
     if old.op != new.op:
         return f"was {old.op_type}"
     found = []
-    if old._proto is not new._proto and old._proto.attribute != new._proto.attribute:
+    if old.proto is not new.proto and old.proto.attribute != new.proto.attribute:
         found.append("attributes")
     if len(old.inputs) != len(new.inputs):
         found.append("inputs")
@@ -159,8 +159,8 @@ def _what_changed(old: Node, new: Node) -> str:
 
 def _is_other_weight(old: Value, new: Value) -> bool:
     """Merging equal constants is no change to their readers. Large ones are not read to tell."""
-    if old._tensor is None or new._tensor is None or old._tensor is new._tensor:
+    if old.tensor is None or new.tensor is None or old.tensor is new.tensor:
         return False
-    if old._tensor.is_external or new._tensor.is_external or old.type != new.type:
+    if old.tensor.is_external or new.tensor.is_external or old.type != new.type:
         return True
-    return old._tensor.array(keep=False).tobytes() != new._tensor.array(keep=False).tobytes()
+    return old.tensor.array(keep=False).tobytes() != new.tensor.array(keep=False).tobytes()

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 import graphviz
 
 from .cards import Box, Card, Edge, Panel, Row
-from .layout import nest
 from .markup import AMBER, GREEN, GREY, RED
 from .painting import Paint
+from .placement import nest
 from .scene import Scene
 from .theme import FAMILY_COLOURS, MATCH
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from .layout import Point
+from .placement import Point
 
 
 class Rect(NamedTuple):

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ..engine.graph import Node
-from ..engine.header import Header
+from ..engine.ir.graph import Node
+from ..engine.ir.header import Header
 
 _MEMBERS = {
     "layer": """Attention BinaryConv Conv ConvInteger ConvTranspose DeformConv Einsum FusedConv

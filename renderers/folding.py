@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import cached_property
 
-from ..engine.graph import Node
+from ..engine.ir.graph import Node
 from .outline import FOLD_PAST, Group, Outline, Run, outline_of
 from .view import View
 

@@ -16,8 +16,8 @@ import sys
 import threading
 import time
 
-from ..engine.errors import WorkbenchError, printable
-from ..engine.progress import checkpoint
+from ..engine.support.errors import WorkbenchError, printable
+from ..engine.support.progress import checkpoint
 from . import graphviz_worker
 from .graphviz_worker import read_frame, write_frame
 

@@ -9,13 +9,13 @@ from typing import Any
 from onnx import AttributeProto, TensorProto
 from onnx.defs import OpSchema
 
-from ..engine.attributes import decode_attribute
-from ..engine.builder.marks import broadcast_mode, iteration
-from ..engine.datatypes import Type, element_name
-from ..engine.errors import WorkbenchError, printable
-from ..engine.graph import Node, Value
-from ..engine.header import Header
-from ..engine.schemas import default_attributes
+from ..engine.ir.attributes import decode_attribute
+from ..engine.ir.graph import Node, Value
+from ..engine.ir.header import Header
+from ..engine.ir.metadata import broadcast_mode, iteration
+from ..engine.ir.schemas import default_attributes
+from ..engine.ir.types import Type, element_name
+from ..engine.support.errors import WorkbenchError, printable
 
 _ENTRIES_SHOWN = 6
 _VARIADIC = OpSchema.FormalParameterOption.Variadic
@@ -40,7 +40,7 @@ def type_label(type_: Type, gap: str = " ") -> str:
 
 def weight_label(value: Value) -> str:
     """The entries of a tiny weight; of any other, its shape. Nothing large is decoded."""
-    tensor = value._tensor or value._default
+    tensor = value.tensor or value.default
     if tensor is not None and tensor.size <= _ENTRIES_SHOWN and len(tensor.shape) < 2:
         try:
             return attribute_label(tensor.array(keep=False).tolist())
@@ -80,7 +80,7 @@ def slot_name(node: Node, index: int, header: Header, outputs: bool = False) -> 
         slots = schema.outputs if outputs else schema.inputs
         if index < len(slots) and slots[index].option != _VARIADIC:
             return str(slots[index].name)
-    elif function := header.functions.get(node._function_key):
+    elif function := header.functions.get(node.function_key):
         names = function.output if outputs else function.input
         if index < len(names):
             return printable(names[index], 16)
@@ -91,7 +91,7 @@ def attribute_labels(node: Node, header: Header) -> Iterator[tuple[str, str]]:
     """The attributes worth a line: those that don't say what would hold without them."""
     defaults = default_attributes(node.op_type, node.domain, header.opsets.get(node.domain))
     yield from _how_it_was_built(node)
-    for attribute in node._proto.attribute:
+    for attribute in node.proto.attribute:
         name = attribute.name
         if attribute.type in _TENSOR_KINDS:
             yield printable(name, 20), _tensor_attribute_label(attribute)
@@ -104,9 +104,9 @@ def attribute_labels(node: Node, header: Header) -> Iterator[tuple[str, str]]:
 
 
 def _how_it_was_built(node: Node) -> Iterator[tuple[str, str]]:
-    if (mode := broadcast_mode(node._proto)) != "numpy" and "broadcast" not in node.attributes:
+    if (mode := broadcast_mode(node.proto)) != "numpy" and "broadcast" not in node.attributes:
         yield "broadcast", printable(mode, 20)
-    for side, parts in (iteration(node._proto) or {}).items():
+    for side, parts in (iteration(node.proto) or {}).items():
         if side in ("inputs", "outputs") and isinstance(parts, list):
             kinds = [str(part.get("kind")) for part in parts if isinstance(part, dict)]
             yield side, printable(listed(kinds, 4), 48)

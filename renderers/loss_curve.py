@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..engine.display import Bundle
-from ..engine.errors import plural
+from ..engine.support.display import Bundle
+from ..engine.support.errors import plural
 from .cells import picture_bundle
 
 _WIDTH, _HEIGHT = 480, 180

@@ -11,7 +11,7 @@ import html
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 
-from ..engine.errors import printable
+from ..engine.support.errors import printable
 
 GREY, GREEN, RED, AMBER = "#808893", "#2f9457", "#dc4c48", "#b9800f"
 RULE = "rgba(128,128,128,0.3)"

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 
-from ..engine.functions import function_body
-from ..engine.graph import Graph, Node, Value, all_graphs, all_nodes
+from ..engine.ir.graph import Graph, Node, Value, all_graphs, all_nodes
+from ..engine.shapes.functions import function_body
 from .outline import FOLD_PAST, is_constant, outline_of, with_bodies
 
 _SHAPE_SEPARATOR = re.compile(r"\s*[,×]\s*|(?<=[\d?])\s*x\s*|\s*x\s*(?=[\d?])")
@@ -54,7 +54,7 @@ def _shape_key(value: Value) -> str:
 
 def entrances(graph: Graph, node: Node) -> dict[str, Graph]:
     """The graphs inside a node, by name: its bodies, or the function that it calls."""
-    called = function_body(node, graph._header)
+    called = function_body(node, graph.header)
     return dict(node.bodies) if called is None else {node.op_type: called}
 
 

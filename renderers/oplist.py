@@ -8,8 +8,8 @@ from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from ..engine.errors import plural, printable
-from ..engine.graph import Graph, Node
+from ..engine.ir.graph import Graph, Node
+from ..engine.support.errors import plural, printable
 from .cards import body_names
 from .comparison import Comparison
 from .markup import AMBER, GREEN, GREY, RED, RULE, block, escape, span, table_text

@@ -6,8 +6,8 @@ import fnmatch
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from ..engine.errors import WorkbenchError, quote, suggest
-from ..engine.graph import Graph, Node, Value, all_graphs, all_nodes
+from ..engine.ir.graph import Graph, Node, Value, all_graphs, all_nodes
+from ..engine.support.errors import WorkbenchError, quote, suggest
 from .folding import body_key
 from .navigation import entrances, search
 from .outline import Group, Run, outline_of

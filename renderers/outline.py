@@ -14,8 +14,8 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property, reduce
 from weakref import WeakKeyDictionary
 
-from ..engine.graph import Graph, Node, Value, all_nodes
-from ..engine.problems import Problem
+from ..engine.ir.graph import Graph, Node, Value, all_nodes
+from ..engine.ir.problems import Problem
 from .scopes import ScopePath, scopes_of, shared_scope
 
 FOLD_PAST = 200  # a graph with more ops than this starts folded

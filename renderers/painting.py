@@ -8,12 +8,12 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from operator import mul
 
-from ..engine.errors import printable
+from ..engine.support.errors import printable
 from .card_art import face
 from .cards import Box, Card, Edge, Panel
 from .colouring import Colouring
 from .drawing import Drawing, Figure, Item, Line, Rect, Text, beside, padded, stacked
-from .layout import Area, Point, Route, Size, place
+from .placement import Area, Point, Route, Size, place
 from .scene import Scene
 from .theme import text_width
 

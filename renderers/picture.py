@@ -11,13 +11,13 @@ from typing import Any
 
 from ..engine.builder.builder import Builder
 from ..engine.checks.diff import Diff, diff
-from ..engine.display import Drawn
-from ..engine.errors import WorkbenchError, plural, quote, suggest
+from ..engine.editing.step import History, Step
 from ..engine.executor.trace import Trace
 from ..engine.files.atomic import as_path, write_atomically
 from ..engine.files.loading import Source, load
-from ..engine.graph import Graph, all_graphs
-from ..engine.history import History, Step
+from ..engine.ir.graph import Graph, all_graphs
+from ..engine.support.display import Drawn
+from ..engine.support.errors import WorkbenchError, plural, quote, suggest
 from . import options
 from .colouring import Colouring, colouring
 from .comparison import Comparison

@@ -13,7 +13,7 @@ from functools import cache
 
 from .drawing import Drawing, Figure, Item, Line, Rect, Text
 from .graphviz_process import run_graphviz
-from .layout import Point
+from .placement import Point
 from .theme import FONTS, STYLES, text_width
 
 _FONT = ",".join((*FONTS, "sans-serif"))

@@ -11,10 +11,10 @@ from importlib import resources
 from typing import NamedTuple
 
 from ..engine.checks.diff import Diff
-from ..engine.errors import plural
-from ..engine.graph import Node, all_nodes
-from ..engine.history import History, Step
-from ..engine.progress import report
+from ..engine.editing.step import History, Step
+from ..engine.ir.graph import Node, all_nodes
+from ..engine.support.errors import plural
+from ..engine.support.progress import report
 from .comparison import Comparison
 from .graphviz_process import LayoutError
 from .markup import escape
@@ -42,11 +42,11 @@ class _Page(NamedTuple):
 def report_html(subject: History | Diff) -> str:
     if isinstance(subject, History):
         before, after, pages = subject.original, subject.graph, _history_pages(subject)
-        headline = verdict_html(replace(subject.verdict, _plotted=False))
+        headline = verdict_html(replace(subject.verdict, plotted=False))
     else:
-        before, after, pages = subject._before, subject._after, _diff_pages(subject)
-        notes = "".join(f"<p>{escape(note)}</p>" for note in subject._notes[:_REASONS])
-        headline = f"<p><b>{escape(subject._summary().capitalize())}.</b></p>{notes}"
+        before, after, pages = subject.before, subject.after, _diff_pages(subject)
+        notes = "".join(f"<p>{escape(note)}</p>" for note in subject.notes[:_REASONS])
+        headline = f"<p><b>{escape(subject.summary().capitalize())}.</b></p>{notes}"
     title = escape(after.name or "graph", 120)
     header = f"<h1>{title}</h1>{headline}<p class=muted>{escape(costs_change(before, after))}</p>"
     return _document(title, header, list(pages))
@@ -97,8 +97,8 @@ def _diff_pages(diff: Diff) -> Iterator[_Page]:
     comparison = Comparison.of(diff)
     yield _Page("", "All changes", _shown(comparison))
     changes = [(node, "removed") for node in diff.removed] + [(n, "added") for n in diff.added]
-    changes += [(node, diff._changes[node].text) for node in diff.changed]
-    size = max(len(diff._before.nodes), len(diff._after.nodes))
+    changes += [(node, diff.changes[node].text) for node in diff.changed]
+    size = max(len(diff.before.nodes), len(diff.after.nodes))
     most = min(_PAGES, _PAGE_NODES // (size + 1))
     for number, (node, what) in enumerate(changes[:most] if len(changes) > 1 else (), 1):
         report("Drawing the report", number / len(changes))
@@ -111,9 +111,9 @@ def _neighbours(diff: Diff, node: Node) -> tuple[int, ...]:
     """The node, and a paired node near it, so that the other graph has a place to show too."""
     if node in diff.changed:
         return (node.id,)
-    graph, paired = diff._after, set(diff._pairs)
+    graph, paired = diff.after, set(diff.pairs)
     if node in diff.removed:
-        graph, paired = diff._before, set(diff._pairs.values())
+        graph, paired = diff.before, set(diff.pairs.values())
     reached = set(node.outputs)
     for other in all_nodes(graph):
         if not reached.isdisjoint(other.inputs):

@@ -11,10 +11,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from ..engine.datatypes import is_float, is_integer
-from ..engine.errors import printable
-from ..engine.graph import Graph, Node, Value, all_graphs
-from ..engine.progress import checkpoint
+from ..engine.ir.graph import Graph, Node, Value, all_graphs
+from ..engine.ir.types import is_float, is_integer
+from ..engine.support.errors import printable
+from ..engine.support.progress import checkpoint
 from . import cards, labels
 from .cards import Box, Card, Edge, Panel
 from .folding import Folding, body_key
@@ -59,7 +59,7 @@ class Scene:
             for value in filter(None, (card.value, *card.values, *given)):
                 homes.setdefault(value.id, card.id)
             for value in read:
-                if value._tensor or value._default:
+                if value.tensor or value.default:
                     homes.setdefault(value.id, card.id)
         for graph in all_graphs(self.graph):
             for value, node in outline_of(graph).constants.items():
@@ -94,7 +94,7 @@ class _Shared:
         self.problems: dict[int, list[str]] = {}
         graph = scene.graph
         # A timeline draws a neighbourhood of each graph once, so it skips the walk over all names.
-        is_sound = not (graph._header.draft or any(n.problem for n in outline_of(graph).all_ops))
+        is_sound = not (graph.header.draft or any(n.problem for n in outline_of(graph).all_ops))
         for problem in () if scene.view.around and is_sound else problems_of(graph):
             if problem.node is None:
                 scene.notes.append(problem)
@@ -107,7 +107,7 @@ class _PanelMaker:
     """Makes the panel of one graph or body."""
 
     def __init__(self, graph: Graph, shared: _Shared, folded_as: str | None = None) -> None:
-        self.graph, self.header, self.outline = graph, graph._header, outline_of(graph)
+        self.graph, self.header, self.outline = graph, graph.header, outline_of(graph)
         self.shared, self.scene, self.view = shared, shared.scene, shared.scene.view
         self.folded_as = folded_as  # the key of a body that is shown as one card
         self.panel = Panel()
@@ -115,7 +115,7 @@ class _PanelMaker:
         self.sources: dict[Value, Card] = {}  # the card that each value's edges leave
         self.results = set(graph.outputs)
         # Some exporters list every weight as an input that a caller may override.
-        defaults = [value for value in graph.inputs if value._default is not None]
+        defaults = [value for value in graph.inputs if value.default is not None]
         self.as_weights = set(defaults) if len(defaults) > _PORTS // 2 else set()
 
     def make(self) -> Panel:
@@ -136,7 +136,7 @@ class _PanelMaker:
     def _add_whole_graph(self) -> None:
         graph, root = self.graph, self.outline.root
         inputs = [v for v in graph.inputs if not self._is_row(v) or self._unread(v)]
-        self._add_sources("input", inputs + [v for v in graph._captures if not v.is_constant])
+        self._add_sources("input", inputs + [v for v in graph.captures if not v.is_constant])
         self._add_sources("weight", self._loose_constants())
         # The scope that holds all of a body is that of its node, and needs no second box.
         is_boxed = root.path and len(root.nodes) > 1 and graph is self.scene.graph

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 
-from ..engine.graph import Node
+from ..engine.ir.graph import Node
 
 ScopePath = tuple[str, ...]
 
@@ -24,7 +24,7 @@ def scope_of(node: Node) -> ScopePath | None:
         if leaf.isdigit():  # "block/Add/1" is the second "block/Add"
             prefix = prefix.rpartition("/")[0]
         return _split(prefix)
-    for entry in node._proto.metadata_props:
+    for entry in node.proto.metadata_props:
         if entry.key == "namespace":  # "module: Class/module.child: Class/op: aten.op"
             return _from_namespace(entry.value.rpartition("/")[0])
         if entry.key == "pkg.torch.onnx.name_scopes":  # "['', 'module', 'module.child', 'op']"

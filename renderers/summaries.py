@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..engine.costs import Costs, costs
-from ..engine.errors import plural, printable
-from ..engine.graph import Graph
-from ..engine.history import Step
+from ..engine.editing.step import Step
+from ..engine.ir.graph import Graph
+from ..engine.support.errors import plural, printable
 from .markup import escape, short_count, table_html, table_text
 
 _COLUMNS = ("pass", "steps", "ops", "first", "its reason")

@@ -5,9 +5,9 @@ from __future__ import annotations
 import html
 from collections.abc import Iterator
 
-from ..engine.errors import plural, printable
 from ..engine.executor.stats import Stats
 from ..engine.executor.trace import Event, Trace
+from ..engine.support.errors import plural, printable
 from .markup import block, duration, table_text
 
 _COLUMNS = ("step", "op", "value", "type", "min", "max", "mean", "NaN", "inf", "time")

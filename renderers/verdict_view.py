@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from ..engine.checks.verdict import Verdict
-from ..engine.graph import Node
+from ..engine.ir.graph import Node
 from .markup import AMBER, GREEN, GREY, RED, RULE, block, escape, image, span, table_html
 
 Errors = Sequence[tuple[Node, float]]
@@ -25,14 +25,14 @@ def verdict_html(verdict: Verdict) -> str:
     """The sentence and, after `compare` or a difference, where the error comes from."""
     sign, colour = _LOOKS[verdict.status]
     heading = span(f"{sign} {verdict.status}", f"color:{colour};font-weight:bold")
-    notes = "".join(block(escape(note), "margin:2px 0") for note in verdict._notes)
+    notes = "".join(block(escape(note), "margin:2px 0") for note in verdict.notes)
     if verdict.status == "same":
         notes = block(notes, f"color:{GREY}")
     said = block(
-        f"{heading}\N{EN SPACE}{escape(verdict._finding)}{notes}",
+        f"{heading}\N{EN SPACE}{escape(verdict.finding)}{notes}",
         f"margin:4px 0;padding:4px 10px;border-left:3px solid {colour};overflow-wrap:anywhere",
     )
-    return said + (errors_html(verdict) if verdict._plotted else "")
+    return said + (errors_html(verdict) if verdict.plotted else "")
 
 
 def errors_html(verdict: Verdict) -> str:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import workbench as wb
+from workbench.engine.passes.catalogue import THEMES
 from workbench.renderers.catalogue_table import description
 
 PAGE = Path(__file__).parent.parent / "docs/passes.md"
@@ -18,7 +19,7 @@ def ops(graph):
 
 
 def row(pass_):
-    history = wb.optimize(pass_.example, [pass_._for_example], check=False)
+    history = wb.optimize(pass_.example, [pass_.for_example], check=False)
     before, after = ops(history.original), ops(history.graph)
     cells = [
         f"`{pass_.name}`",
@@ -31,7 +32,7 @@ def row(pass_):
 
 def page():
     parts = [PAGE.read_text(encoding="utf-8").partition(MARK)[0], MARK]
-    for theme, members in wb.passes._themes.items():
+    for theme, members in THEMES.items():
         parts.append(
             f"\n### {theme}\n\n| Pass | Kind | What it does | Example |\n|---|---|---|---|\n"
         )

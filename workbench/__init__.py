@@ -7,24 +7,24 @@ import typing as _typing
 
 from . import backend, examples
 from ._training import train
-from .engine import display as _display
 from .engine.builder.builder import Builder
 from .engine.builder.function import function
 from .engine.checks.compare import compare
 from .engine.checks.diff import diff
 from .engine.checks.shrink import shrink
 from .engine.checks.verdict import Verdict
-from .engine.errors import WorkbenchError
+from .engine.editing.step import Step
 from .engine.executor.custom import kernel
+from .engine.explain import explain
 from .engine.files.loading import load
 from .engine.gradients.backward import grad
-from .engine.graph import Graph
-from .engine.history import Step
+from .engine.ir.graph import Graph
 from .engine.optimize import optimize
 from .engine.passes.catalogue import passes
-from .engine.rewriting.explain import explain
 from .engine.rewriting.external import external
 from .engine.rewriting.rule import rule
+from .engine.support import display as _display
+from .engine.support.errors import WorkbenchError
 from .renderers import cells as _cells
 from .renderers.picture import draw
 

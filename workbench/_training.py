@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any
 
-from .engine.errors import WorkbenchError
 from .engine.files.loading import Source, load
 from .engine.gradients.backward import Named
 from .engine.gradients.descent import Descent, batches
-from .engine.graph import Graph
+from .engine.ir.graph import Graph
+from .engine.support.errors import WorkbenchError
 from .renderers.loss_curve import loss_curve
 
 _SECONDS_BETWEEN_DRAWINGS = 0.25

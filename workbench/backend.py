@@ -17,14 +17,14 @@ import onnx
 from onnx.backend import base
 
 from .engine.builder.literals import as_array
-from .engine.datatypes import element_code
-from .engine.errors import WorkbenchError, plural, quote
 from .engine.executor.running import compute
 from .engine.files.loading import Source, load
-from .engine.graph import Graph
+from .engine.ir.graph import Graph
+from .engine.ir.schemas import ML_DOMAIN, NEWEST_OPSET
+from .engine.ir.types import element_code
 from .engine.passes.softmax import fuse_softmax
 from .engine.rewriting.driver import Driver
-from .engine.schemas import ML_DOMAIN, NEWEST_OPSET
+from .engine.support.errors import WorkbenchError, plural, quote
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
@@ -50,7 +50,7 @@ class _Prepared(base.BackendRep):
             raise WorkbenchError(
                 f"The graph takes {plural(len(taken), 'input')}, not {len(given)}."
             )
-        required = tuple(value for value in taken if value._default is None)
+        required = tuple(value for value in taken if value.default is None)
         return dict(zip(required if len(given) <= len(required) else taken, given, strict=False))
 
 

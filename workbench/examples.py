@@ -7,8 +7,8 @@
 import numpy as _np
 
 from .engine.builder.builder import Builder as _Builder
-from .engine.builder.wire import Wire as _Wire
-from .engine.graph import Graph as _Graph
+from .engine.builder.handle import ValueHandle as _Wire
+from .engine.ir.graph import Graph as _Graph
 
 __all__ = [
     "arithmetic",

@@ -10,9 +10,9 @@ from typing import Any
 
 from onnx import NodeProto
 
-from ..attributes import write_annotations
-from ..errors import WorkbenchError, quote, suggest
-from ..graph import Node
+from ..ir.attributes import write_annotations
+from ..ir.graph import Node
+from ..support.errors import WorkbenchError, quote, suggest
 from .declarations import checked_name, in_python
 
 
@@ -107,6 +107,6 @@ class Annotating(ABC):
 
     def _set_annotations(self, node: Node, annotations: Mapping[str, Any]) -> None:
         proto = NodeProto()
-        proto.CopyFrom(node._proto)
+        proto.CopyFrom(node.proto)
         write_annotations(proto, annotations)
-        self._update(replace(node, _proto=proto), f"annotate {node.label}")
+        self._update(replace(node, proto=proto), f"annotate {node.label}")

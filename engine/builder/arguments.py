@@ -10,14 +10,15 @@ import numpy as np
 import onnx
 from onnx import AttributeProto
 
-from ..attributes import encode_attribute
-from ..datatypes import DType, element_code, is_float
-from ..errors import WorkbenchError, plural, quote, suggest
-from ..graph import ABSENT, Value
-from ..schemas import NEWEST_OPSET
+from ..ir.attributes import encode_attribute
+from ..ir.graph import ABSENT, Value
+from ..ir.schemas import NEWEST_OPSET
+from ..ir.types import DType, element_code, is_float
 from ..shapes.standard import is_dtype_problem
+from ..support.errors import WorkbenchError, plural, quote, suggest
 from .declarations import in_python
 from .forms import ENDLESS, AttributeForm, InputForm, OpForm, schema_form
+from .handle import ValueHandle, unwrap
 from .literals import (
     FLOAT32,
     FLOAT64,
@@ -28,7 +29,6 @@ from .literals import (
     has_own_dtype,
     literal,
 )
-from .wire import Wire, unwrap
 
 if TYPE_CHECKING:
     from .ops import OpMaker
@@ -48,7 +48,7 @@ _shared: dict[object, AttributeProto] = {}
 
 def refuse_misfit(b: OpMaker, problem: str | None, where: str = "") -> None:
     """A draft keeps dtypes that don't fit, for a pass to repair. All else is refused."""
-    if problem and not (b._header.draft and is_dtype_problem(problem)):
+    if problem and not (b.header.draft and is_dtype_problem(problem)):
         raise WorkbenchError(where + problem)
 
 
@@ -77,7 +77,7 @@ def sort_arguments(form: OpForm, given: Sequence[Any], keywords: dict[str, Any])
 
 
 def _is_list_of_values(item: Any) -> bool:
-    return isinstance(item, list | tuple) and any(isinstance(e, Wire | Value) for e in item)
+    return isinstance(item, list | tuple) and any(isinstance(e, ValueHandle | Value) for e in item)
 
 
 def _use_current_names(form: OpForm, keywords: dict[str, Any]) -> None:
@@ -113,7 +113,7 @@ def input_values(b: OpMaker, form: OpForm, given: Sequence[Any]) -> tuple[Value,
     """A value for each input: a number, list or array becomes a constant of the dtype needed."""
     items = [
         b._visible(item)
-        if type(item) is Wire
+        if type(item) is ValueHandle
         else _value_or_literal(b, form.input(at), item, given)
         for at, item in enumerate(given)
     ]
@@ -123,13 +123,13 @@ def input_values(b: OpMaker, form: OpForm, given: Sequence[Any]) -> tuple[Value,
             if not array.ndim and form.input(index).name in LIST_INPUTS:
                 array = array.reshape(1)
             items[index] = b._literal(
-                converted(array, needed_dtype(form, items, index, b._header.draft))
+                converted(array, needed_dtype(form, items, index, b.header.draft))
             )
     return tuple(items)
 
 
 def _value_or_literal(b: OpMaker, formal: InputForm, item: Any, others: Sequence[Any]) -> Any:
-    if isinstance(item, Wire | Value):
+    if isinstance(item, ValueHandle | Value):
         return b._visible(item)
     if item is None:
         return ABSENT
@@ -141,12 +141,12 @@ def _value_or_literal(b: OpMaker, formal: InputForm, item: Any, others: Sequence
 
 
 def _holds_text(item: Any) -> bool:
-    return isinstance(item, Wire | Value) and item.type.element == onnx.TensorProto.STRING
+    return isinstance(item, ValueHandle | Value) and item.type.element == onnx.TensorProto.STRING
 
 
 def _has_run_time_entries(formal: InputForm, entries: Sequence[Any]) -> bool:
     takes_sizes = formal.dtypes == (INT64,)
-    kinds = (Wire, Value, str) if takes_sizes else (Wire, Value)
+    kinds = (ValueHandle, Value, str) if takes_sizes else (ValueHandle, Value)
     return any(isinstance(entry, kinds) for entry in entries)
 
 
@@ -156,7 +156,7 @@ def _vector(b: OpMaker, entries: Sequence[Any], others: Sequence[Any]) -> Value:
     for entry in entries:
         if isinstance(entry, str):
             parts.append(_size_named(b, entry, others))
-        elif isinstance(entry, Wire | Value):
+        elif isinstance(entry, ValueHandle | Value):
             if (entry.rank or 0) > 1:
                 raise WorkbenchError(f"a list holds numbers, unlike {entry!r}; see b.Stack.")
             parts.append(entry if entry.rank == 1 else b.Reshape(entry, [1]))
@@ -165,9 +165,9 @@ def _vector(b: OpMaker, entries: Sequence[Any], others: Sequence[Any]) -> Value:
     return unwrap(b.Concat(*parts, axis=0))
 
 
-def _size_named(b: OpMaker, name: str, others: Sequence[Any]) -> Wire:
+def _size_named(b: OpMaker, name: str, others: Sequence[Any]) -> ValueHandle:
     for value in (*others, *b._sized_values()):
-        if isinstance(value, Wire | Value) and name in (value.shape or ()):
+        if isinstance(value, ValueHandle | Value) and name in (value.shape or ()):
             return b.Gather(b.Shape(value), [(value.shape or ()).index(name)])
     raise WorkbenchError(f"no input has a size named {quote(name)}; take it from b.Shape(value).")
 
@@ -239,7 +239,7 @@ def check_required(form: OpForm, given: Mapping[str, Any]) -> None:
 
 
 def _no_such_attribute(b: OpMaker, form: OpForm, name: str) -> WorkbenchError:
-    now = b._header.opsets.get(form.domain, 0)
+    now = b.header.opsets.get(form.domain, 0)
     versions = [
         version
         for version in range(1, NEWEST_OPSET + 1)
@@ -266,7 +266,7 @@ def attribute_proto(attribute: AttributeForm, value: Any) -> AttributeProto:
     name, kind = attribute.name, attribute.kind
     if isinstance(value, AttributeProto):
         return value
-    if isinstance(value, Wire | Value):
+    if isinstance(value, ValueHandle | Value):
         if value.array is None:
             raise NeedsLaterOpset(
                 f"{name} is an attribute here, so it must be a constant, which {value!r} is not."

@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, Any
 
 from onnx import TensorProto, TypeProto
 
-from ..datatypes import Type, type_from_proto
-from ..errors import WorkbenchError, plural, quote
-from ..graph import ABSENT, Graph, Node, Value, all_nodes, new_id
-from ..header import Header
+from ..ir.graph import ABSENT, Graph, Node, Value, all_nodes, new_id
+from ..ir.header import Header
+from ..ir.types import Type, type_from_proto
 from ..shapes.call import Misfit
 from ..shapes.control import common_type, one_step
 from ..shapes.retype import conflict, retype_graph
+from ..support.errors import WorkbenchError, plural, quote
 from .arguments import attribute_proto, refuse_misfit
 from .forms import OpForm
-from .wire import Wire, unwrap
+from .handle import ValueHandle, unwrap
 
 if TYPE_CHECKING:
     from .ops import OpMaker
@@ -113,7 +113,7 @@ def _body(
     if not callable(given):
         return fitting_graph(name, given, types)
 
-    def write(sub: OpMaker, *wires: Wire) -> list[Any]:
+    def write(sub: OpMaker, *wires: ValueHandle) -> list[Any]:
         return results_of(call_body(given, sub, wires, name), name)
 
     # A Loop's body takes two values before the carried ones, and returns one.
@@ -176,7 +176,7 @@ def input_names(function: Any, count: int) -> list[str]:
     return [*names, *["input"] * count][:count]
 
 
-def call_body(function: Any, sub: OpMaker, wires: Sequence[Wire], name: str) -> Any:
+def call_body(function: Any, sub: OpMaker, wires: Sequence[ValueHandle], name: str) -> Any:
     arguments = [sub, *wires] if wants_builder(function, len(wires)) else list(wires)
     try:
         inspect.signature(function).bind(*arguments)
@@ -221,11 +221,11 @@ def fitting_graph(name: str, given: Any, types: Sequence[Type] | None = None) ->
     return graph
 
 
-def spliced(b: OpMaker, given: Any, arguments: Sequence[Wire | Value]) -> list[Wire]:
+def spliced(b: OpMaker, given: Any, arguments: Sequence[ValueHandle | Value]) -> list[ValueHandle]:
     """Copy a body that was built beforehand into `b`, reading `arguments` for its inputs."""
     graph = adopted(b, fitting_graph("the body", given, [value.type for value in arguments]))
     typed = retype_graph(
-        graph, dict(zip(graph.inputs, map(unwrap, arguments), strict=True)), b._header
+        graph, dict(zip(graph.inputs, map(unwrap, arguments), strict=True)), b.header
     )
     check_retyped(b, "the body", graph, typed)
     b._add(typed.nodes, typed.weights)
@@ -247,11 +247,11 @@ def described(node: Node) -> str:
 
 def adopted(b: OpMaker, body: Graph) -> Graph:
     """A copy of `body` for `b`: with ids and names of its own, reading `b`'s current values."""
-    b._header = merged_header(b._header, body._header)
-    records = {value: b._visible(value) for value in body._captures}
+    b.header = merged_header(b.header, body.header)
+    records = {value: b._visible(value) for value in body.captures}
     graph = _copied(b, body, {**records, ABSENT: ABSENT})
     if any(old.type != new.type for old, new in records.items()):
-        graph = retype_graph(graph, {value: value for value in graph._captures}, b._header)
+        graph = retype_graph(graph, {value: value for value in graph.captures}, b.header)
     return graph
 
 
@@ -270,7 +270,7 @@ def _copied(b: OpMaker, graph: Graph, records: dict[Value, Value]) -> Graph:
             replace(node, inputs=reads, outputs=made, bodies=bodies or node.bodies, id=new_id())
         )
     outputs = tuple(records[value] for value in graph.outputs)
-    return Graph(graph.name, inputs, outputs, tuple(nodes), weights, b._header, graph._proto)
+    return Graph(graph.name, inputs, outputs, tuple(nodes), weights, b.header, graph.proto)
 
 
 def merged_header(header: Header, inner: Header) -> Header:

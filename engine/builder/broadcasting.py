@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..datatypes import shape_text
-from ..errors import WorkbenchError, quote
-from ..graph import Value
-from ..limits import MAX_RANK
-from ..schemas import COMPOSITE_DOMAIN
+from ..ir.graph import Value
+from ..ir.metadata import BROADCAST_KEY
+from ..ir.schemas import COMPOSITE_DOMAIN
+from ..ir.types import shape_text
 from ..shapes.call import differ
+from ..support.errors import WorkbenchError, quote
+from ..support.limits import MAX_RANK
 from .arguments import (
     NeedsLaterOpset,
     attribute_protos,
@@ -28,8 +29,7 @@ from .calls import OPTION_NAMES, Options, blaming, call_op
 from .composites import reshaped, shapes_differ
 from .forms import OpForm
 from .function import add_composite
-from .marks import BROADCAST_KEY
-from .wire import Wire
+from .handle import ValueHandle
 
 if TYPE_CHECKING:
     from .ops import OpMaker
@@ -37,18 +37,18 @@ if TYPE_CHECKING:
 MODES = ("numpy", "none", "explicit", "pdpd")
 
 
-def numpy_style(b: OpMaker, op_type: str, x: Any, y: Any, **keywords: Any) -> Wire:
+def numpy_style(b: OpMaker, op_type: str, x: Any, y: Any, **keywords: Any) -> ValueHandle:
     """The op with numpy's broadcasting, as far as the opset has it."""
     if b.opset < 7 and _shape(x) != _shape(y):
         keywords["broadcast"] = 1
         if op_type in ("Add", "Mul") and _shape(x) == ():  # only the second operand can stretch
             x, y = y, x
-    made: Wire = call_op(b, b._form(op_type), (x, y), keywords)
+    made: ValueHandle = call_op(b, b._form(op_type), (x, y), keywords)
     return made
 
 
 def _shape(operand: Any) -> Any:
-    return operand.dims if isinstance(operand, Wire | Value) else np.shape(operand)
+    return operand.dims if isinstance(operand, ValueHandle | Value) else np.shape(operand)
 
 
 def call_with_mode(b: OpMaker, form: OpForm, given: Sequence[Any], keywords: dict[str, Any]) -> Any:
@@ -70,7 +70,7 @@ def call_with_mode(b: OpMaker, form: OpForm, given: Sequence[Any], keywords: dic
         return call_op(b, form, (x, y), keywords)
     own = {key: value for key, value in keywords.items() if key not in OPTION_NAMES}
 
-    def write(sub: OpMaker, x: Wire, y: Wire) -> Wire:
+    def write(sub: OpMaker, x: ValueHandle, y: ValueHandle) -> ValueHandle:
         if mode != "pdpd":
             return numpy_style(sub, form.name, x, _if_shaped_like(sub, y, x), **own)
         result = numpy_style(sub, form.name, x, _aligned(sub, x, y, axis), **own)
@@ -124,13 +124,13 @@ def _check_aligned(x: Value, y: Value, mode: str, axis: int) -> None:
         )
 
 
-def _if_shaped_like(b: OpMaker, y: Wire, x: Wire) -> Wire:
+def _if_shaped_like(b: OpMaker, y: ValueHandle, x: ValueHandle) -> ValueHandle:
     """y, by way of a Concat that fails at run time unless it has x's shape."""
     like = x if x.dtype == y.dtype or y.dtype is None else b.Cast(x, to=y.dtype)
     return b.Concat(y[None], like[None], axis=0)[0]
 
 
-def _aligned(b: OpMaker, x: Wire, y: Wire, axis: int) -> Wire:
+def _aligned(b: OpMaker, x: ValueHandle, y: ValueHandle, axis: int) -> ValueHandle:
     """y with 1s added or dropped at its end, so that numpy's rule aligns it at `axis`."""
     if axis == -1:
         return y

@@ -6,16 +6,16 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from ..display import Drawn
-from ..errors import WorkbenchError, plural, quote
+from ..editing.recordings import remember
 from ..files.loading import Source, load
-from ..graph import Graph
-from ..header import Header
-from ..problems import Problem
-from ..schemas import NEWEST_OPSET, plain_domain
+from ..ir.graph import Graph
+from ..ir.header import Header
+from ..ir.problems import Problem
+from ..ir.schemas import NEWEST_OPSET, plain_domain
+from ..support.display import Drawn
+from ..support.errors import WorkbenchError, plural, quote
 from .declarations import checked_name
 from .edits import Editing
-from .recordings import remember
 
 # The newest opset with a margin under what onnxruntime loads.
 DEFAULT_OPSET = 24
@@ -47,8 +47,8 @@ class Builder(Editing, Drawn):
         name: str | None = None,
     ) -> None:
         start = _start(source, opset)
-        if not strict and not start._header.draft:
-            start = replace(start, _header=replace(start._header, draft=True))
+        if not strict and not start.header.draft:
+            start = replace(start, header=replace(start.header, draft=True))
         if name is not None:
             start = replace(start, name=checked_name(name))
         super().__init__(start)
@@ -96,7 +96,7 @@ def _start(source: Source | None, opset: Any) -> Graph:
         header = Header.new(opsets.get("", DEFAULT_OPSET))
         return Graph("graph", (), (), (), (), replace(header, opsets={**header.opsets, **opsets}))
     graph = source._graph() if isinstance(source, Builder) else load(source)
-    header = graph._header
+    header = graph.header
     for domain, version in opsets.items():
         header = header.with_domain(domain, version)
         if header.opsets[domain] != version:
@@ -104,7 +104,7 @@ def _start(source: Source | None, opset: Any) -> Graph:
                 f"The model is at opset {header.opsets[domain]}, not {version}. Leave opset out, "
                 f"or convert the model first: wb.optimize(model, [], opset={version}).graph."
             )
-    return graph if header is graph._header else replace(graph, _header=header)
+    return graph if header is graph.header else replace(graph, header=header)
 
 
 def _opsets(given: Any) -> dict[str, int]:

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from onnx import AttributeProto, NodeProto
 
-from ..attributes import write_annotations
-from ..datatypes import Type, type_from_proto, with_symbols
-from ..errors import WorkbenchError, printable, quote
-from ..files.reader import constant_tensor
-from ..graph import ABSENT, NO_BODIES, Graph, Node, Value
+from ..ir.attributes import write_annotations
+from ..ir.graph import ABSENT, NO_BODIES, Graph, Node, Value
+from ..ir.types import Type, type_from_proto, with_symbols
 from ..shapes.infer import infer
+from ..shapes.reader import constant_tensor
 from ..shapes.retype import conflict
+from ..support.errors import WorkbenchError, printable, quote
 from .annotations import checked_annotations
 from .arguments import (
     attribute_protos,
@@ -31,7 +31,7 @@ from .arguments import (
 from .bodies import check_retyped, typed_bodies, without_bodies
 from .declarations import Output, checked_name, read_outputs
 from .forms import ENDLESS, OpForm
-from .wire import Wire
+from .handle import ValueHandle
 
 if TYPE_CHECKING:
     from .ops import OpMaker
@@ -93,7 +93,7 @@ def _shown(item: Any) -> str:
     if isinstance(item, np.ndarray) and item.size > 8:
         return f"{item.dtype}[{','.join(map(str, item.shape))}]"
     text = repr(item.tolist() if isinstance(item, np.ndarray) else item)
-    return text if isinstance(item, Wire | Value) else printable(text, 60)
+    return text if isinstance(item, ValueHandle | Value) else printable(text, 60)
 
 
 def call_op(b: OpMaker, form: OpForm, given: Sequence[Any], keywords: dict[str, Any]) -> Any:
@@ -135,9 +135,7 @@ def _call_key(form: OpForm, inputs: Sequence[Value], keywords: dict[str, Any]) -
     if form.max_outputs > 1 or not inputs or not all(map(is_plain, keywords.values())):
         return None
     # A list of floats, such as the scales of a Resize, may decide a shape.
-    given = [
-        (v.type, v._tensor if v._tensor and len(v.dims or ()) < 2 else bool(v)) for v in inputs
-    ]
+    given = [(v.type, v.tensor if v.tensor and len(v.dims or ()) < 2 else bool(v)) for v in inputs]
     return form.name, repr(keywords) if keywords else "", *given
 
 
@@ -198,11 +196,11 @@ def add_node(
             proto.metadata_props.add(key=name, value=text)
         if options.annotations:
             write_annotations(proto, options.annotations)
-        b._header = b._header.with_metadata()
+        b.header = b.header.with_metadata()
     if checked and proto.op_type == "ConstantOfShape" and not proto.domain:
         _give_fill_one_axis(proto)
     declared = [output.declared for output in wanted]
-    types, typed, problem = infer(proto, inputs, bodies or NO_BODIES, b._header, declared)
+    types, typed, problem = infer(proto, inputs, bodies or NO_BODIES, b.header, declared)
     if checked:
         refuse_misfit(b, problem)
         for name, body in typed.items():
@@ -236,7 +234,7 @@ def _place(
         else:
             label = output.name and b._chosen_value_name(b._scoped(output.name))
         type_ = with_symbols(types[index]) if tensor is None else tensor.type()
-        outputs.append(Value(label, type_, tensor, _info=output.declared) if label else ABSENT)
+        outputs.append(Value(label, type_, tensor, info=output.declared) if label else ABSENT)
     b._add((Node(name, inputs, tuple(outputs), proto, bodies, b._source(), problem),), ())
     if len(outputs) == 1:
         return b.wire(outputs[0])

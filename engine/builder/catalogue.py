@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import onnx
 
-from ..errors import WorkbenchError, quote, suggest
-from ..header import Header
-from ..schemas import ML_DOMAIN, NEWEST_OPSET, first_opsets
+from ..ir.header import Header
+from ..ir.schemas import ML_DOMAIN, NEWEST_OPSET, first_opsets
 from ..shapes.arithmetic import BINARY_OPS
+from ..support.errors import WorkbenchError, quote, suggest
 from . import composites  # noqa: F401 (it fills BUILT_IN)
 from .arguments import NeedsLaterOpset
 from .broadcasting import call_with_mode
@@ -83,7 +83,7 @@ def _standard_method(op_type: str, opset: int, ml: int | None) -> Callable[..., 
     has_modes = op_type in BINARY_OPS
 
     def add_ml_op(b: OpMaker, form: OpForm, *arguments: Any) -> Any:
-        b._header = b._header.with_domain(ML_DOMAIN, ml or ml_version(opset))
+        b.header = b.header.with_domain(ML_DOMAIN, ml or ml_version(opset))
         return call_op(b, form, *arguments)
 
     def method(self: OpMaker, /, *inputs: Any, **keywords: Any) -> Any:

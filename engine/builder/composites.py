@@ -11,19 +11,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..datatypes import is_float, shape_text
-from ..errors import WorkbenchError
+from ..ir.types import is_float, shape_text
 from ..shapes.call import Misfit, axis_in, differ
+from ..support.errors import WorkbenchError
 from .arguments import NeedsLaterOpset
 from .function import built_in
+from .handle import ValueHandle
 from .indexing import FIRST, LAST
-from .wire import Wire
 
 if TYPE_CHECKING:
     from .ops import OpMaker
 
 
-def checked_axis(b: OpMaker, x: Wire, axis: int, added: int = 0) -> int:
+def checked_axis(b: OpMaker, x: ValueHandle, axis: int, added: int = 0) -> int:
     """`axis`, checked, and counted from the front at the opsets that know no negative axes."""
     if x.rank is None:
         return axis
@@ -38,7 +38,7 @@ def shapes_differ(a: Sequence[Any] | None, b: Sequence[Any] | None) -> bool:
     return a is not None and b is not None and (len(a) != len(b) or any(map(differ, a, b)))
 
 
-def _first_of_equals(inputs: Sequence[Wire]) -> Wire:
+def _first_of_equals(inputs: Sequence[ValueHandle]) -> ValueHandle:
     if not inputs:
         raise WorkbenchError("it takes at least 1 input, but is given 0.")
     if any(shapes_differ(inputs[0].dims, other.dims) for other in inputs):
@@ -46,29 +46,31 @@ def _first_of_equals(inputs: Sequence[Wire]) -> Wire:
     return inputs[0]
 
 
-def _stacked(b: OpMaker, inputs: Sequence[Wire], axis: int) -> Wire:
+def _stacked(b: OpMaker, inputs: Sequence[ValueHandle], axis: int) -> ValueHandle:
     return b.Concat(*(b.Unsqueeze(x, axes=[axis]) for x in inputs), axis=axis)
 
 
-def reshaped(b: OpMaker, x: Wire, shape: Any) -> Wire:
+def reshaped(b: OpMaker, x: ValueHandle, shape: Any) -> ValueHandle:
     """Reshape to sizes that were read from a Shape, where a 0 is a size like any other."""
     return b.Reshape(x, shape, allowzero=1) if b.opset >= 14 else b.Reshape(x, shape)
 
 
 @built_in
-def Square(b: OpMaker, x: Wire) -> Wire:
+def Square(b: OpMaker, x: ValueHandle) -> ValueHandle:
     """x², entry by entry."""
     return b.Mul(x, x)
 
 
 @built_in
-def Stack(b: OpMaker, *inputs: Wire, axis: int = 0) -> Wire:
+def Stack(b: OpMaker, *inputs: ValueHandle, axis: int = 0) -> ValueHandle:
     """Join inputs of one shape along a new axis, as numpy's stack does."""
     return _stacked(b, inputs, checked_axis(b, _first_of_equals(inputs), axis, added=1))
 
 
 @built_in
-def Linear(builder: OpMaker, x: Wire, W: Wire, b: Wire | None = None) -> Wire:
+def Linear(
+    builder: OpMaker, x: ValueHandle, W: ValueHandle, b: ValueHandle | None = None
+) -> ValueHandle:
     """x·Wᵀ + b, for x of shape [..., in], W [out, in] and b [out]."""
     if W.rank not in (None, 2):
         raise WorkbenchError(f"W has rank {W.rank}, but needs the shape [out, in].")
@@ -87,7 +89,7 @@ def Linear(builder: OpMaker, x: Wire, W: Wire, b: Wire | None = None) -> Wire:
 
 
 @built_in
-def Interleave(b: OpMaker, *inputs: Wire, axis: int = 0) -> Wire:
+def Interleave(b: OpMaker, *inputs: ValueHandle, axis: int = 0) -> ValueHandle:
     """A concat that alternates the inputs' entries: a0, b0, a1, b1, ... along `axis`."""
     axis = checked_axis(b, _first_of_equals(inputs), axis)
     shape = b.Shape(inputs[0])
@@ -98,7 +100,7 @@ def Interleave(b: OpMaker, *inputs: Wire, axis: int = 0) -> Wire:
 
 
 @built_in
-def Subsample(b: OpMaker, x: Wire, strides: Sequence[int] = ()) -> Wire:
+def Subsample(b: OpMaker, x: ValueHandle, strides: Sequence[int] = ()) -> ValueHandle:
     """Every nth entry from 0 on each axis, whole strides only: a size becomes size // stride."""
     if not strides or min(strides) < 1 or x.rank not in (None, len(strides)):
         raise WorkbenchError(f"strides is {strides}, but needs one positive entry for each axis.")
@@ -109,17 +111,17 @@ def Subsample(b: OpMaker, x: Wire, strides: Sequence[int] = ()) -> Wire:
 @built_in
 def StridedSlice(
     b: OpMaker,
-    x: Wire,
-    begin: Wire,
-    end: Wire,
-    strides: Wire | None = None,
+    x: ValueHandle,
+    begin: ValueHandle,
+    end: ValueHandle,
+    strides: ValueHandle | None = None,
     *,
     begin_mask: Sequence[int] = (),
     end_mask: Sequence[int] = (),
     new_axis_mask: Sequence[int] = (),
     shrink_axis_mask: Sequence[int] = (),
     ellipsis_mask: Sequence[int] = (),
-) -> Wire:
+) -> ValueHandle:
     """x[begin:end:strides] on each axis. A mask is a list of 0s and 1s, or an int of such bits.
 
     Where a mask has a 1, that entry leaves out its begin or its end, or stands for `None` (a new
@@ -150,7 +152,7 @@ def StridedSlice(
     return b.Unsqueeze(x, axes=_places(~(shrink | ellipsis), ellipsis)[new]) if new.any() else x
 
 
-def _entry_count(bounds: Sequence[Wire]) -> int:
+def _entry_count(bounds: Sequence[ValueHandle]) -> int:
     shapes = {bound.shape for bound in bounds}
     shape = shapes.pop()
     if shapes or shape is None or len(shape) != 1 or not isinstance(shape[0], int):
@@ -170,7 +172,9 @@ def _places(has_axis: Any, ellipsis: Any) -> Any:
     return np.where(np.cumsum(ellipsis), from_front - has_axis.sum(), from_front)
 
 
-def _cut(b: OpMaker, x: Wire, bounds: list[Wire], axes: Any, no_begin: Any, no_end: Any) -> Wire:
+def _cut(
+    b: OpMaker, x: ValueHandle, bounds: list[ValueHandle], axes: Any, no_begin: Any, no_end: Any
+) -> ValueHandle:
     begin, end, *steps = bounds
     if not steps:
         return b.Slice(x, b.Where(no_begin, 0, begin), b.Where(no_end, LAST, end), axes)
@@ -185,14 +189,14 @@ def _cut(b: OpMaker, x: Wire, bounds: list[Wire], axes: Any, no_begin: Any, no_e
 @built_in
 def BinaryConv(
     b: OpMaker,
-    x: Wire,
-    W: Wire,
+    x: ValueHandle,
+    W: ValueHandle,
     *,
     strides: Sequence[int] = (),
     pads: Sequence[int] = (),
     dilations: Sequence[int] = (),
     pad_value: float = 0.0,
-) -> Wire:
+) -> ValueHandle:
     """XNOR-popcount convolution: for each window, the bits that agree less those that differ.
 
     An entry of x or W, and `pad_value`, is the bit 1 if it is above 0, and otherwise the bit 0.
@@ -210,28 +214,32 @@ def BinaryConv(
     return b.Cast(y, to=x.dtype) if is_float(x.dtype) and x.dtype != np.float32 else y
 
 
-def _reduced(b: OpMaker, losses: Wire, reduction: str) -> Wire:
+def _reduced(b: OpMaker, losses: ValueHandle, reduction: str) -> ValueHandle:
     if reduction == "none":
         return losses
     return (b.ReduceMean if reduction == "mean" else b.ReduceSum)(losses, keepdims=0)
 
 
 @built_in
-def IdentityLoss(b: OpMaker, x: Wire, reduction: str = "mean") -> Wire:
+def IdentityLoss(b: OpMaker, x: ValueHandle, reduction: str = "mean") -> ValueHandle:
     """x itself as a loss. `reduction` is "mean", "sum", or "none" to keep the shape."""
     return _reduced(b, x, reduction)
 
 
 @built_in
-def L1Loss(b: OpMaker, x: Wire, scale: float = 1.0, reduction: str = "mean") -> Wire:
+def L1Loss(b: OpMaker, x: ValueHandle, scale: float = 1.0, reduction: str = "mean") -> ValueHandle:
     """scale·|x|. `reduction` is "mean", "sum", or "none" to keep the shape."""
     return _reduced(b, b.Abs(x) * scale, reduction)
 
 
 @built_in
 def NllLoss(
-    b: OpMaker, probabilities: Wire, labels: Wire, axis: int = -1, reduction: str = "mean"
-) -> Wire:
+    b: OpMaker,
+    probabilities: ValueHandle,
+    labels: ValueHandle,
+    axis: int = -1,
+    reduction: str = "mean",
+) -> ValueHandle:
     """-log of the probability of each label, with the classes along `axis`.
 
     `reduction` is "mean", "sum", or "none" to keep the labels' shape.

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from onnx import NodeProto
 
-from ..errors import WorkbenchError, quote
-from ..graph import Node
-from ..schemas import COMPOSITE_DOMAIN, plain_domain
+from ..ir.graph import Node
+from ..ir.metadata import BROADCAST_KEY
+from ..ir.schemas import COMPOSITE_DOMAIN, plain_domain
+from ..support.errors import WorkbenchError, quote
 from .arguments import (
     attribute_proto,
     attribute_protos,
@@ -23,8 +24,7 @@ from .calls import Options, add_node, blaming
 from .declarations import Output, checked_name, declaration, in_python
 from .forms import ANY_OP, OpForm, schema_form
 from .function import BUILT_IN
-from .marks import BROADCAST_KEY
-from .wire import flattened
+from .handle import flattened
 
 if TYPE_CHECKING:
     from .ops import OpMaker
@@ -44,7 +44,7 @@ def add_custom(b: OpMaker, op_type: str, given: Sequence[Any], keywords: dict[st
             proto.overload = checked_name(overload)
         version = _import_domain(b, plain_domain(domain), in_python(keywords.pop("version", None)))
         form = schema_form(name, plain_domain(domain), version)
-        function = b._header.functions.get((domain, name, proto.overload))
+        function = b.header.functions.get((domain, name, proto.overload))
         options = Options.take(keywords)
         if options.outputs is None and function is not None:
             options = options._replace(outputs=[Output()] * len(function.output))
@@ -74,12 +74,12 @@ def add_custom(b: OpMaker, op_type: str, given: Sequence[Any], keywords: dict[st
 def _import_domain(b: OpMaker, domain: str, version: Any) -> int:
     if version is not None and (type(version) is not int or not 0 < version < 2**31):
         raise WorkbenchError(f"version is {quote(version)}, but must be 1, 2, 3, ...")
-    b._header = b._header.with_domain(domain, version or 1)
-    if version not in (None, b._header.opsets[domain]):
+    b.header = b.header.with_domain(domain, version or 1)
+    if version not in (None, b.header.opsets[domain]):
         raise WorkbenchError(
-            f"this graph has version {b._header.opsets[domain]} of the domain {quote(domain)}."
+            f"this graph has version {b.header.opsets[domain]} of the domain {quote(domain)}."
         )
-    return b._header.opsets[domain]
+    return b.header.opsets[domain]
 
 
 def _attributes(keywords: dict[str, Any]) -> dict[str, Any]:
@@ -94,7 +94,7 @@ def add_copy(b: OpMaker, node: Node, given: Sequence[Any], changes: Mapping[str,
     """The same op, attributes and metadata on other inputs. A change to None removes one."""
     changes = dict(changes)
     is_ours = node.domain == COMPOSITE_DOMAIN
-    metadata = {entry.key: entry.value for entry in node._proto.metadata_props}
+    metadata = {entry.key: entry.value for entry in node.proto.metadata_props}
     has_mode = isinstance(changes.get("broadcast"), str) or BROADCAST_KEY in metadata
     if (is_ours and node.op_type in BUILT_IN) or has_mode:
         # Its body, or whether it needs one, follows from its inputs: so it is made afresh.
@@ -105,14 +105,14 @@ def add_copy(b: OpMaker, node: Node, given: Sequence[Any], changes: Mapping[str,
         if is_ours and changes:
             raise WorkbenchError("its attributes are built into its body; call the function anew.")
         options = Options.take(changes)
-        form = schema_form(node.op_type, node.domain, b._header.opsets.get(node.domain, 0))
+        form = schema_form(node.op_type, node.domain, b.header.opsets.get(node.domain, 0))
         if form is not None:
             given = sort_arguments(form, given, changes)
             if not node.bodies:
                 check_input_count(b, form, given)
         inputs = input_values(b, form or ANY_OP, given)
         proto = _with_attributes(b, node, form, changes)
-        is_opaque = form is None and node._function_key not in b._header.functions
+        is_opaque = form is None and node.function_key not in b.header.functions
         outputs = [
             Output(None, declaration(value) if is_opaque else None) if value else Output("")
             for value in node.outputs
@@ -127,9 +127,9 @@ def _with_attributes(
     b: OpMaker, node: Node, form: OpForm | None, changes: Mapping[str, Any]
 ) -> NodeProto:
     proto = NodeProto()
-    proto.CopyFrom(node._proto)
+    proto.CopyFrom(node.proto)
     del proto.attribute[:], proto.output[:]
-    kept = [attribute for attribute in node._proto.attribute if attribute.name not in changes]
+    kept = [attribute for attribute in node.proto.attribute if attribute.name not in changes]
     if node.op == "Constant":  # its entries may be held apart from the proto
         kept, changes = [], {k: v for k, v in changes.items() if v is not None} or node.attributes
     proto.attribute.extend(kept)

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import TypeProto, ValueInfoProto
 
-from .. import dims
-from ..datatypes import Type, element_code, type_from_proto, type_to_proto
-from ..errors import WorkbenchError, quote
-from ..graph import Value
-from ..limits import MAX_RANK
-from .wire import Wire
+from ..ir import dims
+from ..ir.graph import Value
+from ..ir.types import Type, element_code, type_from_proto, type_to_proto
+from ..support.errors import WorkbenchError, quote
+from ..support.limits import MAX_RANK
+from .handle import ValueHandle
 
 MAX_OUTPUTS = 100_000
 
@@ -71,7 +71,7 @@ def read_outputs(given: Any) -> list[Output]:
         return [Output(given)]
     if isinstance(given, Mapping) and given:
         return [Output(checked_name(name), declaration(t)) for name, t in given.items()]
-    if isinstance(given, Wire | Value) or _is_pair(given):
+    if isinstance(given, ValueHandle | Value) or _is_pair(given):
         return [Output(None, declaration(given))]
     if isinstance(given, list | tuple) and given:
         return [_listed_output(item) for item in given]
@@ -100,13 +100,15 @@ def _is_pair(item: Any) -> bool:
         isinstance(sizes := in_python(shape), list | tuple)
         and not any(isinstance(size, list | tuple) for size in sizes)
     )
-    return is_flat and not _is_shape(dtype) and not isinstance(dtype, Wire | Value | TypeProto)
+    return (
+        is_flat and not _is_shape(dtype) and not isinstance(dtype, ValueHandle | Value | TypeProto)
+    )
 
 
 def declaration(given: Any) -> ValueInfoProto | None:
     if given is None:
         return None
-    if isinstance(given, Wire | Value):
+    if isinstance(given, ValueHandle | Value):
         type_ = given.type
     elif isinstance(given, TypeProto):
         type_ = type_from_proto(given)

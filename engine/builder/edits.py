@@ -9,19 +9,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..datatypes import Type
-from ..editor import Change
-from ..errors import WorkbenchError, plural, quote
-from ..graph import ABSENT, Node, Value, all_nodes
+from ..editing.editor import Change
+from ..ir.graph import ABSENT, Node, Value, all_nodes
+from ..ir.tensor import Tensor
+from ..ir.types import Type
 from ..shapes.retype import retyped, rewired
-from ..tensor import Tensor
+from ..support.errors import WorkbenchError, plural, quote
 from .arguments import refuse_misfit
 from .bodies import described
 from .custom import add_copy
 from .declarations import checked_name
+from .handle import ValueHandle, unwrap
 from .journal import Journal
 from .literals import literal
-from .wire import Wire, unwrap
 
 _LITERAL_NAME = re.compile(r"(.*/)?const(/\d+)?", re.DOTALL)
 
@@ -48,7 +48,7 @@ class Editing(Journal):
         ['LeakyRelu']
         """
         self._check_at_top("replace")
-        if isinstance(op, Wire | Value):
+        if isinstance(op, ValueHandle | Value):
             return self._replace_value(self._target_value(node), self._visible(op))
         if isinstance(op, np.ndarray | np.number | list | tuple | int | float):
             return self._refill(self._target_value(node), op)
@@ -88,7 +88,7 @@ class Editing(Journal):
         inputs = [new if other is value else other for other in inputs]
         edited = found
         if found.bodies:
-            edited = retyped(rewired(found, {value: self._value_for(new)}), self._header)
+            edited = retyped(rewired(found, {value: self._value_for(new)}), self.header)
         return self._exchange(found, lambda: add_copy(self, edited, inputs, {}), "rewire")
 
     def delete(self, target: Any, *, reconnect: bool = False) -> None:
@@ -110,7 +110,7 @@ class Editing(Journal):
         self._check_unread((value for value in node.outputs if value not in bypass), hint)
         self._edit(self._removal(node, f"delete {node.label}", (), bypass))
 
-    def rename(self, value: Any, name: str) -> Wire:
+    def rename(self, value: Any, name: str) -> ValueHandle:
         """Give a value another name, which must be free."""
         self._check_at_top("rename")
         old = self._value_for(value)
@@ -141,7 +141,7 @@ class Editing(Journal):
         """Commit a change to what is already there, unless it breaks a node."""
 
         def commit(_: object) -> None:
-            patch = self._commit(change)._patch
+            patch = self._commit(change).patch
             self._directory = None
             broken = {node.id for node, _ in patch.removed if _has_problem(node)} if patch else ()
             for node, _ in sorted(patch.added if patch else (), key=lambda placed: placed[1]):
@@ -212,7 +212,9 @@ class Editing(Journal):
     def _target(self, target: Any) -> Node | Value:
         """Where a node and a value have one name, the name means the node."""
         is_name = isinstance(target, str) and target in self._names().by_name
-        if isinstance(target, Wire | Value) or (is_name and target not in self._names().nodes):
+        if isinstance(target, ValueHandle | Value) or (
+            is_name and target not in self._names().nodes
+        ):
             return self._value_for(target)
         return self.node(target)
 
@@ -220,18 +222,18 @@ class Editing(Journal):
         found = self._target(target)
         return found.output if isinstance(found, Node) else found
 
-    def _refill(self, old: Value, entries: Any) -> Wire:
+    def _refill(self, old: Value, entries: Any) -> ValueHandle:
         if not self.wire(old).is_weight:
             raise WorkbenchError(
                 f"Only a weight takes new entries, and {quote(old.name)} is not one; replace it "
                 "by an op or by a value, such as b.weight(array)."
             )
         tensor = Tensor.from_array(literal(entries, old.dtype))
-        new = replace(old, type=tensor.type(), _tensor=tensor, _info=None)
+        new = replace(old, type=tensor.type(), tensor=tensor, info=None)
         self._edit(Change(f"change the entries of {quote(old.name)}", swap={old: new}))
         return self.wire(old)
 
-    def _replace_value(self, old: Value, new: Value) -> Wire:
+    def _replace_value(self, old: Value, new: Value) -> ValueHandle:
         """All that reads `old` reads `new`, but for what `new` itself is made from."""
         if old is new:
             return self.wire(new)
@@ -252,7 +254,7 @@ class Editing(Journal):
         self._edit(replace(change, reason=reason, add=(), update=moved, outputs=outputs))
         return self.wire(new)
 
-    def _output_named(self, value: Value, name: str) -> Wire:
+    def _output_named(self, value: Value, name: str) -> ValueHandle:
         """An input keeps its own name, as does a value that is already an output under another."""
         value = self._visible(value)
         if value.name != name and (value in self._editor.inputs or value.name in self._chosen):

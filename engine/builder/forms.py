@@ -12,9 +12,9 @@ from typing import Any, NamedTuple, cast
 
 from onnx.defs import OpSchema
 
-from ..attributes import decode_attribute
-from ..datatypes import DTYPES, DType
-from ..schemas import find_schema
+from ..ir.attributes import decode_attribute
+from ..ir.schemas import find_schema
+from ..ir.types import DTYPES, DType
 from ..shapes.standard import allowed_elements
 
 ENDLESS = 2**31 - 1  # how a schema says "any number"

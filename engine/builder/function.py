@@ -12,19 +12,19 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, helper, numpy_helper
 
-from ..attributes import decode_attribute
-from ..datatypes import DTYPES, is_float
-from ..errors import WorkbenchError, plural, quote, suggest
 from ..files.writer import to_model
-from ..graph import Graph, Value, all_nodes
-from ..schemas import COMPOSITE_DOMAIN
+from ..ir.attributes import decode_attribute
+from ..ir.graph import Graph, Value, all_nodes
+from ..ir.schemas import COMPOSITE_DOMAIN
+from ..ir.types import DTYPES, is_float
 from ..shapes.retype import rewired
+from ..support.errors import WorkbenchError, plural, quote, suggest
 from .arguments import attribute_proto, free_attribute, input_values
 from .bodies import merged_header, results_of, spliced, wants_builder
 from .calls import NO_OPTIONS, Options, add_node, blaming
 from .declarations import Output
 from .forms import ENDLESS, AttributeForm, InputForm, OpForm
-from .wire import Wire, flattened
+from .handle import ValueHandle, flattened
 
 if TYPE_CHECKING:
     from .ops import OpMaker
@@ -58,7 +58,11 @@ class Composite:
     def __call__(self, *given: Any, **keywords: Any) -> Any:
         if given and hasattr(given[0], "_sub_builder"):
             return given[0]._do(self._add, given[1:], keywords)
-        wires = [item for item in flattened([*given, *keywords.values()]) if isinstance(item, Wire)]
+        wires = [
+            item
+            for item in flattened([*given, *keywords.values()])
+            if isinstance(item, ValueHandle)
+        ]
         if not wires:
             raise WorkbenchError(
                 f"{self._name} needs a value of a builder among its inputs, or the builder as its "
@@ -107,7 +111,7 @@ class Composite:
             inputs = input_values(b, self._input_form(slots), items)
             attributes = self._attributes(bound, {parameter for parameter, _ in slots})
 
-            def write(sub: OpMaker, *wires: Wire) -> Any:
+            def write(sub: OpMaker, *wires: ValueHandle) -> Any:
                 for (parameter, at), wire in zip(slots, wires, strict=True):
                     _put(bound, parameter, at, wire)
                 return self._build(*[sub] * self._takes_builder, *bound.args, **bound.kwargs)
@@ -141,11 +145,11 @@ class Composite:
     ) -> Sequence[int | None]:
         """Which parts of an argument are inputs: None for the whole, or places in a list."""
         item, parameter = bound.arguments[name], self.__signature__.parameters[name]
-        if isinstance(item, Wire | Value):
+        if isinstance(item, ValueHandle | Value):
             if self._built_in and name in self._form.attributes:
                 raise WorkbenchError(f"{name} is an attribute, so it cannot be the value {item!r}.")
             return [None]
-        has_values = any(isinstance(entry, Wire | Value) for entry in flattened([item]))
+        has_values = any(isinstance(entry, ValueHandle | Value) for entry in flattened([item]))
         if parameter.kind is parameter.VAR_POSITIONAL or (has_values and not self._built_in):
             return range(len(item))
         if item is None or name in self._form.attributes or parameter.kind is parameter.VAR_KEYWORD:
@@ -181,7 +185,7 @@ def _item(bound: inspect.BoundArguments, name: str, at: int | None) -> Any:
     return bound.arguments[name] if at is None else bound.arguments[name][at]
 
 
-def _put(bound: inspect.BoundArguments, name: str, at: int | None, wire: Wire) -> None:
+def _put(bound: inspect.BoundArguments, name: str, at: int | None, wire: ValueHandle) -> None:
     whole = bound.arguments[name]
     bound.arguments[name] = wire if at is None else [*whole[:at], wire, *whole[at + 1 :]]
 
@@ -222,7 +226,7 @@ def add_composite(
     protos = [free_attribute(*item) for item in attributes.items()]
     sub = b._sub_builder(name, closed=True)
 
-    def write_outputs(_: OpMaker, *wires: Wire) -> list[Wire]:
+    def write_outputs(_: OpMaker, *wires: ValueHandle) -> list[ValueHandle]:
         return sub._own_outputs(results_of(write(sub, *wires), "the function"))
 
     body = sub._written_by(
@@ -235,12 +239,12 @@ def add_composite(
         results = spliced(b, body, inputs)
         return results[0] if count == 1 else tuple(results)
     # What the function read from around it is handed in after its own inputs.
-    inputs += tuple(b._visible(value) for value in body._captures)
-    handed = {value: Value(value.name, value.type) for value in body._captures}
+    inputs += tuple(b._visible(value) for value in body.captures)
+    handed = {value: Value(value.name, value.type) for value in body.captures}
     nodes = tuple(rewired(node, handed) for node in body.nodes)
     body = replace(body, inputs=(*body.inputs, *handed.values()), nodes=nodes)
     function = _function(body, key, protos)
-    b._header = merged_header(b._header, body._header).with_function(function)
+    b.header = merged_header(b.header, body.header).with_function(function)
     proto = NodeProto(op_type=name, domain=domain, overload=function.overload, attribute=protos)
     return add_node(
         b, proto, inputs, options._replace(outputs=options.outputs or [Output()] * count)
@@ -251,7 +255,7 @@ def _function(
     body: Graph, key: tuple[str, str], attributes: Sequence[AttributeProto]
 ) -> FunctionProto:
     """The body as a function. Its overload follows from its contents: equal bodies are one."""
-    graph = to_model(replace(body, _header=replace(body._header, draft=False, functions={}))).graph
+    graph = to_model(replace(body, header=replace(body.header, draft=False, functions={}))).graph
     used = sorted({"", *(node.domain for node in all_nodes(body))})
     function = FunctionProto(
         domain=key[0],
@@ -260,7 +264,7 @@ def _function(
         output=[info.name for info in graph.output],
         attribute=[attribute.name for attribute in attributes],
         node=[*_constants(graph, body.opset), *graph.node],
-        opset_import=[helper.make_opsetid(domain, body._header.opsets[domain]) for domain in used],
+        opset_import=[helper.make_opsetid(domain, body.header.opsets[domain]) for domain in used],
         value_info=graph.value_info,
     )
     digest = hashlib.sha256(function.SerializeToString(deterministic=True)).hexdigest()

@@ -10,18 +10,18 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
-from ..datatypes import DTYPES, Type, with_symbols
-from ..errors import WorkbenchError, printable, quote, suggest
-from ..graph import Graph, Node, Value
-from ..header import Header
+from ..ir.graph import Graph, Node, Value
+from ..ir.header import Header
+from ..ir.tensor import Tensor
+from ..ir.types import DTYPES, Type, with_symbols
 from ..shapes.retype import conflict
-from ..tensor import Tensor
+from ..support.errors import WorkbenchError, printable, quote, suggest
 from .annotations import Annotating
 from .declarations import checked_name, declared_type
-from .directory import Directory
+from .handle import ValueHandle, ValueHandles, flattened
 from .literals import literal
+from .namespace import Namespace
 from .ops import OpMaker, State
-from .wire import Wire, Wires, flattened
 
 _PRODUCT = __name__.partition(".")[0]
 
@@ -36,14 +36,14 @@ _NOT_GIVEN: Any = _NotGiven()
 
 class GraphMaker(OpMaker, Annotating):
     _keeps_duplicates = False
-    _outer_names: Directory | None = None
+    _outer_names: Namespace | None = None
 
     def __init__(self, header: Header) -> None:
         super().__init__(header)
         self._inputs: list[Value] = []
         self._own: dict[int, Value] = {}  # what the lists of nodes, weights and inputs hold, by id
-        self._wires: dict[int, Wire] = {}
-        self._directory: Directory | None = None  # made again whenever something is taken back
+        self._wires: dict[int, ValueHandle] = {}
+        self._directory: Namespace | None = None  # made again whenever something is taken back
         self._chosen: set[str] = set()  # the names that the caller gave
 
     @abstractmethod
@@ -62,7 +62,7 @@ class GraphMaker(OpMaker, Annotating):
         shape: Any = _NOT_GIVEN,
         dtype: Any = _NOT_GIVEN,
         default: Any = None,
-    ) -> Wire:
+    ) -> ValueHandle:
         """An input, float32 unless `dtype` says otherwise.
 
         Each size is a number, a name, or None when it is unknown; `shape=None` leaves the rank
@@ -99,11 +99,11 @@ class GraphMaker(OpMaker, Annotating):
         return values[0] if len(values) == 1 else values
 
     @property
-    def inputs(self) -> Wires:
+    def inputs(self) -> ValueHandles:
         return self._wired(self._graph_inputs())
 
     @property
-    def outputs(self) -> Wires:
+    def outputs(self) -> ValueHandles:
         """The values marked as outputs. Assign a list to change them."""
         return self._wired(self._graph_outputs())
 
@@ -112,11 +112,11 @@ class GraphMaker(OpMaker, Annotating):
         self._mark(self._values_for([values]))
 
     @property
-    def weights(self) -> Wires:
+    def weights(self) -> ValueHandles:
         return self._wired(self._graph().weights)
 
     @property
-    def values(self) -> Wires:
+    def values(self) -> ValueHandles:
         """What the ops have made, in order."""
         ops = (node for node in self.nodes if node.name or node.op != "Constant")
         return self._wired(value for node in ops for value in node.outputs if value)
@@ -125,7 +125,7 @@ class GraphMaker(OpMaker, Annotating):
     def nodes(self) -> tuple[Node, ...]:
         return self._graph().nodes
 
-    def value(self, name: str) -> Wire:
+    def value(self, name: str) -> ValueHandle:
         """The input, weight or inner value of this name. Any op also takes a name for a value."""
         return self.wire((self._inner or self)._named(name))
 
@@ -140,7 +140,7 @@ class GraphMaker(OpMaker, Annotating):
                 hint = suggest(node, (other.name for other in b.nodes))
                 raise WorkbenchError(f"There is no node named {quote(node)}.{hint}")
             node = b._named(node)
-        if isinstance(node, Wire | Value):
+        if isinstance(node, ValueHandle | Value):
             found = b._maker_of(b._visible(node))
             if found is None:
                 raise WorkbenchError(f"No node of this graph makes {node!r}.")
@@ -149,11 +149,11 @@ class GraphMaker(OpMaker, Annotating):
             raise WorkbenchError(f"{quote(node)} is not a node of this graph.")
         return found
 
-    def wire(self, value: Value) -> Wire:
+    def wire(self, value: Value) -> ValueHandle:
         """A value of a Graph, as one that takes Python's operators."""
         found = self._wires.get(value.id)
         if found is None:
-            found = self._wires[value.id] = Wire(self, value)
+            found = self._wires[value.id] = ValueHandle(self, value)
         return found
 
     @abstractmethod
@@ -168,24 +168,24 @@ class GraphMaker(OpMaker, Annotating):
     def _here(self) -> GraphMaker:
         return self._inner if isinstance(self._inner, GraphMaker) else self
 
-    def _wired(self, values: Iterable[Value]) -> Wires:
-        return Wires(map(self.wire, values))
+    def _wired(self, values: Iterable[Value]) -> ValueHandles:
+        return ValueHandles(map(self.wire, values))
 
     def _values_for(self, given: Sequence[Any]) -> list[Value]:
         """The values that these wires, names, or lists of them stand for."""
         return list(map(self._value_for, flattened(given)))
 
     def _value_for(self, item: Any) -> Value:
-        if not isinstance(item, Wire | Value | str):
+        if not isinstance(item, ValueHandle | Value | str):
             raise WorkbenchError(
                 f"{quote(item)} is not a value of this graph; b.Constant makes one of an array."
             )
         return self._named(item) if isinstance(item, str) else self._visible(item)
 
-    def _input(self, name: str | None, type_: Type, default: Tensor | None = None) -> Wire:
+    def _input(self, name: str | None, type_: Type, default: Tensor | None = None) -> ValueHandle:
         wanted = self._scoped(checked_name("input" if name is None else name) or "input")
         label = self._chosen_value_name(wanted) if name else self._value_name(wanted)
-        value = Value(label, with_symbols(type_), _default=default)
+        value = Value(label, with_symbols(type_), default=default)
         self._inputs.append(value)
         self._own[value.id] = self._names().by_name[label] = value
         return self.wire(value)
@@ -201,7 +201,7 @@ class GraphMaker(OpMaker, Annotating):
             names.values.add(value.name)
 
     def _state(self) -> State:
-        return len(self._nodes), len(self._weights), self._header, len(self._inputs)
+        return len(self._nodes), len(self._weights), self.header, len(self._inputs)
 
     def _restore(self, state: State) -> None:
         made = [value for node in self._nodes[state[0] :] for value in node.outputs]
@@ -213,9 +213,9 @@ class GraphMaker(OpMaker, Annotating):
 
     # Names
 
-    def _names(self) -> Directory:
+    def _names(self) -> Namespace:
         if self._directory is None:
-            self._directory = Directory(self._gathered(), self._outer_names)
+            self._directory = Namespace(self._gathered(), self._outer_names)
         return self._directory
 
     def _gathered(self) -> Graph:
@@ -265,7 +265,7 @@ class GraphMaker(OpMaker, Annotating):
         outer = self._parent._sized_values() if self._parent else ()
         return (*self._graph_inputs(), *outer)
 
-    def _truth(self, wire: Wire) -> bool:
+    def _truth(self, wire: ValueHandle) -> bool:
         if wire.dtype == bool:
             raise WorkbenchError(
                 f"Python cannot test {wire!r}, which is known only when the graph runs. Use b.If "

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from ..editor import Editor
-from ..graph import Node, Value
-from ..header import Header
-from ..patch import Patch
+from ..editing.editor import Editor
+from ..editing.patch import Patch
+from ..ir.graph import Node, Value
+from ..ir.header import Header
 
 
 class GrowingEditor(Editor):
@@ -22,9 +22,9 @@ class GrowingEditor(Editor):
         outputs: Sequence[Value] = (),
     ) -> Patch:
         """Add to the end. That can break nothing, so it skips the checks of `change`."""
-        before = self.frame
+        before = self.signature
         if inputs or outputs or header is not before.header:
-            self.frame = before._replace(
+            self.signature = before._replace(
                 inputs=_extended(before.inputs, inputs),
                 outputs=_extended(before.outputs, outputs),
                 header=header,
@@ -32,9 +32,9 @@ class GrowingEditor(Editor):
             self._inputs.update((value.id, value) for value in inputs)
             self._outputs.update(outputs)
         placed = tuple([(node, self._place_before(None)) for node in nodes])
-        patch = Patch((), placed, (), tuple(weights), before, self.frame, ())
+        patch = Patch((), placed, (), tuple(weights), before, self.signature, ())
         self.apply(patch)
-        self.moment = self.moment.then(patch)
+        self.revision = self.revision.then(patch)
         return patch
 
 

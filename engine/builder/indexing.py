@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..errors import WorkbenchError, quote
+from ..support.errors import WorkbenchError, quote
+from .handle import ValueHandle
 from .literals import as_array
-from .wire import Wire
 
 if TYPE_CHECKING:
     from .ops import OpMaker
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 LAST, FIRST = 2**63 - 1, -(2**63)
 
 
-def index(b: OpMaker, x: Wire, key: Any) -> Wire:
+def index(b: OpMaker, x: ValueHandle, key: Any) -> ValueHandle:
     items = list(key) if isinstance(key, tuple) else [key]
     items = [item if _is_marker(item) else _as_indices(x, item) for item in items]
     _check(x, items)
@@ -38,12 +38,12 @@ def _is_marker(item: Any) -> bool:
     return item is None or item is Ellipsis or isinstance(item, slice)
 
 
-def _rank(item: Wire | np.ndarray[Any, Any]) -> int:
+def _rank(item: ValueHandle | np.ndarray[Any, Any]) -> int:
     return item.ndim if isinstance(item, np.ndarray) else item.rank or 0
 
 
-def _as_indices(x: Wire, item: Any) -> Wire | np.ndarray[Any, Any]:
-    found = item if isinstance(item, Wire) else as_array(item)
+def _as_indices(x: ValueHandle, item: Any) -> ValueHandle | np.ndarray[Any, Any]:
+    found = item if isinstance(item, ValueHandle) else as_array(item)
     kind = "i" if found.dtype is None or found.shape == (0,) else found.dtype.kind
     if kind not in "iu" and (kind, _rank(found)) != ("b", 1):
         raise WorkbenchError(
@@ -53,7 +53,7 @@ def _as_indices(x: Wire, item: Any) -> Wire | np.ndarray[Any, Any]:
     return found
 
 
-def _check(x: Wire, items: list[Any]) -> None:
+def _check(x: ValueHandle, items: list[Any]) -> None:
     used = sum(item is not None and item is not Ellipsis for item in items)
     if x.rank is not None and used > x.rank:
         raise WorkbenchError(f"{x!r} has {x.rank} axes, but is given {used} indices.")
@@ -68,7 +68,7 @@ def _check(x: Wire, items: list[Any]) -> None:
         )
 
 
-def _ellipsis_width(x: Wire, items: list[Any]) -> int | None:
+def _ellipsis_width(x: ValueHandle, items: list[Any]) -> int | None:
     used = sum(item is not None and item is not Ellipsis for item in items)
     return None if x.rank is None else x.rank - used
 
@@ -85,12 +85,12 @@ def _axes(items: list[Any], spread: int | None, width: Any) -> list[int]:
     return axes
 
 
-def _size(x: Wire, axis: int) -> int | None:
+def _size(x: ValueHandle, axis: int) -> int | None:
     size = None if x.dims is None else x.dims[axis]
     return size if isinstance(size, int) else None
 
 
-def _picked(b: OpMaker, x: Wire, axis: int, indices: Any) -> Wire:
+def _picked(b: OpMaker, x: ValueHandle, axis: int, indices: Any) -> ValueHandle:
     size = _size(x, axis)
     if indices.dtype == np.bool_:
         if size is not None and indices.shape[0] != size and isinstance(indices.shape[0], int):
@@ -103,11 +103,11 @@ def _picked(b: OpMaker, x: Wire, axis: int, indices: Any) -> Wire:
     return b.Gather(x, indices, axis=axis)
 
 
-def _sliced(b: OpMaker, x: Wire, slices: dict[int, slice]) -> Wire:
+def _sliced(b: OpMaker, x: ValueHandle, slices: dict[int, slice]) -> ValueHandle:
     rows = []
     for axis, part in slices.items():
         start, stop, step = (_bound(x, bound) for bound in (part.start, part.stop, part.step))
-        if isinstance(step, Wire) or step == 0:
+        if isinstance(step, ValueHandle) or step == 0:
             raise WorkbenchError(f"The step of a slice of {x!r} must be a number other than 0.")
         step, size = step or 1, _size(x, axis)
         if start is None and stop is None and step == 1:
@@ -128,8 +128,8 @@ def _sliced(b: OpMaker, x: Wire, slices: dict[int, slice]) -> Wire:
     return b.Slice(x, starts=starts, ends=stops, axes=axes, **stepped)
 
 
-def _bound(x: Wire, bound: Any) -> Any:
-    if bound is None or isinstance(bound, Wire):
+def _bound(x: ValueHandle, bound: Any) -> Any:
+    if bound is None or isinstance(bound, ValueHandle):
         return bound
     try:
         return max(FIRST, min(operator.index(bound), LAST))

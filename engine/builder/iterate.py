@@ -9,29 +9,23 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 from onnx import TensorProto
 
-from ..datatypes import Type
-from ..errors import WorkbenchError, plural, quote
-from ..graph import Graph
-from ..tensor import TRACKED_ENTRIES
+from ..ir.graph import Graph
+from ..ir.metadata import ITERATION_KEY
+from ..ir.tensor import TRACKED_ENTRIES
+from ..ir.types import Type
+from ..support.errors import WorkbenchError, plural, quote
 from .arguments import NeedsLaterOpset, input_values
-from .bodies import (
-    call_body,
-    input_names,
-    results_of,
-    spliced,
-    traced,
-)
+from .bodies import call_body, input_names, results_of, spliced, traced
 from .calls import blaming
 from .composites import checked_axis, reshaped
 from .forms import ANY_OP
-from .marks import ITERATION_KEY
-from .wire import Wire
+from .handle import ValueHandle
 
 if TYPE_CHECKING:
     from .ops import OpMaker
 
 Description = dict[str, Any]
-Number = int | Wire  # known now, or at run time
+Number = int | ValueHandle  # known now, or at run time
 
 
 class Iterating:
@@ -186,7 +180,7 @@ class _Loop:
         b: OpMaker,
         given: Any,
         inputs: list[Description],
-        values: list[Wire],
+        values: list[ValueHandle],
         outputs: Any,
         count: Any,
     ) -> None:
@@ -238,7 +232,7 @@ class _Loop:
         self.first_parts[at] = first + (b.Range(*span, 1) if is_long else np.arange(*span))
         if isinstance(reach, int):
             return int(reach // abs(stride))
-        return cast(Wire, reach if abs(stride) == 1 else reach / abs(stride))
+        return cast(ValueHandle, reach if abs(stride) == 1 else reach / abs(stride))
 
     def body(self) -> Graph:
         counters = [Type(TensorProto.INT64, ()), Type(TensorProto.BOOL, ())]
@@ -261,7 +255,9 @@ class _Loop:
             names,
         )
 
-    def _write(self, sub: OpMaker, iteration: Wire, keep_going: Wire, *states: Wire) -> list[Any]:
+    def _write(
+        self, sub: OpMaker, iteration: ValueHandle, keep_going: ValueHandle, *states: ValueHandle
+    ) -> list[Any]:
         arguments = list(self.values)
         for at, state in zip(self.carried, states[self.idle :], strict=True):
             arguments[at] = state
@@ -287,7 +283,7 @@ class _Loop:
     def _is_carried_out(self, output: Description) -> bool:
         return output["kind"] == "last" and output["output"] in self.fed_back
 
-    def result(self, output: Description, made: Sequence[Wire]) -> Wire:
+    def result(self, output: Description, made: Sequence[ValueHandle]) -> ValueHandle:
         if self._is_carried_out(output):
             return made[self.fed_back.index(output["output"])]
         rounds = made[len(self.fed_back) + self.stacked.index(output["output"])]
@@ -301,15 +297,15 @@ def _agreed(counts: Sequence[Any]) -> Number:
     """The number of rounds. Where it is not known, the first sliced input sets it."""
     if not counts:
         raise WorkbenchError("it needs a sliced input, or count=, to know when to stop.")
-    known = [count for count in counts if not isinstance(count, Wire)]
+    known = [count for count in counts if not isinstance(count, ValueHandle)]
     if not all(isinstance(count, int | np.integer) and count > 0 for count in known):
         raise WorkbenchError(f"count is {quote(counts[0])}, but must be at least 1.")
     if len(set(known)) > 1:
         raise WorkbenchError(f"the inputs give {known} parts, but must all give the same number.")
-    return int(known[0]) if known else cast(Wire, counts[0])
+    return int(known[0]) if known else cast(ValueHandle, counts[0])
 
 
-def _joined(b: OpMaker, rounds: Wire, axis: int) -> Wire:
+def _joined(b: OpMaker, rounds: ValueHandle, axis: int) -> ValueHandle:
     """From [rounds, ..., n, ...] to [..., rounds·n, ...]."""
     if rounds.rank is None:
         if b.opset < 11:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..editor import Change
-from ..errors import WorkbenchError, quote
-from ..graph import Graph, Node, Value
-from ..history import Step, patch_step
+from ..editing.editor import Change
+from ..editing.step import Step, patch_step
+from ..ir.graph import Graph, Node, Value
+from ..support.errors import WorkbenchError, quote
 from .graphs import GraphMaker
 from .growing import GrowingEditor
 from .ops import State
@@ -16,7 +16,7 @@ from .ops import State
 
 class Journal(GraphMaker):
     def __init__(self, start: Graph) -> None:
-        super().__init__(start._header)
+        super().__init__(start.header)
         self._editor = GrowingEditor(start)
         self._steps: list[Step] = []  # one for each call
         self._undone: list[Step] = []
@@ -40,12 +40,12 @@ class Journal(GraphMaker):
         """Make again the call that `undo` took back."""
         self._check_at_top("redo")
         step = self._undone[-1] if self._undone else None
-        if step is None or step._patch is None or step._before is not self._editor.moment:
+        if step is None or step.patch is None or step.revision_before is not self._editor.revision:
             raise WorkbenchError("There is nothing to redo.")
-        self._editor.apply(step._patch)
-        self._editor.moment = step._after
+        self._editor.apply(step.patch)
+        self._editor.revision = step.revision_after
         self._steps.append(self._undone.pop())
-        self._header, self._directory = self._editor.header, None
+        self.header, self._directory = self._editor.header, None
 
     def _graph(self) -> Graph:
         return self._editor.graph()
@@ -68,20 +68,20 @@ class Journal(GraphMaker):
             reason = (
                 f"add the {'input' if inputs else 'weight'} {quote((inputs or weights)[0].name)}"
             )
-        elif self._header is not self._editor.header:
+        elif self.header is not self._editor.header:
             reason = "define a function"
         else:
             return
-        editor, before = self._editor, self._editor.moment
-        patch = editor.append(self._header, nodes, weights, inputs)
-        self._record(Step("build", reason, (), tuple(nodes), before, editor.moment, patch))
+        editor, before = self._editor, self._editor.revision
+        patch = editor.append(self.header, nodes, weights, inputs)
+        self._record(Step("build", reason, (), tuple(nodes), before, editor.revision, patch))
 
     def _commit(self, change: Change) -> Step:
-        editor, before = self._editor, self._editor.moment
-        if self._header is not editor.header:
-            change = replace(change, header=self._header)
+        editor, before = self._editor, self._editor.revision
+        if self.header is not editor.header:
+            change = replace(change, header=self.header)
         patch = editor.change(change, sweep=False, same_values=False)
-        return self._record(patch_step("build", change.reason, patch, before, editor.moment))
+        return self._record(patch_step("build", change.reason, patch, before, editor.revision))
 
     def _record(self, step: Step) -> Step:
         self._steps.append(step)
@@ -92,10 +92,10 @@ class Journal(GraphMaker):
         return (
             len(self._nodes),
             len(self._weights),
-            self._header,
+            self.header,
             len(self._inputs),
             len(self._steps),
-            self._editor.moment,
+            self._editor.revision,
         )
 
     def _restore(self, state: State) -> None:
@@ -104,9 +104,9 @@ class Journal(GraphMaker):
 
     def _go_back(self, count: int) -> None:
         if count < len(self._steps):
-            self._editor.go_back(self._steps[count]._before)
+            self._editor.go_back(self._steps[count].revision_before)
             del self._steps[count:]
-            self._header, self._directory = self._editor.header, None
+            self.header, self._directory = self._editor.header, None
 
     def _latest(self, value: Value) -> Value | None:
         return self._editor.value(value.id) or self._own.get(value.id)
@@ -130,15 +130,15 @@ class Journal(GraphMaker):
 
     def _mark_more(self, outputs: Sequence[Value]) -> None:
         self._check_at_top("output")
-        editor, before = self._editor, self._editor.moment
+        editor, before = self._editor, self._editor.revision
         if new := [value for value in dict.fromkeys(outputs) if not editor.is_output(value)]:
-            patch = editor.append(self._header, outputs=new)
-            self._record(Step("build", "mark the outputs", (), (), before, editor.moment, patch))
+            patch = editor.append(self.header, outputs=new)
+            self._record(Step("build", "mark the outputs", (), (), before, editor.revision, patch))
 
     def _update(self, node: Node, reason: str) -> None:
         if (b := self._here()) is not self:
             return b._update(node, reason)
-        self._header = self._header.with_metadata()
+        self.header = self.header.with_metadata()
         self._commit(Change(reason, update=[node]))
         return None
 

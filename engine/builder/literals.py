@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto, NodeProto
 
-from ..datatypes import DTYPES, Array, DType, Type, element_code, is_float
-from ..errors import WorkbenchError, quote
-from ..tensor import Tensor
+from ..ir.tensor import Tensor
+from ..ir.types import DTYPES, Array, DType, Type, element_code, is_float
+from ..support.errors import WorkbenchError, quote
 
 FLOAT32, FLOAT64, INT32, INT64 = map(np.dtype, ("float32", "float64", "int32", "int64"))
 _SHARED_BYTES = 128

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..datatypes import DType, is_float
+from ..ir.types import DType, is_float
 from .broadcasting import numpy_style
+from .handle import ValueHandle
 from .indexing import index
-from .wire import Wire
 
 if TYPE_CHECKING:
     from .ops import OpMaker
 
-Operator = Callable[..., Wire]
+Operator = Callable[..., ValueHandle]
 
 
 def _binary(op_type: str) -> Operator:
@@ -23,13 +23,13 @@ def _binary(op_type: str) -> Operator:
 
 
 def _dtype(*operands: Any) -> DType | None:
-    return next(operand.dtype for operand in operands if isinstance(operand, Wire))
+    return next(operand.dtype for operand in operands if isinstance(operand, ValueHandle))
 
 
 def _logical(op_type: str) -> Operator:
     """Logic on bools and bit by bit on integers, as in numpy."""
 
-    def apply(b: OpMaker, *operands: Any) -> Wire:
+    def apply(b: OpMaker, *operands: Any) -> ValueHandle:
         dtype = _dtype(*operands)
         if dtype is not None and dtype.kind in "iu":
             return b._op(f"Bitwise{op_type}")(*operands)
@@ -38,17 +38,17 @@ def _logical(op_type: str) -> Operator:
     return apply
 
 
-def _modulo(b: OpMaker, x: Any, y: Any) -> Wire:
+def _modulo(b: OpMaker, x: Any, y: Any) -> ValueHandle:
     """The sign follows the divisor, as in Python. On floats, Mod has only C's meaning."""
     if not is_float(_dtype(x, y)):
         return b.Mod(x, y)
     rest = b.Mod(x, y, fmod=1)
     return b.Where(
-        b.Sign(rest) * (b.Sign(y) if isinstance(y, Wire) else np.sign(y)) < 0, rest + y, rest
+        b.Sign(rest) * (b.Sign(y) if isinstance(y, ValueHandle) else np.sign(y)) < 0, rest + y, rest
     )
 
 
-def _floor_divide(b: OpMaker, x: Any, y: Any) -> Wire:
+def _floor_divide(b: OpMaker, x: Any, y: Any) -> ValueHandle:
     if is_float(_dtype(x, y)):
         return b.Floor(numpy_style(b, "Div", x, y))
     return b.Div(b.Sub(x, b.Mod(x, y)), y)  # Div alone would round toward zero

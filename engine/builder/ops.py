@@ -1,4 +1,4 @@
-"""Every op as a method: what a `Builder`, a sub-builder and a rule's `Sketch` have in common."""
+"""Every op as a method: what a `Builder`, a sub-builder and a `ChangeBuilder` share."""
 
 from __future__ import annotations
 
@@ -11,22 +11,22 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 from onnx import FunctionProto, NodeProto
 
-from ..datatypes import Array, Type
-from ..errors import WorkbenchError, quote
-from ..graph import Node, Value
-from ..header import Header
-from ..limits import MAX_NESTING
-from ..schemas import plain_domain
-from ..tensor import Tensor
+from ..ir.graph import Node, Value
+from ..ir.header import Header
+from ..ir.schemas import plain_domain
+from ..ir.tensor import Tensor
+from ..ir.types import Array, Type
+from ..support.errors import WorkbenchError, quote
+from ..support.limits import MAX_NESTING
 from .arguments import NeedsLaterOpset
 from .catalogue import method_for, op_form, op_forms
 from .custom import add_custom
 from .declarations import checked_name
 from .forms import OpForm
+from .handle import Comparison, ValueHandle, unwrap
 from .iterate import Iterating
 from .literals import constant_parts, literal
 from .operators import OPERATORS
-from .wire import Comparison, Wire, unwrap
 
 if TYPE_CHECKING:
     from .subbuilder import SubBuilder
@@ -48,7 +48,7 @@ class OpMaker(Iterating, ABC):
     _open_calls = 0
 
     def __init__(self, header: Header) -> None:
-        self._header = header
+        self.header = header
         self._nodes: list[Node] = []
         self._weights: list[Value] = []
         self._earlier_calls: dict[Hashable, tuple[NodeProto, Sequence[Type]]] = {}
@@ -56,9 +56,9 @@ class OpMaker(Iterating, ABC):
     @property
     def opset(self) -> int:
         """The version of ONNX's standard ops that this graph uses."""
-        return self._header.opset
+        return self.header.opset
 
-    def weight(self, array: Any, name: Any = None, dtype: Any = None) -> Wire:
+    def weight(self, array: Any, name: Any = None, dtype: Any = None) -> ValueHandle:
         """A constant that holds a copy of `array`. Python's floats become float32.
 
         >>> wb.Builder().weight([1.0, 2.0], "w")
@@ -115,17 +115,17 @@ class OpMaker(Iterating, ABC):
             raise WorkbenchError(f"define takes an onnx.FunctionProto, not {quote(function)}.")
         self._do(OpMaker._define, FunctionProto.FromString(function.SerializeToString()))
 
-    def wire(self, value: Value) -> Wire:
+    def wire(self, value: Value) -> ValueHandle:
         """A value of a Graph, as one that takes Python's operators."""
-        return Wire(self, value)
+        return ValueHandle(self, value)
 
-    def __getattr__(self, op_type: str) -> Callable[..., Wire]:
+    def __getattr__(self, op_type: str) -> Callable[..., ValueHandle]:
         if op_type.startswith("_"):
             raise AttributeError(op_type)
         return self._op(op_type)
 
     def __dir__(self) -> Iterable[str]:
-        return [*super().__dir__(), *op_forms(self._header)]
+        return [*super().__dir__(), *op_forms(self.header)]
 
     # What a subclass decides
 
@@ -174,11 +174,11 @@ class OpMaker(Iterating, ABC):
 
     # Calls
 
-    def _op(self, op_type: str) -> Callable[..., Wire]:
-        return MethodType(method_for(op_type, self._header), self)
+    def _op(self, op_type: str) -> Callable[..., ValueHandle]:
+        return MethodType(method_for(op_type, self.header), self)
 
     def _form(self, op_type: str) -> OpForm:
-        return op_form(op_type, self._header)
+        return op_form(op_type, self.header)
 
     def _do(self, action: Callable[..., T], *arguments: Any) -> T:
         """Run `action(maker, *arguments)` whole or not at all."""
@@ -197,21 +197,21 @@ class OpMaker(Iterating, ABC):
         return result
 
     def _state(self) -> State:
-        return len(self._nodes), len(self._weights), self._header
+        return len(self._nodes), len(self._weights), self.header
 
     def _restore(self, state: State) -> None:
         del self._nodes[state[0] :], self._weights[state[1] :]
-        self._header = state[2]
+        self.header = state[2]
 
-    def _operate(self, symbol: str, *operands: Any) -> Wire:
+    def _operate(self, symbol: str, *operands: Any) -> ValueHandle:
         return self._do(OPERATORS[symbol], *operands)
 
-    def _equality(self, symbol: str, left: Wire, right: Any) -> Wire:
+    def _equality(self, symbol: str, left: ValueHandle, right: Any) -> ValueHandle:
         if isinstance(right, int | float | list | np.ndarray | np.generic) or (
             isinstance(right, str) and left.dtype == object
         ):
             return left._apply(symbol, left, right)
-        if not isinstance(right, Wire):
+        if not isinstance(right, ValueHandle):
             return NotImplemented  # type: ignore[no-any-return]
         b = max(self, right._maker, key=lambda maker: maker._depth)
         b = b._inner or b
@@ -223,7 +223,7 @@ class OpMaker(Iterating, ABC):
 
         return Comparison(result, (left._made.id == right._made.id) == (symbol == "=="), take_back)
 
-    def _truth(self, wire: Wire) -> bool:
+    def _truth(self, wire: ValueHandle) -> bool:
         """`if bias:` asks whether there is one."""
         return True
 
@@ -233,8 +233,8 @@ class OpMaker(Iterating, ABC):
         self._nodes += nodes
         self._weights += weights
 
-    def _visible(self, item: Wire | Value) -> Value:
-        value = item._made if isinstance(item, Wire) else item
+    def _visible(self, item: ValueHandle | Value) -> Value:
+        value = item._made if isinstance(item, ValueHandle) else item
         found = self._latest(value) if value else value
         if found is None:
             raise WorkbenchError(
@@ -246,7 +246,7 @@ class OpMaker(Iterating, ABC):
     def _scoped(self, name: str) -> str:
         return "/".join((*self._scopes, name)) if self._scopes else name
 
-    def _weight(self, array: Array, name: str | None) -> Wire:
+    def _weight(self, array: Array, name: str | None) -> ValueHandle:
         tensor = Tensor.from_array(array)
         if name is None or not checked_name(name):
             name = self._value_name(self._scoped("init_input"))
@@ -270,13 +270,13 @@ class OpMaker(Iterating, ABC):
         return self.opset >= 9 or array.dtype.kind == "f"  # at first, a Constant held only floats
 
     def _define(self, function: FunctionProto) -> None:
-        header = self._header
+        header = self.header
         key = (function.domain, function.name, function.overload)
         if header.functions.get(key, function) != function:
             raise WorkbenchError(f"Another function is already named {quote(function.name)}.")
         for entry in function.opset_import:
             header = header.with_domain(plain_domain(entry.domain), entry.version)
-        self._header = header.with_function(function)
+        self.header = header.with_function(function)
 
     def _sub_builder(self, name: str, closed: bool = False) -> SubBuilder:
         from .subbuilder import SubBuilder  # it is an OpMaker itself

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from ..errors import WorkbenchError, quote
-from ..graph import Graph, Node, Value
+from ..ir.graph import Graph, Node, Value
+from ..support.errors import WorkbenchError, quote
 from .arguments import input_values
 from .declarations import checked_name
 from .forms import ANY_OP
 from .graphs import GraphMaker
+from .handle import ValueHandle
 from .ops import OpMaker
-from .wire import Wire
 
 
 class SubBuilder(GraphMaker):
@@ -25,7 +25,7 @@ class SubBuilder(GraphMaker):
 
     def __init__(self, parent: OpMaker, name: str, closed: bool = False) -> None:
         """`closed` is for a function's body, which must not depend on where it is called from."""
-        super().__init__(parent._header)
+        super().__init__(parent.header)
         self._name = name
         self._parent = parent
         self._depth = parent._depth + 1
@@ -51,9 +51,11 @@ class SubBuilder(GraphMaker):
 
     def _with_outputs(self, outputs: Sequence[Value], name: str) -> Graph:
         inputs, nodes, weights = tuple(self._inputs), tuple(self._nodes), tuple(self._weights)
-        return Graph(name, inputs, tuple(outputs), nodes, weights, self._header)
+        return Graph(name, inputs, tuple(outputs), nodes, weights, self.header)
 
-    def _written_by(self, write: Callable[..., Sequence[Any]], inputs: Sequence[Wire]) -> Graph:
+    def _written_by(
+        self, write: Callable[..., Sequence[Any]], inputs: Sequence[ValueHandle]
+    ) -> Graph:
         """Run a body's function. Meanwhile, ops called on an enclosing builder come here too."""
         around = [(maker, maker._inner) for maker in self._enclosing()]
         for maker, _ in around:
@@ -66,7 +68,7 @@ class SubBuilder(GraphMaker):
                 maker._inner = inner
             self._is_finished = True
 
-    def _own_outputs(self, results: Sequence[Any]) -> list[Wire]:
+    def _own_outputs(self, results: Sequence[Any]) -> list[ValueHandle]:
         """Each result as a value of its own that a node here makes, as a function needs them."""
         made: list[Value] = []
         for value in input_values(self, ANY_OP, results):
@@ -100,7 +102,7 @@ class SubBuilder(GraphMaker):
     def _update(self, node: Node, reason: str) -> None:
         b = self._here()
         b._nodes[[other.id for other in b._nodes].index(node.id)] = node
-        b._header = b._header.with_metadata()
+        b.header = b.header.with_metadata()
 
     def _mark(self, outputs: Sequence[Value]) -> None:
         self._outputs = outputs

@@ -13,15 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import WorkbenchError, printable
-from ..graph import Graph
-from ..history import Step
-from ..progress import report
+from ..editing.step import Step
+from ..ir.graph import Graph
+from ..sampling.sampler import Inputs, fitting_feeds, given_feeds
+from ..support.errors import WorkbenchError, printable
+from ..support.progress import report
 from .compare import Check, may_adapt
 from .interface import interface_changes, new_problem
 from .pairing import pair_ports
 from .runs import Runner
-from .sampling import Inputs, fitting_feeds, given_feeds
 from .single_steps import wrong_node
 from .trial import Outcome, Trial, share_streams
 from .verdict import Verdict
@@ -36,9 +36,9 @@ def judge(
     if not check:
         return Verdict("unchecked", "The outputs were not checked, since check=False.")
     numbered = list(enumerate(steps))
-    if any(step._kind != "exact" for step in steps):
+    if any(step.kind != "exact" for step in steps):
         # What a lossy or an interface pass changes must not hide a fault in an exact one.
-        for exact, group in itertools.groupby(numbered, lambda pair: pair[1]._kind == "exact"):
+        for exact, group in itertools.groupby(numbered, lambda pair: pair[1].kind == "exact"):
             if exact:
                 run = list(group)
                 before, after = run[0][1].before, run[-1][1].after
@@ -60,11 +60,11 @@ def _judge(old: Graph, new: Graph, steps: Sequence[tuple[int, Step]], given: Giv
             place, verdict = _bisect(check, *check.fault, [step for _, step in steps])
     number, step = steps[place]
     cause = f"{printable(step.name)} (steps[{number}])"
-    if step._kind == "exact":
+    if step.kind == "exact":
         blame = f"The pass {cause} is to blame: {printable(step.reason, 200).rstrip('.')}."
     else:
-        blame = f"The pass {cause} changed them, as {_KINDS.get(step._kind, 'such a step')} may."
-    return replace(verdict, step=step, _notes=(blame, *verdict._notes))
+        blame = f"The pass {cause} changed them, as {_KINDS.get(step.kind, 'such a step')} may."
+    return replace(verdict, step=step, notes=(blame, *verdict.notes))
 
 
 _KINDS = {"lossy": "a lossy pass", "interface": "a pass that alters the interface"}
@@ -87,7 +87,7 @@ def _bisect(
         report("Looking for the step to blame", 1 - (high - low) / len(steps))
         runner = Runner(steps[middle].after)
         trial = _sharing_streams(trial, runner)
-        if (found := trial.hold(runner)).status == "differs":
+        if (found := trial.compare_with(runner)).status == "differs":
             high, outcome, guilty = middle, found, runner
         else:
             low = middle + 1

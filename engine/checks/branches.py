@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..errors import WorkbenchError
-from ..graph import Graph, all_nodes
+from ..ir.graph import Graph, all_nodes
+from ..support.errors import WorkbenchError
 from .diff import diff_of
 from .pairing import Pairing
 from .runs import Branch, Runner, Sample
@@ -64,7 +64,7 @@ def force_untaken(
             old.forced = {pairing.nodes[holder]: taken for holder, taken in path}
             new.forced = dict(path)
             try:
-                status, text, *_ = Trial(old, sample, adapt).hold(new)
+                status, text, *_ = Trial(old, sample, adapt).compare_with(new)
             except WorkbenchError:
                 pass
             finally:
@@ -72,7 +72,7 @@ def force_untaken(
         if status == "differs":
             finding = f"No sample takes {place}, and when both graphs are sent down it, {text}."
             advice = "Give `inputs` that take that branch."
-            return Verdict("unchecked", finding, node=node, _notes=(advice,)), []
+            return Verdict("unchecked", finding, node=node, notes=(advice,)), []
         if status == "unchecked":
             unseen.append(place)
     others = f", nor {len(unseen) - 1} more" if unseen[1:] else ""

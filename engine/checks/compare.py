@@ -9,19 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from ..dims import MaybeDim
-from ..errors import WorkbenchError, plural, quote
+from ..editing.step import Step
 from ..files.loading import Source, load
-from ..graph import Graph, Node, all_nodes
-from ..history import Step
-from ..progress import report
+from ..ir.dims import MaybeDim
+from ..ir.graph import Graph, Node, all_nodes
+from ..sampling.sampler import Inputs, Sampler, given_feeds
 from ..shapes.retype import rewired
+from ..support.errors import WorkbenchError, plural, quote
+from ..support.progress import report
 from .branches import force_untaken, untaken
 from .interface import interface_changes, new_problem
 from .locate import Locator
 from .pairing import pair_ports
 from .runs import Runner, Sample
-from .sampling import Inputs, Sampler, given_feeds
 from .trial import SWAMPED, Outcome, Trial, share_streams
 from .verdict import Verdict
 
@@ -53,12 +53,12 @@ def compare(
     old = load(a)
     new = old if b is None else load(b)
     check = Check(Runner(old, backends[0]), Runner(new, backends[1]), given_feeds(old, inputs))
-    return replace(check.verdict(), _plotted=True)
+    return replace(check.verdict(), plotted=True)
 
 
 def may_adapt(old: Graph, steps: Iterable[Step]) -> bool:
     """Whether these steps may change the interface. Repairing a draft renames what clashed."""
-    return old._header.draft or any(step._kind not in ("exact", "lossy") for step in steps)
+    return old.header.draft or any(step.kind not in ("exact", "lossy") for step in steps)
 
 
 class Check:
@@ -83,7 +83,9 @@ class Check:
         self.sampler = Sampler(_common_inputs(old.graph, new.graph) if self.changes else old.graph)
         self.fault: tuple[Trial, Outcome] | None = None
         self.agreed: list[tuple[Sample, Outcome]] = []
-        self.excuses: list[tuple[Sample, str]] = []  # the samples that said nothing, and why
+        self.skipped_samples: list[
+            tuple[Sample, str]
+        ] = []  # the samples that said nothing, and why
         self.finite = [0.0] * len(old.graph.outputs)  # the best share that each output had
         self._tried = False
 
@@ -96,7 +98,7 @@ class Check:
                 return Verdict("differs", self.problem[0], node=self.problem[1])
             if self.changes and not self.adapt:
                 rest = ("Apart from that, the outputs agree.",) if self.agreed else ()
-                return Verdict("differs", f"The interface differs. {self._changed()}", _notes=rest)
+                return Verdict("differs", f"The interface differs. {self._changed()}", notes=rest)
             return self._agreement() if self.agreed else self._no_verdict()
 
     @property
@@ -136,7 +138,7 @@ class Check:
         try:
             yield from samples
         except WorkbenchError as error:
-            self.excuses.append((Sample({}, ""), f"no inputs could be made. {error}"))
+            self.skipped_samples.append((Sample({}, ""), f"no inputs could be made. {error}"))
 
     def _is_small(self) -> bool:
         nodes = list(all_nodes(self.old.graph))
@@ -149,17 +151,19 @@ class Check:
         try:
             trial = Trial(self.old, sample, self.adapt)
         except WorkbenchError as error:
-            self.excuses.append((sample, f"the original cannot be run. {error}"))
+            self.skipped_samples.append((sample, f"the original cannot be run. {error}"))
             return
-        outcome, shares = trial.hold(self.new), trial.finite_shares()
+        outcome, shares = trial.compare_with(self.new), trial.finite_shares()
         if outcome.status == "differs" and sample.extreme and trial.overflows():
-            self.excuses.append((sample, "the original overflows"))  # we asked too much of it
+            self.skipped_samples.append(
+                (sample, "the original overflows")
+            )  # we asked too much of it
         elif outcome.status == "differs":
             self.fault = trial, outcome
         elif outcome.status == "unchecked":
-            self.excuses.append((sample, outcome.text))
+            self.skipped_samples.append((sample, outcome.text))
         elif not any(shares):
-            self.excuses.append((sample, "the outputs are all NaN, infinite or empty"))
+            self.skipped_samples.append((sample, "the outputs are all NaN, infinite or empty"))
         else:
             self.agreed.append((sample, outcome))
             self.finite = list(map(max, self.finite, shares))
@@ -188,10 +192,10 @@ class Check:
             f"The outputs differ. On {trial.sample.title}, {outcome.text}.",
             node=node,
             inputs=dict(trial.sample.feeds),
-            _notes=tuple(notes),
-            _largest=outcome.largest,
-            _measure=measure,
-            _plotted=True,
+            notes=tuple(notes),
+            largest=outcome.largest,
+            measure=measure,
+            plotted=True,
         )
 
     def _changed(self) -> str:
@@ -204,7 +208,7 @@ class Check:
         usual = [outcome for sample, outcome in self.agreed if not sample.extreme]
         gaps = [outcome.largest or 0.0 for _, outcome in self.agreed]
         largest = max((outcome.largest or 0.0 for outcome in usual), default=0.0) or max(gaps)
-        swamped = [s for s, excuse in self.excuses if excuse == SWAMPED and not s.extreme]
+        swamped = [s for s, why in self.skipped_samples if why == SWAMPED and not s.extreme]
         if len(swamped) >= max(len(usual), 1) or any(sample.given for sample in swamped):
             return Verdict("unchecked", f"The outputs could not be judged: {SWAMPED}.")
         sample = self.agreed[0][0]
@@ -216,9 +220,9 @@ class Check:
         return Verdict(
             "same",
             f"The outputs are the same, {within}, on {plural(len(self.agreed), 'sample')}.",
-            _notes=(*notes, "This is a test on samples, not a proof."),
-            _largest=largest,
-            _measure=partial(_errors, self.old, self.new, sample, self.adapt),
+            notes=(*notes, "This is a test on samples, not a proof."),
+            largest=largest,
+            measure=partial(_errors, self.old, self.new, sample, self.adapt),
         )
 
     def _reservations(self) -> Iterator[str]:
@@ -230,16 +234,16 @@ class Check:
             if not share:
                 yield f"The output {quote(value.name)} was always NaN, infinite or empty."
                 break
-        for sample, excuse in self.excuses:
+        for sample, why in self.skipped_samples:
             if sample.given:
-                yield f"Your inputs said nothing: {excuse.rstrip('.')}."
+                yield f"Your inputs said nothing: {why.rstrip('.')}."
                 break
 
     def _no_verdict(self) -> Verdict:
-        excuse = self.excuses[0][1].rstrip(".")
-        futile = self.given or self.old.graph.problems or "kernel" in excuse or "backend" in excuse
+        why = self.skipped_samples[0][1].rstrip(".")
+        futile = self.given or self.old.graph.problems or "kernel" in why or "backend" in why
         hint = () if futile else ("Try giving `inputs` that suit it.",)
-        return Verdict("unchecked", f"The outputs were not checked: {excuse}.", _notes=hint)
+        return Verdict("unchecked", f"The outputs were not checked: {why}.", notes=hint)
 
 
 def _errors(old: Runner, new: Runner, sample: Sample, adapt: bool) -> list[tuple[Node, float]]:
@@ -262,6 +266,6 @@ def _common_inputs(old: Graph, new: Graph) -> Graph:
         dims = partner.dims if value.dims is None else tuple(fixed.get(d, d) for d in value.dims)
         if dims != value.dims:
             swaps[value] = replace(value, type=value.type._replace(dims=dims))
-    inputs = (swaps.get(v, v) for v in old.inputs if v in partners or v._default is None)
+    inputs = (swaps.get(v, v) for v in old.inputs if v in partners or v.default is None)
     nodes = tuple(rewired(node, swaps) for node in old.nodes) if swaps else old.nodes
     return replace(old, inputs=tuple(inputs), nodes=nodes)

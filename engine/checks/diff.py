@@ -3,13 +3,13 @@
 For the renderers and the widget, a Diff also has:
 
     _before, _after   the two graphs
-    _pairs            {node of _after: its partner in _before}, changed or not, bodies included;
+    pairs            {node of _after: its partner in _before}, changed or not, bodies included;
                       Constant nodes count as weights, so they are never paired, added or removed
-    _changes          {changed node of _after: Changed(kinds, text)}
-    _notes            sentences on what is not a node: inputs, outputs, opsets, unread weights
-    _summary()        "1 added, 2 removed, 1 changed"
+    changes          {changed node of _after: Changed(kinds, text)}
+    notes            sentences on what is not a node: inputs, outputs, opsets, unread weights
+    summary()        "1 added, 2 removed, 1 changed"
 
-Two moments of one history are paired by node id, without reading their weights.
+Two revisions of one history are paired by node id, without reading their weights.
 """
 
 from __future__ import annotations
@@ -20,12 +20,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..datatypes import is_float, is_integer
-from ..display import Drawn
-from ..errors import WorkbenchError, printable, quote
 from ..files.loading import Source, load
-from ..graph import Graph, Node, Value
-from .labels import attributes, frozen, operands, working_nodes
+from ..ir.graph import Graph, Node, Value
+from ..ir.types import is_float, is_integer
+from ..support.display import Drawn
+from ..support.errors import WorkbenchError, printable, quote
+from .fingerprints import attributes, frozen, operands, working_nodes
 from .pairing import Pairing, pair_ports
 
 _SOURCES_KEPT = 32
@@ -52,17 +52,17 @@ class Diff(Drawn):
     added: tuple[Node, ...]
     removed: tuple[Node, ...]
     changed: tuple[Node, ...]
-    _before: Graph
-    _after: Graph
-    _pairs: Mapping[Node, Node]
-    _changes: Mapping[Node, Changed]
-    _notes: tuple[str, ...]
-    _frame_differs: bool  # a note tells of a change, other than to a name
+    before: Graph
+    after: Graph
+    pairs: Mapping[Node, Node]
+    changes: Mapping[Node, Changed]
+    notes: tuple[str, ...]
+    frame_differs: bool  # a note tells of a change, other than to a name
 
     def __bool__(self) -> bool:
-        return bool(self.added or self.removed or self.changed or self._frame_differs)
+        return bool(self.added or self.removed or self.changed or self.frame_differs)
 
-    def _summary(self) -> str:
+    def summary(self) -> str:
         counts = {"added": self.added, "removed": self.removed, "changed": self.changed}
         listed = ", ".join(f"{len(nodes):,} {what}" for what, nodes in counts.items() if nodes)
         return listed or ("no node differs" if self else "no differences")
@@ -70,13 +70,13 @@ class Diff(Drawn):
     def __str__(self) -> str:
         lines = [f"- {node.label}" for node in self.removed]
         lines += [f"+ {node.label}" for node in self.added]
-        lines += [f"~ {node.label}: {self._changes[node].text}" for node in self.changed]
+        lines += [f"~ {node.label}: {self.changes[node].text}" for node in self.changed]
         if len(lines) > _LINES_SHOWN:
             lines[_LINES_SHOWN:] = [f"… and {len(lines) - _LINES_SHOWN:,} more"]
-        return "\n".join([f"{self._summary().capitalize()}.", *lines, *self._notes])
+        return "\n".join([f"{self.summary().capitalize()}.", *lines, *self.notes])
 
     def __repr__(self) -> str:
-        return f"<Diff: {self._summary()}>"
+        return f"<Diff: {self.summary()}>"
 
 
 def diff(a: Source, b: Source) -> Diff:
@@ -104,7 +104,7 @@ def diff_of(pairing: Pairing) -> Diff:
             changes[node] = Changed(kinds, printable("; ".join(text for _, text in found), 400))
     frame = list(reader.frame_changes())
     notes = [*frame, *_renamed(pairing.old, pairing.new)]
-    if pairing.labels.skipped_weights:
+    if pairing.fingerprints.skipped_weights:
         notes.append("Some weights could not be read: only their types and shapes were compared.")
     nodes = tuple(added), tuple(removed), tuple(changes)
     return Diff(*nodes, pairing.old, pairing.new, pairing.nodes, changes, tuple(notes), bool(frame))
@@ -114,8 +114,8 @@ class _Reader:
     """Tells how paired nodes differ."""
 
     def __init__(self, pairing: Pairing, removed: list[Node], added: list[Node]) -> None:
-        self.pairing, self.labels = pairing, pairing.labels
-        self.headers = pairing.old._header, pairing.new._header
+        self.pairing, self.fingerprints = pairing, pairing.fingerprints
+        self.headers = pairing.old.header, pairing.new.header
         self.old_sources = _sources(removed, {})
         self.new_sources = _sources(added, pairing.values)
 
@@ -124,12 +124,12 @@ class _Reader:
             yield "op", f"was {old.op}"
         else:
             if self.headers[0] is not self.headers[1] and (
-                self.labels.function(old, self.headers[0])
-                != self.labels.function(new, self.headers[1])
-                and old._proto.attribute == new._proto.attribute
+                self.fingerprints.function(old, self.headers[0])
+                != self.fingerprints.function(new, self.headers[1])
+                and old.proto.attribute == new.proto.attribute
             ):
                 yield "op", "the function that it calls has changed"
-            if old._proto is not new._proto or self.headers[0] is not self.headers[1]:
+            if old.proto is not new.proto or self.headers[0] is not self.headers[1]:
                 yield from self._attribute_changes(old, new)
         yield from self._input_changes(operands(old), operands(new))
         for name, body in new.bodies.items():
@@ -171,7 +171,7 @@ class _Reader:
         if not old or not new or self.pairing.values.get(new) is old:
             return bool(old) == bool(new)
         if old.is_constant and new.is_constant:
-            return self.labels.same_tensor(old._tensor, new._tensor)
+            return self.fingerprints.same_tensor(old.tensor, new.tensor)
         if old in self.old_sources:
             sources = self.old_sources[old]
             if new.is_constant or new in self.new_sources or sources is None:
@@ -192,7 +192,7 @@ class _Reader:
             for a, b in pairs:
                 if _outline(a) != _outline(b):
                     yield f"The {what} {quote(b.name)} was {a.type}, and is {b.type}."
-                if what == "input" and not self.labels.same_tensor(a._default, b._default):
+                if what == "input" and not self.fingerprints.same_tensor(a.default, b.default):
                     yield f"The input {quote(b.name)} has another default."
                 if what == "output" and not self._same_read(a, b):
                     yield f"The output {quote(b.name)} comes from another value."
@@ -223,7 +223,7 @@ def _sources(
     """For each output of these nodes, the other values it comes from. None for too many to keep."""
     found: dict[Value, frozenset[Value] | None] = {}
     for node in unpaired:
-        parts = [found.get(v, frozenset([as_old.get(v, v)])) for v in node.reads if not v._tensor]
+        parts = [found.get(v, frozenset([as_old.get(v, v)])) for v in node.reads if not v.tensor]
         whole = frozenset[Value]().union(*filter(None, parts))
         kept = None if None in parts or len(whole) > _SOURCES_KEPT else whole
         found.update(dict.fromkeys(filter(None, node.outputs), kept))

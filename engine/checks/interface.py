@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from ..datatypes import Type
-from ..errors import quote
 from ..executor.feeds import container_of
-from ..graph import Graph, Node, Value, all_nodes
+from ..ir.graph import Graph, Node, Value, all_nodes
+from ..ir.types import Type
+from ..support.errors import quote
 from .pairing import pair_ports
 
 
@@ -26,16 +26,16 @@ def _port_changes(what: str, old: Sequence[Value], new: Sequence[Value]) -> Iter
         if value not in kept:
             yield f"The {what} {quote(value.name)} is gone."
     for value in new:
-        if value not in came and value._default is None:
+        if value not in came and value.default is None:
             yield f"The {what} {quote(value.name)} is new."
     for a, b in pairs:
         if a.name != b.name:
             yield f"The {what} {quote(a.name)} is now called {quote(b.name)}."
         if _narrowed(a.type, b.type) if what == "input" else _contradicts(a.type, b.type):
             yield f"The {what} {quote(b.name)} was {a.type}, and is now {b.type}."
-        if what == "input" and a._default is not None and b._default is None:
+        if what == "input" and a.default is not None and b.default is None:
             yield f"The input {quote(b.name)} has lost its default."
-    in_old_order = [b for a, b in pairs if a._default is None]
+    in_old_order = [b for a, b in pairs if a.default is None]
     listed = set(in_old_order)
     if in_old_order != [value for value in new if value in listed]:
         yield f"The {what}s come in another order."
@@ -68,11 +68,11 @@ def new_problem(old: Graph, new: Graph) -> tuple[str, Node | None] | None:
     """Why `new` is not valid ONNX, and where, if `old` was."""
     if (problems := new.problems) and not old.problems:
         return f"The new graph is not valid ONNX. {problems[0].rstrip('.')}.", problems[0].node
-    lost = old._header.functions.keys() - new._header.functions.keys()
+    lost = old.header.functions.keys() - new.header.functions.keys()
     for node in all_nodes(new) if lost else ():
-        if node._function_key in lost and not new._header.schema(node.op_type, node.domain):
+        if node.function_key in lost and not new.header.schema(node.op_type, node.domain):
             return f"The new graph calls the function {quote(node.op)}, which it has lost.", node
-    for function in new._header.functions.values() if lost else ():
+    for function in new.header.functions.values() if lost else ():
         for call in function.node:
             if (call.domain, call.op_type, call.overload) in lost:
                 return f"The new graph has lost the function {quote(call.op_type)}.", None

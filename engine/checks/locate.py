@@ -16,13 +16,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..datatypes import Array
-from ..errors import WorkbenchError
-from ..graph import Node, Value, all_nodes
-from .closeness import beyond_rounding, gap, is_inexact, mismatch, parts, relative_error, widened
+from ..ir.graph import Node, Value, all_nodes
+from ..ir.types import Array
+from ..support.errors import WorkbenchError
 from .diff import diff_of
 from .pairing import Pairing
 from .runs import Probe, Runner, Sample
+from .tolerance import beyond_rounding, gap, is_inexact, mismatch, parts, relative_error, widened
 from .trial import Trial
 
 _ENTRIES_KEPT = 16 << 20  # of one run; a large tensor is thinned out to its share
@@ -65,7 +65,7 @@ class _Recording(dict[Value, list[_Seen]]):
 
     def __missing__(self, value: Value) -> list[_Seen]:
         with contextlib.suppress(WorkbenchError):
-            if tensor := value._tensor or value._default:
+            if tensor := value.tensor or value.default:
                 return [self.seen(-1, tensor.array(keep=False))]
         return []
 

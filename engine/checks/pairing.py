@@ -12,10 +12,10 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from ..graph import Graph, Node, Value
-from ..header import Header
-from ..progress import checkpoint
-from .labels import Labels, operands, working_nodes
+from ..ir.graph import Graph, Node, Value
+from ..ir.header import Header
+from ..support.progress import checkpoint
+from .fingerprints import Fingerprints, operands, working_nodes
 
 T = TypeVar("T")
 _CAPTURED = -1  # the slot at which a node reads what its bodies capture
@@ -29,7 +29,7 @@ class Pairing:
 
     def __init__(self, old: Graph, new: Graph) -> None:
         self.old, self.new = old, new
-        self.labels = Labels((old, new))
+        self.fingerprints = Fingerprints((old, new))
         self.nodes: dict[Node, Node] = {}
         self.values: dict[Value, Value] = {}
         self.scopes: list[tuple[Graph, Graph]] = []  # the two graphs, then their paired bodies
@@ -71,7 +71,7 @@ def pair_ports(old: Sequence[Value], new: Sequence[Value]) -> list[tuple[Value, 
     left, right = dict(enumerate(old)), dict(enumerate(new))
     found: dict[int, Value] = {}
     keys: list[Callable[[Value], Hashable]] = [lambda v: v.name, lambda v: v.id]
-    keys.append(lambda v: v._default is None)
+    keys.append(lambda v: v.default is None)
     for key in keys:
         waiting = _grouped(right, lambda index: key(new[index]))  # noqa: B023
         for index, value in list(left.items()):
@@ -95,11 +95,11 @@ class _Side:
         self,
         graph: Graph,
         header: Header,
-        labels: Labels,
+        fingerprints: Fingerprints,
         outputs: Sequence[Value],
         token: Callable[[Value], Value | None],
     ) -> None:
-        self.header, self.labels = header, labels
+        self.header, self.fingerprints = header, fingerprints
         self.token = token  # what both sides call a paired value; None for an unpaired one
         self.nodes = working_nodes(graph)
         self.free = dict.fromkeys(self.nodes)
@@ -114,10 +114,10 @@ class _Side:
         self.down: dict[Node, int] = {}
 
     def label(self, node: Node) -> int:
-        return self.labels.node(node, self.header)
+        return self.fingerprints.node(node, self.header)
 
     def hash_free_nodes(self) -> None:
-        number = self.labels.number
+        number = self.fingerprints.number
         for node in self.free:
             reads = sorted((slot, number(self._origin(value))) for slot, value in _slots(node))
             self.up[node] = number((self.label(node), tuple(reads)))
@@ -192,20 +192,20 @@ class _Matcher:
         def old_token(value: Value) -> Value | None:
             return value if value in pairing._paired_old else None
 
-        self.pairing, labels = pairing, pairing.labels
+        self.pairing, fingerprints = pairing, pairing.fingerprints
         old_outputs, new_outputs = [a for a, _ in outputs], [b for _, b in outputs]
-        self.a = _Side(old, pairing.old._header, labels, old_outputs, old_token)
-        self.b = _Side(new, pairing.new._header, labels, new_outputs, pairing.values.get)
+        self.a = _Side(old, pairing.old.header, fingerprints, old_outputs, old_token)
+        self.b = _Side(new, pairing.new.header, fingerprints, new_outputs, pairing.values.get)
         self.place = {node: index for index, node in enumerate(self.a.nodes)}
         self.queues: list[deque[Neighbours]] = [deque() for _ in _LIKENESS]
         for a, b in outputs:
             self._look_at(self.a.free_makers([(0, a)]), self.b.free_makers([(0, b)]))
-        for value in (*new.inputs, *new._captures):
+        for value in (*new.inputs, *new.captures):
             if (twin := pairing.values.get(value)) is not None:
                 self._look_at(self.a.free_readers(twin), self.b.free_readers(value))
 
     def match(self) -> None:
-        self._pair_unique(lambda side, node: node.id)  # two moments of one history
+        self._pair_unique(lambda side, node: node.id)  # two revisions of one history
         if not (self.a.free and self.b.free):
             return
         self.a.hash_free_nodes()
@@ -300,4 +300,4 @@ def _op_and_sizes(side: _Side, node: Node) -> Hashable:
 
 def _has_weight(node: Node) -> bool:
     """Small constants are axes and shapes, which say little about which node this is."""
-    return any(value._tensor is not None and value._tensor.size > 8 for value in node.inputs)
+    return any(value.tensor is not None and value.tensor.size > 8 for value in node.inputs)

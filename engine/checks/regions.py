@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from ..graph import Graph, Node, Value, own_values
-from ..names import Names
+from ..ir.graph import Graph, Node, Value, own_values
 from ..shapes.retype import rewired
-from .labels import working_nodes
+from ..support.names import Names
+from .fingerprints import working_nodes
 
 
 def free_values(nodes: Sequence[Node], outputs: Iterable[Value] = ()) -> list[Value]:
@@ -29,17 +29,17 @@ def cut(
         tuple(inputs.get(value, value) for value in outputs),
         tuple(rewired(node, inputs) for node in nodes),
         weights,
-        graph._header,
+        graph.header,
     )
 
 
 def changed_regions(old: Graph, new: Graph) -> tuple[Graph, Graph] | None:
-    """The parts in which two moments of one history differ, with the same inputs and outputs.
+    """The parts in which two revisions of one history differ, with the same inputs and outputs.
 
     Each input has the id of the value of `old` that it stands for. None if there is no such part.
     """
     gone, come = _only_in(old, new), _only_in(new, old)
-    if len(gone) == len(working_nodes(old)) or old._header.functions != new._header.functions:
+    if len(gone) == len(working_nodes(old)) or old.header.functions != new.header.functions:
         return None
     before, after = ({value.id: value for value in own_values(graph)} for graph in (old, new))
     made = {value for node in (*gone, *come) for value in node.outputs}
@@ -47,9 +47,7 @@ def changed_regions(old: Graph, new: Graph) -> tuple[Graph, Graph] | None:
     read = dict.fromkeys(v.id for node in new.nodes if node in outside for v in node.reads)
     pairs = [(before[key], after[key]) for key in read if key in before]
     pairs += zip(old.outputs, new.outputs, strict=True)
-    pairs = [
-        (a, b) for a, b in pairs if {a, b} & made or a.id != b.id or a._tensor is not b._tensor
-    ]
+    pairs = [(a, b) for a, b in pairs if {a, b} & made or a.id != b.id or a.tensor is not b.tensor]
     outputs = [a for a, _ in pairs], [b for _, b in pairs]
     free = [*free_values(gone, outputs[0]), *free_values(come, outputs[1])]
     free = [value for value in free if not value.is_constant]
@@ -57,7 +55,7 @@ def changed_regions(old: Graph, new: Graph) -> tuple[Graph, Graph] | None:
         return None
     names = Names()
     fed = {
-        key: replace(before[key], name=names.fresh(before[key].name), _default=None, _tensor=None)
+        key: replace(before[key], name=names.fresh(before[key].name), default=None, tensor=None)
         for key in dict.fromkeys(value.id for value in free)
     }
     inputs = {value: fed[value.id] for value in free}
@@ -68,8 +66,8 @@ def _only_in(graph: Graph, other: Graph) -> list[Node]:
     """A node that only learnt more of its types is still the same node."""
 
     def essence(node: Node) -> object:
-        values = [(value.id, value._tensor) for value in node.inputs]
-        return id(node._proto), values, [value.id for value in node.outputs], dict(node.bodies)
+        values = [(value.id, value.tensor) for value in node.inputs]
+        return id(node.proto), values, [value.id for value in node.outputs], dict(node.bodies)
 
     others = {node.id: node for node in other.nodes}
     return [

@@ -19,10 +19,10 @@ from typing import Any
 
 import numpy as np
 
-from ..datatypes import Array, is_float
-from ..graph import Node
-from .closeness import beyond_rounding, gap, is_inexact, limits, mismatch, roundoff, widened
+from ..ir.graph import Node
+from ..ir.types import Array, is_float
 from .runs import Probe
+from .tolerance import beyond_rounding, gap, is_inexact, limits, mismatch, roundoff, widened
 
 _JUMPING = frozenset(
     """ArgMax ArgMin Bernoulli Cast CastLike Ceil DynamicQuantizeLinear Equal Floor Greater
@@ -57,7 +57,7 @@ _MASKED = 1e30  # attention masks add such numbers, which swallow all else exact
 _CANDIDATES = 64
 
 
-class Jumps(Probe):
+class Discontinuities(Probe):
     """Records the float inputs of the ops that jump, in the order in which they run."""
 
     def __init__(self) -> None:
@@ -68,10 +68,10 @@ class Jumps(Probe):
         self.inputs += [inputs[slot] for slot in _jumping_slots(node, inputs)]
 
 
-class Nudge(Probe):
+class Perturb(Probe):
     """Adds rounding to a run of the graph whose `jumps` were recorded."""
 
-    def __init__(self, jumps: Jumps, seed: int, approximate: bool) -> None:
+    def __init__(self, jumps: Discontinuities, seed: int, approximate: bool) -> None:
         self.jumps = jumps
         self.recorded = enumerate(jumps.inputs)
         self.random = random.Random(seed)
@@ -134,10 +134,10 @@ class Overflow(Probe):
         return result
 
 
-class Snap(Probe):
+class Align(Probe):
     """Gives the jumping ops of another graph the recorded inputs that agree with their own."""
 
-    def __init__(self, jumps: Jumps) -> None:
+    def __init__(self, jumps: Discontinuities) -> None:
         self.jumps = jumps
         self.waiting: dict[object, list[int]] = defaultdict(list)
         for index, x in enumerate(jumps.inputs):

@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import WorkbenchError, quote
 from ..executor.binding import Bound
 from ..executor.custom import find_custom
 from ..executor.feeds import check_feeds, require
 from ..executor.plan import Context, Plan, Ran, Values
 from ..executor.randomness import is_random
 from ..executor.running import choose_binder, compute
-from ..graph import Graph, Node, Value, all_graphs, all_nodes
-from ..header import Header
+from ..ir.graph import Graph, Node, Value, all_graphs, all_nodes
+from ..ir.header import Header
+from ..support.errors import WorkbenchError, quote
 
 Branch = tuple[Node, bool]  # an If, and its condition
 
@@ -90,11 +90,11 @@ class Runner:
         return self._plan_for(self.graph.outputs)
 
     def _plan_for(self, wanted: Sequence[Value]) -> Plan:
-        return Plan(self.graph, self.graph._header, self._bind, wanted)
+        return Plan(self.graph, self.graph.header, self._bind, wanted)
 
     @cached_property
     def _needs_no_watching(self) -> bool:
-        nested = any(node.bodies for node in self.graph.nodes) or self.graph._header.functions
+        nested = any(node.bodies for node in self.graph.nodes) or self.graph.header.functions
         return not (nested or self.random_nodes)
 
     @cached_property

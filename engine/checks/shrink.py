@@ -10,19 +10,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..datatypes import Type, with_symbols
-from ..errors import WorkbenchError, printable, quote
+from ..editing.step import History
 from ..files.loading import Source, load
-from ..graph import Graph, Node, Value, all_nodes
-from ..history import History
-from ..names import Names
-from ..progress import report
+from ..ir.graph import Graph, Node, Value, all_nodes
+from ..ir.tensor import Tensor
+from ..ir.types import Type, with_symbols
+from ..sampling.sampler import Inputs, Sampler, given_feeds
 from ..shapes.retype import retype_graph, rewired
-from ..tensor import Tensor
-from .labels import working_nodes
+from ..support.errors import WorkbenchError, printable, quote
+from ..support.names import Names
+from ..support.progress import report
+from .fingerprints import working_nodes
 from .regions import cut, free_values
 from .runs import Runner
-from .sampling import Inputs, Sampler, given_feeds
 from .verdict import Verdict
 
 _BYPASSED_NODES = 64  # in a larger remainder, trying to bypass each node would take too long
@@ -121,16 +121,16 @@ class _Shrinker:
         inputs = {value: self._input(value, names.fresh(value.name), part) for value in free}
         graph = cut(self.graph, part.nodes, inputs, outputs)
         # What was known of the inputs' contents and sizes no longer holds.
-        graph = retype_graph(graph, {value: value for value in graph.inputs}, graph._header)
+        graph = retype_graph(graph, {value: value for value in graph.inputs}, graph.header)
         return _without_unused_functions(_with_ranks(graph, self.recorded))
 
     def _input(self, value: Value, name: str, part: _Part) -> Value:
         type_, seen = value.type._replace(data=None), self.recorded.get(value.id)
         if seen is None:
-            return Value(name, type_, _default=value._default)
+            return Value(name, type_, default=value.default)
         if part.fixed_sizes or type_.dims is None or not type_.element:
             type_ = Type(seen.proto.data_type, seen.shape)
-        return Value(name, type_, _default=seen if part.defaults else value._default)
+        return Value(name, type_, default=seen if part.defaults else value.default)
 
 
 def _record(graph: Graph, given: Sequence[Mapping[str, Any]]) -> dict[int, Tensor]:
@@ -172,13 +172,13 @@ def _with_ranks(graph: Graph, recorded: Mapping[int, Tensor]) -> Graph:
         seen = recorded.get(value.id)
         if seen is not None and (value.dims is None or not value.type.element):
             type_ = with_symbols(Type(seen.proto.data_type, (None,) * len(seen.shape)))
-            swaps[value] = replace(value, type=type_, _info=None)
+            swaps[value] = replace(value, type=type_, info=None)
     nodes = tuple(rewired(node, swaps) for node in graph.nodes) if swaps else graph.nodes
     return replace(graph, nodes=nodes, outputs=tuple(swaps.get(v, v) for v in graph.outputs))
 
 
 def _without_unused_functions(graph: Graph) -> Graph:
-    header = graph._header
-    if any(node._function_key in header.functions for node in all_nodes(graph)):
+    header = graph.header
+    if any(node.function_key in header.functions for node in all_nodes(graph)):
         return graph
-    return replace(graph, _header=replace(header, functions={})) if header.functions else graph
+    return replace(graph, header=replace(header, functions={})) if header.functions else graph

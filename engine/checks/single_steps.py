@@ -11,16 +11,16 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ..errors import WorkbenchError
+from ..editing.step import Step
 from ..executor.feeds import read_only
-from ..graph import Graph, Node, Value, all_nodes, own_values
-from ..history import Step
-from .closeness import parts
+from ..ir.graph import Graph, Node, Value, all_nodes, own_values
+from ..sampling.sampler import Inputs, Sampler, fitting_feeds
+from ..support.errors import WorkbenchError
 from .compare import Check, may_adapt
 from .interface import interface_changes, new_problem
 from .regions import changed_regions
 from .runs import Runner, Sample
-from .sampling import Inputs, Sampler, fitting_feeds
+from .tolerance import parts
 from .verdict import Verdict
 
 _BYTES_KEPT = 64 << 20  # of each sample

@@ -7,11 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..datatypes import Array, is_float, type_from_proto
-from ..errors import WorkbenchError, plural, quote
 from ..executor.plan import describe
-from ..graph import Graph, Value, all_nodes
-from .closeness import (
+from ..ir.graph import Graph, Value, all_nodes
+from ..ir.types import Array, is_float, type_from_proto
+from ..support.errors import WorkbenchError, plural, quote
+from .pairing import Pairing, pair_ports
+from .rounding import Align, Discontinuities, Overflow, Perturb
+from .runs import Run, Runner, Sample, is_unsupported
+from .tolerance import (
     beyond_rounding,
     gap,
     is_inexact,
@@ -21,9 +24,6 @@ from .closeness import (
     widened,
     worst_entry,
 )
-from .pairing import Pairing, pair_ports
-from .rounding import Jumps, Nudge, Overflow, Snap
-from .runs import Run, Runner, Sample, is_unsupported
 from .verdict import Status
 
 _NOISY_RUNS = 3
@@ -58,7 +58,7 @@ class Trial:
 
     def __init__(self, old: Runner, sample: Sample, adapt: bool = False) -> None:
         self.old, self.sample, self.adapt = old, sample, adapt
-        self.jumps = Jumps()
+        self.jumps = Discontinuities()
         self.expected = old.run(sample, self.jumps)
         self._noise: dict[tuple[Value, int], Array] = {}
         self._noisy_runs = 0
@@ -80,11 +80,11 @@ class Trial:
             if a.name in given:
                 convert = self.adapt and b.dtype is not None and a.dtype != b.dtype
                 feeds[b.name] = np.asarray(given[a.name], b.dtype) if convert else given[a.name]
-            elif a._default is not None and b._default is None:
-                feeds[b.name] = a._default.array()
+            elif a.default is not None and b.default is None:
+                feeds[b.name] = a.default.array()
         return self.sample._replace(feeds=feeds)
 
-    def hold(self, new: Runner) -> Outcome:
+    def compare_with(self, new: Runner) -> Outcome:
         sample = self.sample_for(new.graph)
         try:
             run = new.run(sample)
@@ -124,8 +124,8 @@ class Trial:
         outputs = zip(self.old.graph.outputs, self.expected.outputs, strict=True)
         if not all(_fits(*output) for output in outputs):
             return None
-        assert value._info is not None
-        return f"is {describe(actual)}, but is declared as {type_from_proto(value._info.type)}"
+        assert value.info is not None
+        return f"is {describe(actual)}, but is declared as {type_from_proto(value.info.type)}"
 
     def _weigh(self, new: Runner, sample: Sample, pairs: list[_Pair]) -> Outcome:
         """Only float entries differ, if any do. Is it rounding?"""
@@ -164,15 +164,15 @@ class Trial:
 
     def _agrees_when_snapped(self, new: Runner, sample: Sample) -> bool:
         try:
-            pairs = self._pairs(new.graph, new.run(sample, Snap(self.jumps)))
+            pairs = self._pairs(new.graph, new.run(sample, Align(self.jumps)))
         except WorkbenchError:
             return False
         if any(mismatch(a, b) for _, a, b, _ in pairs):
             return False
         return self._fault(list(_floats(pairs)), None) is None
 
-    def nudge(self, new: Runner, seed: int) -> Nudge:
-        return Nudge(self.jumps, seed, approximate=new.backend != self.old.backend)
+    def nudge(self, new: Runner, seed: int) -> Perturb:
+        return Perturb(self.jumps, seed, approximate=new.backend != self.old.backend)
 
     def _add_noise(self, new: Runner) -> None:
         self._noisy_runs += 1
@@ -217,9 +217,9 @@ def _finite_share(arrays: list[Array]) -> float:
 
 
 def _fits(value: Value, actual: Any) -> bool:
-    if value._info is None or not isinstance(actual, np.ndarray):
+    if value.info is None or not isinstance(actual, np.ndarray):
         return True
-    declared = type_from_proto(value._info.type)
+    declared = type_from_proto(value.info.type)
     if declared.dtype not in (None, actual.dtype) and actual.dtype.kind not in "OU":
         return False
     if declared.dims is None:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
-from ..display import Drawn
-from ..graph import Node
-from ..history import Step
+from ..editing.step import Step
+from ..ir.graph import Node
+from ..support.display import Drawn
 
 Status = Literal["same", "differs", "unchecked"]
 
@@ -32,29 +32,29 @@ class Verdict(Drawn):
     """
 
     status: Status
-    _finding: str  # whole sentences, as are the notes
+    finding: str  # whole sentences, as are the notes
     step: Step | None = None
     node: Node | None = None
     inputs: dict[str, Any] | None = None
-    _notes: tuple[str, ...] = ()
-    _largest: float | None = None  # the largest difference between two entries of the outputs
-    _measure: Callable[[], Sequence[tuple[Node, float]]] | None = None  # it may run both graphs
-    _plotted: bool = False  # whether a cell shows the errors
+    notes: tuple[str, ...] = ()
+    largest: float | None = None  # the largest difference between two entries of the outputs
+    measure: Callable[[], Sequence[tuple[Node, float]]] | None = None  # it may run both graphs
+    plotted: bool = False  # whether a cell shows the errors
 
     @cached_property
     def errors(self) -> tuple[tuple[Node, float], ...]:
-        return tuple(self._measure()) if self._measure else ()
+        return tuple(self.measure()) if self.measure else ()
 
     @property
-    def _badge(self) -> str:
+    def badge(self) -> str:
         words = {"same": "same outputs", "differs": "outputs differ", "unchecked": "not checked"}
-        return words[self.status] + (f" (max diff {self._largest:.2g})" if self._largest else "")
+        return words[self.status] + (f" (max diff {self.largest:.2g})" if self.largest else "")
 
     def __bool__(self) -> bool:
         return self.status == "same"
 
     def __str__(self) -> str:
-        return " ".join((self._finding, *self._notes))
+        return " ".join((self.finding, *self.notes))
 
     def __repr__(self) -> str:
         return f"<Verdict {self.status}: {self}>"

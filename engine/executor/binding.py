@@ -7,11 +7,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from ..errors import WorkbenchError
-from ..graph import Node
-from ..header import Header
-from ..problems import newer_opset_message
-from ..schemas import NEWEST_OPSET, default_attributes
+from ..ir.graph import Node
+from ..ir.header import Header
+from ..ir.problems import newer_opset_message
+from ..ir.schemas import NEWEST_OPSET, default_attributes
+from ..support.errors import WorkbenchError
 from .custom import run_custom
 from .kernels.table import CHECKED_OPSET, find_kernel
 from .reference import reference_kernel
@@ -40,7 +40,7 @@ def bind(node: Node, header: Header) -> Bound:
         return Bound(partial(run_custom, node))
     if node.bodies:
         return _bind(node, header)
-    attributes = b"".join([attribute.SerializeToString() for attribute in node._proto.attribute])
+    attributes = b"".join([attribute.SerializeToString() for attribute in node.proto.attribute])
     present = tuple(map(bool, node.inputs)), tuple(map(bool, node.outputs))
     key = (node.op, header.opsets[node.domain], attributes, present)
     bound = _cache.get(key)

@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..datatypes import shape_text
-from ..errors import WorkbenchError, plural, printable, quote
-from ..graph import Node, Value
-from ..schemas import first_opsets, plain_domain
+from ..ir.graph import Node, Value
+from ..ir.schemas import first_opsets, plain_domain
+from ..ir.types import shape_text
+from ..support.errors import WorkbenchError, plural, printable, quote
 from .feeds import has_shape_of, read_only
 
 F = TypeVar("F", bound=Callable[..., Any])

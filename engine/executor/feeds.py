@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from onnx import TypeProto
 
-from ..datatypes import Array, DType, Type, is_float, is_integer, shape_text, type_from_proto
-from ..errors import WorkbenchError, printable, quote, suggest
-from ..graph import Graph, Value
+from ..ir.graph import Graph, Value
+from ..ir.types import Array, DType, Type, is_float, is_integer, shape_text, type_from_proto
+from ..support.errors import WorkbenchError, printable, quote, suggest
 
 Feeds = Mapping[Any, Any]  # by name, or by Value
 
@@ -45,7 +45,7 @@ def require(needed: Iterable[Value], feeds: dict[Value, Any]) -> None:
     """Refuse a run that lacks a feed. An optional input that is left out is empty."""
     missing = []
     for value in needed:
-        if value not in feeds and value._default is None:
+        if value not in feeds and value.default is None:
             if container_of(value.type)[0] == "optional":
                 feeds[value] = None
             else:

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..datatypes import DType, shape_text
-from ..errors import WorkbenchError, plural, printable
-from ..functions import function_body
-from ..graph import ABSENT, Graph, Node, Value, needed_nodes
-from ..header import Header
-from ..progress import checkpoint
+from ..ir.graph import ABSENT, Graph, Node, Value, needed_nodes
+from ..ir.header import Header
+from ..ir.types import DType, shape_text
+from ..shapes.functions import function_body
+from ..support.errors import WorkbenchError, plural, printable
+from ..support.progress import checkpoint
 from .binding import Bound
 from .randomness import first_streams, is_random, stream, streams_by_body
 from .reference import reference_kernel
@@ -72,7 +72,7 @@ class Values(dict[Value, Any]):
         self[ABSENT] = None
 
     def __missing__(self, value: Value) -> Any:
-        tensor = value._tensor or value._default
+        tensor = value.tensor or value.default
         if tensor is not None:
             return tensor.array(keep=not tensor.is_external)
         if value is ABSENT:
@@ -159,7 +159,7 @@ class Task:
             raise WorkbenchError(node.problem)
         if header.functions and (body := function_body(node, header)):
             wanted = body.outputs[: len(node.outputs)]
-            self.plans[""] = Plan(body, body._header, self.binder, wanted), 0
+            self.plans[""] = Plan(body, body.header, self.binder, wanted), 0
             self.bound = Bound(tuple, trusted=True)
             return self.bound
         offset = 0

@@ -11,10 +11,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..functions import function_body
-from ..graph import Graph, Node, needed_nodes, ruled_out_branch
-from ..header import Header
-from ..schemas import RANDOM_OPS
+from ..ir.graph import Graph, Node, needed_nodes, ruled_out_branch
+from ..ir.header import Header
+from ..ir.schemas import RANDOM_OPS
+from ..shapes.functions import function_body
 
 
 def is_random(node: Node) -> bool:
@@ -38,7 +38,7 @@ def count_streams(node: Node, header: Header) -> int:
     if node.bodies:
         return sum(streams_by_body(node, header).values())
     if header.functions and _may_draw(header) and (body := function_body(node, header)):
-        return _live_streams(body, body._header)
+        return _live_streams(body, body.header)
     return is_random(node)
 
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, NodeProto
 
-from ..attributes import encode_attribute
 from ..files.writer import to_node
-from ..graph import Node
-from ..header import Header
-from ..schemas import NEWEST_OPSET, default_attributes
+from ..ir.attributes import encode_attribute
+from ..ir.graph import Node
+from ..ir.header import Header
+from ..ir.schemas import NEWEST_OPSET, default_attributes
 
 
 def reference_kernel(node: Node, header: Header) -> Callable[..., tuple[Any, ...]]:
@@ -40,7 +40,7 @@ def numbered(node: Node) -> NodeProto:
     return NodeProto(
         op_type=node.op_type,
         domain=node.domain,
-        attribute=(to_node(node) if node.bodies else node._proto).attribute,
+        attribute=(to_node(node) if node.bodies else node.proto).attribute,
         input=[f"input{i}" if value else "" for i, value in enumerate(node.inputs)],
         output=[f"output{i}" if value else "" for i, value in enumerate(node.outputs)],
     )

@@ -9,11 +9,11 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from ..builder.wire import Wire, item_id
-from ..errors import WorkbenchError, quote, suggest
-from ..graph import Graph, Node, Value, all_graphs, own_values
-from ..header import Header
-from . import runtime
+from ..builder.handle import ValueHandle, item_id
+from ..ir.graph import Graph, Node, Value, all_graphs, own_values
+from ..ir.header import Header
+from ..support.errors import WorkbenchError, quote, suggest
+from . import onnxruntime_backend
 from .binding import bind
 from .feeds import Feeds, check_feeds, detach, disagreement, read_only, require
 from .plan import Binder, Context, Plan, Task, Values, numpy_settings
@@ -58,7 +58,9 @@ def compute(
     fed = check_feeds(graph, feeds)
     require(plan.needed_inputs, fed)
     try:
-        if isinstance(binder, runtime.Runtime) and runtime.runs_whole(graph, seed, max_iterations):
+        if isinstance(binder, onnxruntime_backend.Runtime) and onnxruntime_backend.runs_whole(
+            graph, seed, max_iterations
+        ):
             results = binder.run(graph, fed, plan.wanted)
         else:
             with numpy_settings():
@@ -93,7 +95,7 @@ def evaluate(
 
 def choose_binder(backend: str, providers: Sequence[Any] | None) -> Binder:
     if backend == "onnxruntime":
-        return runtime.with_providers(providers)
+        return onnxruntime_backend.with_providers(providers)
     if backend != "numpy":
         raise WorkbenchError(f"The backend is 'numpy' or 'onnxruntime', not {quote(backend)}.")
     if providers is not None:
@@ -119,11 +121,13 @@ def find_values(graph: Graph, wanted: object) -> list[Value]:
     """The values for one or several names, Values or wires. A value may have been renamed since."""
     by_name, found = values_by_name(graph), []
     listed = (
-        wanted if isinstance(wanted, Iterable) and not isinstance(wanted, str | Wire) else [wanted]
+        wanted
+        if isinstance(wanted, Iterable) and not isinstance(wanted, str | ValueHandle)
+        else [wanted]
     )
     by_id: dict[int | None, Value] = {}
     for item in listed:
-        if isinstance(item, Value | Wire) and not by_id:
+        if isinstance(item, Value | ValueHandle) and not by_id:
             by_id = {value.id: value for value in own_values(graph)}
         if item_id(item) in by_id:
             found.append(by_id[item_id(item)])
@@ -142,5 +146,5 @@ def _plan(graph: Graph, wanted: tuple[Value, ...], binder: Binder) -> Plan:
     if plan is None:
         if len(plans) >= _PLANS_PER_GRAPH:
             plans.clear()
-        plan = plans[wanted, binder] = Plan(graph, graph._header, binder, wanted)
+        plan = plans[wanted, binder] = Plan(graph, graph.header, binder, wanted)
     return plan

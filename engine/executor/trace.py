@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..builder.wire import Wire, item_id
-from ..display import Drawn
-from ..errors import WorkbenchError, plural, quote, suggest
-from ..graph import TRACE_MEMORY, Graph, Node, Value
-from ..progress import checkpoint
+from ..builder.handle import ValueHandle, item_id
+from ..ir.graph import TRACE_MEMORY, Graph, Node, Value
+from ..support.display import Drawn
+from ..support.errors import WorkbenchError, plural, quote, suggest
+from ..support.progress import checkpoint
 from .feeds import Feeds, check_feeds, read_only, require
 from .plan import NodeError, Plan, Ran, Task, Values, numpy_settings, schedule, walk_steps
 from .running import choose_binder, make_context, values_by_name
@@ -85,15 +85,13 @@ class Trace(Mapping[str, Any], Drawn):
         self.error: NodeError | None = None
         self.done = False
         made = [value for node in graph.nodes for value in node.outputs]
-        plan = Plan(
-            graph, graph._header, choose_binder(backend, providers), [*made, *graph.outputs]
-        )
+        plan = Plan(graph, graph.header, choose_binder(backend, providers), [*made, *graph.outputs])
         self._tasks = [task for task, _ in plan.steps]
         self._context = make_context(seed, max_iterations)
         # Copies, since a value may be computed again after the caller has changed a feed.
         self._feeds = {value: _copy(feed) for value, feed in check_feeds(graph, feeds).items()}
         require(plan.needed_inputs, self._feeds)
-        self._named = {v.name: v for v in graph.inputs if v in self._feeds or v._default}
+        self._named = {v.name: v for v in graph.inputs if v in self._feeds or v.default}
         self._runs: dict[Value, list[Event]] = {}
         self._top: list[int] = []  # for each event, the task of the top level that it is part of
         self._ends: list[int] = []  # for each finished task, its own event
@@ -165,12 +163,12 @@ class Trace(Mapping[str, Any], Drawn):
         return f"<Trace of {quote(self.graph.name)}: {plural(len(self.events), 'step')}, {state}>"
 
     def _lookup(self, key: object) -> Value | None:
-        if isinstance(key, Wire):  # `build` may have renamed it
+        if isinstance(key, ValueHandle):  # `build` may have renamed it
             key = next((v for v in self.graph.outputs if v.id == item_id(key)), key)
         name = str(getattr(key, "name", key))
         named = (values_by_name(self.graph).get(name), self._named.get(name))
         for value in filter(None, [key] if isinstance(key, Value) else named):
-            if value in self._runs or value in self._feeds or value._tensor or value._default:
+            if value in self._runs or value in self._feeds or value.tensor or value.default:
                 return value
         return None
 

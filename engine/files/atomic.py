@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO
 
-from ..errors import WorkbenchError, quote
+from ..support.errors import WorkbenchError, quote
 
 Fill = Callable[[BinaryIO], object]
 

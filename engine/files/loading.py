@@ -10,17 +10,17 @@ from typing import BinaryIO, TypeAlias
 from google.protobuf.message import DecodeError, EncodeError
 from onnx import ModelProto
 
-from ..errors import WorkbenchError, plural, printable, quote, suggest
-from ..graph import Graph
-from ..memory import without_garbage_collection
-from ..tensor import Buffer
+from ..ir.graph import Graph
+from ..ir.tensor import Buffer
+from ..shapes.reader import read_model
+from ..support.errors import WorkbenchError, plural, printable, quote, suggest
+from ..support.gc_pause import without_garbage_collection
 from . import formats
 from .atomic import as_path
-from .external import WeightsFolder, fingerprint
-from .reader import read_model
+from .external_data import WeightsFolder, fingerprint
+from .proto_stream import LARGE_BYTES, Tokens, missing_bytes, read_skeleton
 from .validation import check_functions, check_names, too_deep
 from .weights import Weights
-from .wire import LARGE_BYTES, Tokens, missing_bytes, read_skeleton
 
 Source: TypeAlias = Graph | ModelProto | bytes | str | os.PathLike[str]
 

@@ -29,9 +29,9 @@ from onnx import (
     ValueInfoProto,
 )
 
-from ..datatypes import DTYPES, Array
-from ..errors import quote
-from ..tensor import Tensor
+from ..ir.tensor import Tensor
+from ..ir.types import DTYPES, Array
+from ..support.errors import quote
 from .validation import LISTED_AS_BYTES
 
 _NOTE_PREFIX = "workbench.node:"

@@ -9,14 +9,14 @@ from typing import BinaryIO, NamedTuple
 from google.protobuf.message import EncodeError
 from onnx import ModelProto, TensorProto
 
-from ..errors import WorkbenchError, quote
-from ..graph import Graph
-from ..limits import MAX_PROTO_BYTES, MAX_TEXT_WEIGHT_BYTES
-from ..tensor import Tensor
+from ..ir.graph import Graph
+from ..ir.tensor import Tensor
+from ..support.errors import WorkbenchError, quote
+from ..support.limits import MAX_PROTO_BYTES, MAX_TEXT_WEIGHT_BYTES
 from .atomic import Fill, as_path, replace_files, write_atomically
-from .external import keep_readable
+from .external_data import keep_readable
 from .formats import BINARY, format_of_name
-from .wire import LARGE_BYTES, Tokens, splice
+from .proto_stream import LARGE_BYTES, Tokens, splice
 from .writer import put_inline, to_model
 
 # Smaller tensors may be shapes or axes, which ONNX's shape inference reads only from the model.
@@ -60,8 +60,8 @@ def save(graph: Graph, path: str | os.PathLike[str]) -> None:
 def _save_binary(graph: Graph, model: ModelProto, slots: list[_Slot], path: Path) -> None:
     large = [slot for slot in slots if slot.tensor.nbytes >= _LEAST_EXTERNAL_BYTES]
     outside = []
-    if graph._header.weights_apart:  # a model that nobody changed keeps each weight where it was
-        outside = [slot for slot in large if slot.tensor.is_external or not graph._as_loaded]
+    if graph.header.weights_apart:  # a model that nobody changed keeps each weight where it was
+        outside = [slot for slot in large if slot.tensor.is_external or not graph.as_loaded]
     if _size(model, slots) - sum(slot.tensor.nbytes for slot in outside) > MAX_PROTO_BYTES:
         outside = large
     fills: dict[Path, Fill] = {}

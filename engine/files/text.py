@@ -12,11 +12,11 @@ from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError
 from onnx import ModelProto
 
-from ..errors import WorkbenchError, printable
-from ..limits import MAX_PROTO_BYTES
+from ..support.errors import WorkbenchError, printable
+from ..support.limits import MAX_PROTO_BYTES
 from . import onnxtxt
 from .formats import JSON, ONNXTXT, TEXTPROTO, decode_text
-from .losses import describe, find_losses
+from .round_trip import describe, find_losses
 from .validation import too_deep
 
 _TITLES = {JSON: "ONNX's JSON", TEXTPROTO: "ONNX's textproto", ONNXTXT: "ONNX's text syntax"}

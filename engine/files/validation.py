@@ -10,12 +10,12 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError, Message
 from onnx import FunctionProto, ModelProto, NodeProto, TensorProto
 
-from ..datatypes import DTYPES, element_name, shape_text
-from ..errors import WorkbenchError, plural, quote
-from ..header import FunctionKey
-from ..limits import MAX_INLINED_NODES, MAX_NESTING, MAX_RANK
-from ..ordering import in_running_order
-from ..tensor import Tensor
+from ..ir.header import FunctionKey
+from ..ir.tensor import Tensor
+from ..ir.types import DTYPES, element_name, shape_text
+from ..support.errors import WorkbenchError, plural, quote
+from ..support.limits import MAX_INLINED_NODES, MAX_NESTING, MAX_RANK
+from ..support.ordering import in_running_order
 
 _FREE_TEXT = ("doc_string", "producer_name", "producer_version")
 # Types whose entries are packed into bytes even where a tensor lists them as numbers.

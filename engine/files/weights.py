@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from google.protobuf.message import Message
 from onnx import SparseTensorProto, TensorProto
 
-from ..errors import WorkbenchError, quote
-from ..tensor import UNREADABLE, Buffer, SparseTensor, Tensor
-from .external import WeightsFolder
+from ..ir.tensor import UNREADABLE, Buffer, SparseTensor, Tensor
+from ..support.errors import WorkbenchError, quote
+from .external_data import WeightsFolder
+from .proto_stream import Tokens
 from .validation import check_shape, check_size
-from .wire import Tokens
 
 
 class Weights:

@@ -15,15 +15,15 @@ from onnx import (
     helper,
 )
 
-from ..datatypes import Type, type_from_proto, type_to_proto
-from ..errors import WorkbenchError, quote
-from ..graph import ABSENT, Graph, Node, Value, own_values
-from ..header import Header
-from ..limits import MAX_NESTING
-from ..names import Names
-from ..schemas import plain_domain
+from ..ir.graph import ABSENT, Graph, Node, Value, own_values
+from ..ir.header import Header
+from ..ir.schemas import plain_domain
+from ..ir.tensor import SparseTensor, Tensor
+from ..ir.types import Type, type_from_proto, type_to_proto
 from ..shapes.retype import conflict
-from ..tensor import SparseTensor, Tensor
+from ..support.errors import WorkbenchError, quote
+from ..support.limits import MAX_NESTING
+from ..support.names import Names
 from .validation import too_deep
 
 # Fills a TensorProto that already describes the tensor with its bytes, or with where they are.
@@ -36,20 +36,20 @@ def put_inline(tensor: Tensor, target: TensorProto) -> None:
 
 
 def to_model(graph: Graph, put_data: PutData = put_inline) -> ModelProto:
-    if graph._header.unreadable:
-        raise WorkbenchError(graph._header.unreadable)
-    if graph._header.draft and (problems := graph.problems):
+    if graph.header.unreadable:
+        raise WorkbenchError(graph.header.unreadable)
+    if graph.header.draft and (problems := graph.problems):
         raise WorkbenchError(
             f"This draft is not valid ONNX yet. {problems[0]} See `.problems`; the passes "
             "dedup_op_and_var_names and homogenize_input_dtypes repair names and dtypes."
         )
-    if not graph._as_loaded and graph._captures:
+    if not graph.as_loaded and graph.captures:
         raise WorkbenchError(
             f"Graph {quote(graph.name)} is no model by itself: it reads "
-            f"{quote(graph._captures[0].name)}, a value from outside it."
+            f"{quote(graph.captures[0].name)}, a value from outside it."
         )
-    model = _model_without_graph(graph._header, graph._as_loaded)
-    _Writer(put_data, graph._as_loaded).graph(graph, model.graph, 0)
+    model = _model_without_graph(graph.header, graph.as_loaded)
+    _Writer(put_data, graph.as_loaded).graph(graph, model.graph, 0)
     return model
 
 
@@ -93,8 +93,8 @@ class _Writer:
     def graph(self, graph: Graph, target: GraphProto, depth: int) -> None:
         if depth > MAX_NESTING:
             raise too_deep()
-        if graph._proto is not None:
-            target.CopyFrom(graph._proto)
+        if graph.proto is not None:
+            target.CopyFrom(graph.proto)
         own_names = []
         if not self.as_loaded:
             own_names = self._settle_names(graph)
@@ -105,12 +105,12 @@ class _Writer:
             _settle_node_names(graph, target)
         # Ids follow the order in the file.
         for value in sorted((*graph.weights, *graph.inputs), key=lambda value: value.id):
-            if tensor := value._tensor or value._default:
+            if tensor := value.tensor or value.default:
                 self._initializer(self._name(value), tensor, target)
         self.names.release(own_names)
 
     def node(self, node: Node, target: NodeProto, depth: int) -> None:
-        target.CopyFrom(node._proto)
+        target.CopyFrom(node.proto)
         if not self.as_loaded:
             target.input[:] = map(self._name, node.inputs)
             target.output[:] = map(self._name, node.outputs)
@@ -122,7 +122,7 @@ class _Writer:
                 body = node.bodies[attribute.name]
                 body = body if self.as_loaded else _with_own_outputs(body, node.op)
                 self.graph(body, attribute.g, depth + 1)
-        tensor = node.output._tensor if node.op == "Constant" and node.outputs else None
+        tensor = node.output.tensor if node.op == "Constant" and node.outputs else None
         if tensor and target.attribute[0].type == AttributeProto.TENSOR:
             target.attribute[0].t.CopyFrom(tensor.proto)
             self.put_data(tensor, target.attribute[0].t)
@@ -154,16 +154,16 @@ class _Writer:
         target.value_info.extend(
             self._info(value, _fits)
             for value in own_values(graph)
-            if value._info is not None
+            if value.info is not None
             and value not in interface
-            and (not value.is_constant or value._info.name in listed)  # not IR 3's weight inputs
+            and (not value.is_constant or value.info.name in listed)  # not IR 3's weight inputs
         )
 
     def _info(self, value: Value, fits: Callable[[Type, Type], bool]) -> ValueInfoProto:
         """The file's declaration while it holds, and otherwise the type that we worked out."""
         info = ValueInfoProto()
-        if value._info is not None:
-            info.CopyFrom(value._info)
+        if value.info is not None:
+            info.CopyFrom(value.info)
         if value.type.is_known and not fits(type_from_proto(info.type), value.type):
             info.type.CopyFrom(type_to_proto(value.type))
         info.name = self._name(value)
@@ -199,7 +199,7 @@ def _with_own_outputs(graph: Graph, op: str) -> Graph:
     ONNX forbids an outer value. onnxruntime gives wrong numbers for a value that is returned twice,
     for an input of a Scan's body, and for a Loop's counter.
     """
-    taken = {*graph._captures, *{"Scan": graph.inputs, "Loop": graph.inputs[:1]}.get(op, ())}
+    taken = {*graph.captures, *{"Scan": graph.inputs, "Loop": graph.inputs[:1]}.get(op, ())}
     outputs, copies = [], []
     for value in graph.outputs:
         outputs.append(Value(value.name, value.type) if value in taken else value)

@@ -8,25 +8,24 @@ from dataclasses import replace
 
 from onnx import NodeProto
 
-from .. import dims
-from ..attributes import write_annotations
-from ..builder.recordings import remember
-from ..builder.sketch import unwrap
-from ..builder.wire import Wire
-from ..datatypes import is_float
-from ..editor import Change, Editor
-from ..errors import WorkbenchError
+from ..builder.handle import ValueHandle, unwrap
+from ..editing.editor import Change, Editor
+from ..editing.recordings import remember
+from ..editing.step import Step, patch_step
 from ..executor.running import find_values
 from ..files.loading import Source, load
-from ..graph import Graph, Node, Value, needed_nodes
-from ..history import Step, patch_step
+from ..ir import dims
+from ..ir.attributes import write_annotations
+from ..ir.graph import Graph, Node, Value, needed_nodes
+from ..ir.types import is_float
 from ..optimize import optimize
-from ..progress import checkpoint
+from ..support.errors import WorkbenchError
+from ..support.progress import checkpoint
 from . import elementwise, layout, linear, reductions, windows  # noqa: F401 (they fill RULES)
 from .bodies import body_of
 from .rules import RULES, Backward, Rule
 
-Named = str | Value | Wire
+Named = str | Value | ValueHandle
 
 # The first opset whose scatter ops can add, which the rules for Gather and MaxPool need.
 _LOWEST_OPSET = 16
@@ -138,7 +137,7 @@ class _Walk:
         self._back_through(body.nodes)
 
     def _hand_back(
-        self, b: Backward, pairs: Iterable[tuple[Value, Wire]], name: str, reason: str
+        self, b: Backward, pairs: Iterable[tuple[Value, ValueHandle]], name: str, reason: str
     ) -> None:
         """Add each gradient to its value's sum, and keep only the nodes that those need."""
         sums = []
@@ -170,11 +169,11 @@ class _Walk:
         return Backward(self.editor, Node(name, (), (), NodeProto()))
 
     def _record(self, name: str, change: Change, sweep: bool = False) -> None:
-        before = self.editor.moment
+        before = self.editor.revision
         header = (change.header or self.editor.header).with_metadata()
         marked = replace(change, add=list(map(_in_backward_half, change.add)), header=header)
         patch = self.editor.change(marked, sweep)
-        step = patch_step(f"grad {name}", change.reason, patch, before, self.editor.moment)
+        step = patch_step(f"grad {name}", change.reason, patch, before, self.editor.revision)
         self.steps.append(step)
 
 
@@ -187,6 +186,6 @@ def _needed(change: Change, wanted: Sequence[Value]) -> Change:
 
 def _in_backward_half(node: Node) -> Node:
     proto = NodeProto()
-    proto.CopyFrom(node._proto)
+    proto.CopyFrom(node.proto)
     write_annotations(proto, {"phase": "backward"})
-    return replace(node, _proto=proto)
+    return replace(node, proto=proto)

@@ -7,29 +7,29 @@ from typing import Any
 
 from onnx import FunctionProto
 
-from ..datatypes import type_to_proto
 from ..executor.randomness import count_streams
 from ..files.writer import to_node
-from ..functions import expand
-from ..graph import Graph, Node
-from ..header import Header
+from ..ir.graph import Graph, Node
+from ..ir.header import Header
+from ..ir.types import type_to_proto
+from ..shapes.functions import expand
 from ..shapes.retype import rewired
 from .rules import Backward
 
 
 def body_of(b: Backward) -> Graph:
     """A copy of the forward node's body that reads its inputs, named for the backward half."""
-    node, header = b.node, b._header
-    function = header.functions.get(node._function_key) or _standard_body(node, header)
+    node, header = b.node, b.header
+    function = header.functions.get(node.function_key) or _standard_body(node, header)
     if function is None:
         b.refuse(f"the op {node.op_type} has no rule")
     if count_streams(node, header):
         b.refuse("it draws random numbers, which the backward pass would draw anew")
-    body = expand(function, node._proto, node.inputs, header)
+    body = expand(function, node.proto, node.inputs, header)
     for inner in body.nodes:
         if inner.problem:
             b.refuse(f"its body does not fit these inputs, at {inner.label}")
-        if inner.op != "Constant" and _version(inner, body._header) != _version(inner, header):
+        if inner.op != "Constant" and _version(inner, body.header) != _version(inner, header):
             b.refuse(f"its body holds {inner.op_type} as another opset defines it")
     made = (value for inner in body.nodes for value in inner.outputs if value)
     fresh = {value: replace(value, name=b._value_name(b._node_name(value.name))) for value in made}

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from ..builder.literals import as_array
-from ..datatypes import Array, is_float
-from ..editor import Change, Editor
-from ..errors import WorkbenchError, quote
+from ..editing.editor import Change, Editor
 from ..executor.feeds import check_feeds
-from ..graph import Graph, Value
-from ..tensor import Tensor
+from ..ir.graph import Graph, Value
+from ..ir.tensor import Tensor
+from ..ir.types import Array, is_float
+from ..support.errors import WorkbenchError, quote
 from .backward import Named, find_variables, grad
 
 
@@ -49,7 +49,7 @@ class Descent:
 
     def result(self) -> Graph:
         editor = Editor(self.graph)
-        new = {v: replace(v, _tensor=Tensor.from_array(self.weights[v.name])) for v in self.trained}
+        new = {v: replace(v, tensor=Tensor.from_array(self.weights[v.name])) for v in self.trained}
         editor.change(Change(swap=new), sweep=False)
         return editor.graph()
 

@@ -7,61 +7,67 @@ from typing import Any
 
 import numpy as np
 
-from ..builder.wire import Wire
+from ..builder.handle import ValueHandle
 from .rules import Backward, Gradients, gradient
 
 
-def scattered(b: Backward, g: Wire, positions: Wire, x: Wire) -> Wire:
+def scattered(b: Backward, g: ValueHandle, positions: ValueHandle, x: ValueHandle) -> ValueHandle:
     """Add each entry of `g` at its position, counted through all of `x`."""
     zeros = b.Reshape(b.filled(0, x), [-1])
     flat = b.ScatterElements(zeros, b.Reshape(positions, [-1]), b.Reshape(g, [-1]), reduction="add")
     return b.reshape_like(flat, x)
 
 
-def _positions(b: Backward, x: Wire) -> Wire:
+def _positions(b: Backward, x: ValueHandle) -> ValueHandle:
     return b.Reshape(b.Range(np.int64(0), b.Size(x), np.int64(1)), b.shape_of(x), allowzero=1)
 
 
 @gradient("Reshape", "Flatten", "Squeeze", "Unsqueeze")
-def _reshape(b: Backward, g: Wire, x: Wire, how: Wire | None = None) -> Gradients:
+def _reshape(
+    b: Backward, g: ValueHandle, x: ValueHandle, how: ValueHandle | None = None
+) -> Gradients:
     """The gradient is reshaped back."""
     return [b.reshape_like(g, x)]
 
 
 @gradient("Transpose")
-def _transpose(b: Backward, g: Wire, x: Wire) -> Gradients:
+def _transpose(b: Backward, g: ValueHandle, x: ValueHandle) -> Gradients:
     """The gradient is transposed back."""
     perm = b.attribute("perm")
     return [b.Transpose(g, perm=perm and np.argsort(perm).tolist())]
 
 
 @gradient("Expand", broadcasts=True)
-def _expand(b: Backward, g: Wire, x: Wire, shape: Wire) -> Gradients:
+def _expand(b: Backward, g: ValueHandle, x: ValueHandle, shape: ValueHandle) -> Gradients:
     """The gradients of an entry's copies add up."""
     return [g]
 
 
 @gradient("Trilu")
-def _triangle(b: Backward, g: Wire, x: Wire, k: Wire | None = None) -> Gradients:
+def _triangle(
+    b: Backward, g: ValueHandle, x: ValueHandle, k: ValueHandle | None = None
+) -> Gradients:
     """The entries that were kept get the gradient."""
     return [b.copy(b.node, [g, k])]
 
 
 @gradient("Concat")
-def _concat(b: Backward, g: Wire, *parts: Wire) -> Gradients:
+def _concat(b: Backward, g: ValueHandle, *parts: ValueHandle) -> Gradients:
     """The gradient is split as the inputs were joined."""
     if len(parts) == 1:
         return [g]
     axis = b.attribute("axis") % b.rank_of(b.y)
     sizes = [b.shape_of(part, axis, axis + 1) for part in parts]
-    known = not any(isinstance(size, Wire) for size in sizes)
+    known = not any(isinstance(size, ValueHandle) for size in sizes)
     joined = np.concatenate(sizes) if known else b.Concat(*sizes, axis=0)
     pieces: Any = b.Split(g, joined, axis=axis, outputs=len(parts))
     return list(pieces)
 
 
 @gradient("Split", all_outputs=True)
-def _split(b: Backward, gs: Sequence[Wire | None], x: Wire, sizes: Wire | None = None) -> Gradients:
+def _split(
+    b: Backward, gs: Sequence[ValueHandle | None], x: ValueHandle, sizes: ValueHandle | None = None
+) -> Gradients:
     """The gradients of the parts are joined; a part that nothing reads gives zeros."""
     pairs = zip(gs, map(b.wire, b.node.outputs), strict=True)
     parts = [b.filled(0, part) if g is None else g for g, part in pairs]
@@ -69,7 +75,7 @@ def _split(b: Backward, gs: Sequence[Wire | None], x: Wire, sizes: Wire | None =
 
 
 @gradient("Gather")
-def _gather(b: Backward, g: Wire, table: Wire, indices: Wire) -> Gradients:
+def _gather(b: Backward, g: ValueHandle, table: ValueHandle, indices: ValueHandle) -> Gradients:
     """Each row of the gradient is added to the row that it was taken from."""
     axis, rank, index_rank = b.attribute("axis"), b.rank_of(table), b.rank_of(indices)
     if axis % rank:
@@ -79,7 +85,7 @@ def _gather(b: Backward, g: Wire, table: Wire, indices: Wire) -> Gradients:
 
 
 @gradient("Slice", "Tile", "GatherElements", "GatherND", "DepthToSpace", "SpaceToDepth")
-def _selection(b: Backward, g: Wire, x: Wire, *how: Wire | None) -> Gradients:
+def _selection(b: Backward, g: ValueHandle, x: ValueHandle, *how: ValueHandle | None) -> Gradients:
     """The same op on x's positions tells where each entry came from. Its gradient goes there."""
     if b.node.op in ("DepthToSpace", "SpaceToDepth"):  # onnxruntime moves only floats with these
         moved = b.copy(b.node, [b.Cast(_positions(b, x), to="float64")])
@@ -89,7 +95,12 @@ def _selection(b: Backward, g: Wire, x: Wire, *how: Wire | None) -> Gradients:
 
 @gradient("Pad")
 def _pad(
-    b: Backward, g: Wire, x: Wire, pads: Wire, fill: Wire | None = None, axes: Wire | None = None
+    b: Backward,
+    g: ValueHandle,
+    x: ValueHandle,
+    pads: ValueHandle,
+    fill: ValueHandle | None = None,
+    axes: ValueHandle | None = None,
 ) -> Gradients:
     """The gradient loses its padding. Padding that copies entries adds its gradient to theirs."""
     if b.attribute("mode") != "constant":

@@ -7,18 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from .. import dims
-from ..builder.wire import Wire
+from ..builder.handle import ValueHandle
+from ..ir import dims
 from .rules import Backward, Gradients, gradient
 
-_Reduction = Callable[[Backward, Wire, Wire, Wire, list[int]], Wire]
+_Reduction = Callable[[Backward, ValueHandle, ValueHandle, ValueHandle, list[int]], ValueHandle]
 
 
 def _reduction(*ops: str) -> Callable[[_Reduction], _Reduction]:
     """A rule that is handed `g` and `y` with the reduced axes kept, so that they broadcast."""
 
     def register(rule: _Reduction) -> _Reduction:
-        def with_axes_kept(b: Backward, g: Wire, x: Wire, given: Wire | None = None) -> Gradients:
+        def with_axes_kept(
+            b: Backward, g: ValueHandle, x: ValueHandle, given: ValueHandle | None = None
+        ) -> Gradients:
             axes, y = _reduced_axes(b, x, given), b.y
             if axes and b.attribute("keepdims") == 0:
                 g, y = b.Unsqueeze(g, axes), b.Unsqueeze(y, axes)
@@ -31,7 +33,7 @@ def _reduction(*ops: str) -> Callable[[_Reduction], _Reduction]:
     return register
 
 
-def _reduced_axes(b: Backward, x: Wire, given: Wire | None) -> list[int]:
+def _reduced_axes(b: Backward, x: ValueHandle, given: ValueHandle | None) -> list[int]:
     rank = b.rank_of(x)
     if b.node.op.startswith("Global"):
         return list(range(2, rank))
@@ -39,7 +41,7 @@ def _reduced_axes(b: Backward, x: Wire, given: Wire | None) -> list[int]:
     return sorted({axis % rank for axis in axes})
 
 
-def _count(b: Backward, x: Wire, axes: list[int]) -> Any:
+def _count(b: Backward, x: ValueHandle, axes: list[int]) -> Any:
     known = dims.product(b.dims_of(x)[axis] for axis in axes)
     if isinstance(known, int):
         return known
@@ -47,26 +49,34 @@ def _count(b: Backward, x: Wire, axes: list[int]) -> Any:
 
 
 @_reduction("ReduceSum")
-def _sum(b: Backward, g: Wire, x: Wire, y: Wire, axes: list[int]) -> Wire:
+def _sum(
+    b: Backward, g: ValueHandle, x: ValueHandle, y: ValueHandle, axes: list[int]
+) -> ValueHandle:
     """Each entry of a sum gets the gradient."""
     return b.Expand(g, b.shape_of(x))
 
 
 @_reduction("ReduceMean", "GlobalAveragePool")
-def _mean(b: Backward, g: Wire, x: Wire, y: Wire, axes: list[int]) -> Wire:
+def _mean(
+    b: Backward, g: ValueHandle, x: ValueHandle, y: ValueHandle, axes: list[int]
+) -> ValueHandle:
     """Each of n entries gets g / n."""
     return b.Expand(g / _count(b, x, axes), b.shape_of(x))
 
 
 @_reduction("ReduceMax", "ReduceMin", "GlobalMaxPool")
-def _extreme(b: Backward, g: Wire, x: Wire, y: Wire, axes: list[int]) -> Wire:
+def _extreme(
+    b: Backward, g: ValueHandle, x: ValueHandle, y: ValueHandle, axes: list[int]
+) -> ValueHandle:
     """The entry that was chosen gets the gradient; tied ones share it."""
     chosen = b.Cast(b.Equal(x, y), to=x.dtype)
     return chosen * (g / b.sum(chosen, axes))
 
 
 @_reduction("ReduceProd")
-def _product(b: Backward, g: Wire, x: Wire, y: Wire, axes: list[int]) -> Wire:
+def _product(
+    b: Backward, g: ValueHandle, x: ValueHandle, y: ValueHandle, axes: list[int]
+) -> ValueHandle:
     """Each entry gets g times the product of the others."""
     is_zero = b.Cast(b.Equal(x, 0), to=x.dtype)
     no_zeros = x + is_zero  # y / x would divide by 0
@@ -75,60 +85,70 @@ def _product(b: Backward, g: Wire, x: Wire, y: Wire, axes: list[int]) -> Wire:
 
 
 @_reduction("ReduceSumSquare")
-def _sum_of_squares(b: Backward, g: Wire, x: Wire, y: Wire, axes: list[int]) -> Wire:
+def _sum_of_squares(
+    b: Backward, g: ValueHandle, x: ValueHandle, y: ValueHandle, axes: list[int]
+) -> ValueHandle:
     """dx = 2·g·x."""
     return g * 2 * x
 
 
 @_reduction("ReduceL1")
-def _l1(b: Backward, g: Wire, x: Wire, y: Wire, axes: list[int]) -> Wire:
+def _l1(
+    b: Backward, g: ValueHandle, x: ValueHandle, y: ValueHandle, axes: list[int]
+) -> ValueHandle:
     """dx = g·sign(x)."""
     return g * b.Sign(x)
 
 
 @_reduction("ReduceL2")
-def _l2(b: Backward, g: Wire, x: Wire, y: Wire, axes: list[int]) -> Wire:
+def _l2(
+    b: Backward, g: ValueHandle, x: ValueHandle, y: ValueHandle, axes: list[int]
+) -> ValueHandle:
     """For the length y of x: dx = g·x / y, and 0 at the origin."""
     return x * (g / b.Where(b.Equal(y, 0), 1, y))
 
 
 @_reduction("ReduceLogSum")
-def _log_sum(b: Backward, g: Wire, x: Wire, y: Wire, axes: list[int]) -> Wire:
+def _log_sum(
+    b: Backward, g: ValueHandle, x: ValueHandle, y: ValueHandle, axes: list[int]
+) -> ValueHandle:
     """Each entry gets g / sum(x)."""
     return b.Expand(g / b.sum(x, axes), b.shape_of(x))
 
 
 @_reduction("ReduceLogSumExp")
-def _log_sum_exp(b: Backward, g: Wire, x: Wire, y: Wire, axes: list[int]) -> Wire:
+def _log_sum_exp(
+    b: Backward, g: ValueHandle, x: ValueHandle, y: ValueHandle, axes: list[int]
+) -> ValueHandle:
     """dx = g·exp(x - y)."""
     return g * b.Exp(x - y)
 
 
 @gradient("CumSum")
-def _cumulative_sum(b: Backward, g: Wire, x: Wire, axis: Wire) -> Gradients:
+def _cumulative_sum(b: Backward, g: ValueHandle, x: ValueHandle, axis: ValueHandle) -> Gradients:
     """The gradient is the running sum from the other end."""
     reverse = 1 - b.attribute("reverse")
     return [b.CumSum(g, axis, exclusive=b.attribute("exclusive"), reverse=reverse)]
 
 
 @gradient("Softmax")
-def _softmax(b: Backward, g: Wire, x: Wire) -> Gradients:
+def _softmax(b: Backward, g: ValueHandle, x: ValueHandle) -> Gradients:
     """For y = softmax(x): dx = y·(g - sum(g·y))."""
     return [b.y * (g - b.sum(g * b.y, [b.attribute("axis")]))]
 
 
 @gradient("LogSoftmax")
-def _log_softmax(b: Backward, g: Wire, x: Wire) -> Gradients:
+def _log_softmax(b: Backward, g: ValueHandle, x: ValueHandle) -> Gradients:
     """For y = log softmax(x): dx = g - exp(y)·sum(g)."""
     return [g - b.Exp(b.y) * b.sum(g, [b.attribute("axis")])]
 
 
 def _standardised(
-    b: Backward, g: Wire, x: Wire, axes: Sequence[int], centre: bool = True
-) -> tuple[Wire, Wire]:
+    b: Backward, g: ValueHandle, x: ValueHandle, axes: Sequence[int], centre: bool = True
+) -> tuple[ValueHandle, ValueHandle]:
     """n = (x - mean) / deviation over `axes`, and the gradient of x given n's gradient `g`."""
 
-    def mean(value: Wire) -> Wire:
+    def mean(value: ValueHandle) -> ValueHandle:
         return b.ReduceMean(value, axes=list(axes))
 
     centred = x - mean(x) if centre else x
@@ -140,7 +160,9 @@ def _standardised(
 
 
 @gradient("LayerNormalization", "RMSNormalization", broadcasts=True)
-def _layer_norm(b: Backward, g: Wire, x: Wire, scale: Wire, bias: Wire | None = None) -> Gradients:
+def _layer_norm(
+    b: Backward, g: ValueHandle, x: ValueHandle, scale: ValueHandle, bias: ValueHandle | None = None
+) -> Gradients:
     """For n·scale + bias, with h = g·scale: dx = (h - mean(h) - n·mean(h·n)) / deviation."""
     axes = range(b.attribute("axis") % b.rank_of(x), b.rank_of(x))
     n, dx = _standardised(b, g * scale, x, axes, centre=b.node.op == "LayerNormalization")
@@ -148,21 +170,23 @@ def _layer_norm(b: Backward, g: Wire, x: Wire, scale: Wire, bias: Wire | None = 
 
 
 @gradient("MeanVarianceNormalization")
-def _standardisation(b: Backward, g: Wire, x: Wire) -> Gradients:
+def _standardisation(b: Backward, g: ValueHandle, x: ValueHandle) -> Gradients:
     """For y = (x - mean) / deviation: dx = (g - mean(g) - y·mean(g·y)) / deviation."""
     return [_standardised(b, g, x, b.attribute("axes"))[1]]
 
 
-def _per_channel(b: Backward, x: Wire, weight: Wire) -> Wire:
+def _per_channel(b: Backward, x: ValueHandle, weight: ValueHandle) -> ValueHandle:
     return b.Reshape(weight, [-1] + [1] * (b.rank_of(x) - 2))
 
 
-def _channel_sums(b: Backward, g: Wire) -> Wire:
+def _channel_sums(b: Backward, g: ValueHandle) -> ValueHandle:
     return b.sum(g, [0, *range(2, b.rank_of(b.y))], keepdims=False)
 
 
 @gradient("InstanceNormalization", "GroupNormalization")
-def _group_norm(b: Backward, g: Wire, x: Wire, scale: Wire, bias: Wire) -> Gradients:
+def _group_norm(
+    b: Backward, g: ValueHandle, x: ValueHandle, scale: ValueHandle, bias: ValueHandle
+) -> Gradients:
     """As for a layer norm, over the positions of each channel or group of channels."""
     h = g * _per_channel(b, x, scale)
     if b.node.op == "InstanceNormalization":
@@ -178,7 +202,13 @@ def _group_norm(b: Backward, g: Wire, x: Wire, scale: Wire, bias: Wire) -> Gradi
 
 @gradient("BatchNormalization")
 def _batch_norm(
-    b: Backward, g: Wire, x: Wire, scale: Wire, bias: Wire, mean: Wire, variance: Wire
+    b: Backward,
+    g: ValueHandle,
+    x: ValueHandle,
+    scale: ValueHandle,
+    bias: ValueHandle,
+    mean: ValueHandle,
+    variance: ValueHandle,
 ) -> Gradients:
     """For n·scale + bias, with n = (x - mean) / deviation: dx = g·scale / deviation."""
     dbias = _channel_sums(b, g)
@@ -193,7 +223,7 @@ def _batch_norm(
 
 
 @gradient("LpNormalization")
-def _unit_length(b: Backward, g: Wire, x: Wire) -> Gradients:
+def _unit_length(b: Backward, g: ValueHandle, x: ValueHandle) -> Gradients:
     """For y = x / length: dx = (g - dlength·sum(g·y)) / length."""
     axes, is_l1 = [b.attribute("axis")], b.attribute("p") == 1
     length = (b.ReduceL1 if is_l1 else b.ReduceL2)(x, axes=axes)

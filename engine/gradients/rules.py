@@ -11,15 +11,15 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
-from ..builder.sketch import Sketch
-from ..builder.wire import Wire
-from ..dims import MaybeDim
-from ..editor import Editor
-from ..errors import WorkbenchError, quote
-from ..graph import Node
+from ..builder.change_builder import ChangeBuilder
+from ..builder.handle import ValueHandle
+from ..editing.editor import Editor
+from ..ir.dims import MaybeDim
+from ..ir.graph import Node
 from ..rewriting.matcher import attribute_of
+from ..support.errors import WorkbenchError, quote
 
-Gradients = Sequence[Wire | None]
+Gradients = Sequence[ValueHandle | None]
 F = TypeVar("F", bound=Callable[..., Gradients])
 
 
@@ -40,7 +40,7 @@ def gradient(*ops: str, broadcasts: bool = False, all_outputs: bool = False) -> 
     return register
 
 
-class Backward(Sketch):
+class Backward(ChangeBuilder):
     """The `b` of a gradient rule: every op as a method, and the forward node in hand."""
 
     def __init__(self, editor: Editor, node: Node) -> None:
@@ -48,7 +48,7 @@ class Backward(Sketch):
         self.node = node
 
     @property
-    def y(self) -> Wire:
+    def y(self) -> ValueHandle:
         """The forward node's output."""
         return self.wire(self.node.output)
 
@@ -56,9 +56,9 @@ class Backward(Sketch):
         raise WorkbenchError(f"There is no gradient for {self.node.label}: {why}.")
 
     def attribute(self, name: str) -> Any:
-        return attribute_of(self.node, name, self._header)
+        return attribute_of(self.node, name, self.header)
 
-    def integers(self, name: str, given: Wire | None) -> list[int] | None:
+    def integers(self, name: str, given: ValueHandle | None) -> list[int] | None:
         """Axes and the like, which an opset has as an attribute or as an input."""
         if given is None:
             found: list[int] | None = self.attribute(name)
@@ -68,35 +68,35 @@ class Backward(Sketch):
             self.refuse(f"its {name} are not known until run time")
         return [int(entry or 0) for entry in entries]
 
-    def dims_of(self, x: Wire) -> tuple[MaybeDim, ...]:
+    def dims_of(self, x: ValueHandle) -> tuple[MaybeDim, ...]:
         if x.dims is None:
             self.refuse(f"the rank of {quote(x.name)} is unknown; give the inputs their shapes")
         return x.dims
 
-    def rank_of(self, x: Wire) -> int:
+    def rank_of(self, x: ValueHandle) -> int:
         return len(self.dims_of(x))
 
-    def shape_of(self, x: Wire, start: int = 0, end: int | None = None) -> Any:
+    def shape_of(self, x: ValueHandle, start: int = 0, end: int | None = None) -> Any:
         """Sizes of `x` as an operand: a constant where they are known, else a Shape node."""
         sizes = None if x.dims is None else x.dims[start:end]
         if sizes is not None and all(isinstance(size, int) for size in sizes):
             return np.array(sizes, np.int64)
         return self.Shape(x, start=start or None, end=end)
 
-    def filled(self, number: float, like: Wire) -> Wire:
+    def filled(self, number: float, like: ValueHandle) -> ValueHandle:
         if like.shape == ():
             return self.Constant(value=np.array(number, like.dtype))
         return self.ConstantOfShape(self.shape_of(like), value=np.full(1, number, like.dtype))
 
-    def reshape_like(self, g: Wire, like: Wire) -> Wire:
+    def reshape_like(self, g: ValueHandle, like: ValueHandle) -> ValueHandle:
         if g.dims is not None and g.dims == like.dims:
             return g
         return self.Reshape(g, self.shape_of(like), allowzero=1)
 
-    def sum(self, g: Wire, axes: Sequence[int], keepdims: bool = True) -> Wire:
+    def sum(self, g: ValueHandle, axes: Sequence[int], keepdims: bool = True) -> ValueHandle:
         return self.ReduceSum(g, axes=list(axes), keepdims=int(keepdims)) if axes else g
 
-    def sum_to(self, g: Wire, like: Wire, dims: Sequence[MaybeDim]) -> Wire:
+    def sum_to(self, g: ValueHandle, like: ValueHandle, dims: Sequence[MaybeDim]) -> ValueHandle:
         """Undo broadcasting: `like` was stretched to `dims`, so its copies' gradients add up."""
         own = self.dims_of(like)
         extra = len(dims) - len(own)
@@ -111,4 +111,4 @@ class Backward(Sketch):
 
     def _node_name(self, wanted: str) -> str:
         forward = (self.node.name or self.node.op_type).lstrip("/")
-        return self._editor.node_names.fresh(f"backward/{forward}/{wanted}")
+        return self.editor.node_names.fresh(f"backward/{forward}/{wanted}")

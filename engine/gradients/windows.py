@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..builder.wire import Wire
+from ..builder.handle import ValueHandle
 from .layout import scattered
 from .rules import Backward, Gradients, gradient
 
@@ -36,7 +36,7 @@ def _numbers(b: Backward, sizes: Any, what: str) -> list[int]:
     return list(sizes)
 
 
-def _window(b: Backward, x: Wire, kernel: Any, group: int) -> _Window:
+def _window(b: Backward, x: ValueHandle, kernel: Any, group: int) -> _Window:
     count = b.rank_of(x) - 2
     strides, dilations = (b.attribute(name) or [1] * count for name in ("strides", "dilations"))
     pads = b.attribute("pads") or [0] * 2 * count
@@ -53,7 +53,7 @@ def _window(b: Backward, x: Wire, kernel: Any, group: int) -> _Window:
     return window._replace(pads=less + more if mode == "SAME_UPPER" else more + less)
 
 
-def _cropped(b: Backward, g: Wire, like: Wire) -> Wire:
+def _cropped(b: Backward, g: ValueHandle, like: ValueHandle) -> ValueHandle:
     """The start of each spatial axis, as long as `like` has it."""
     if g.dims is not None and g.dims[2:] == b.dims_of(like)[2:]:
         return g
@@ -61,7 +61,9 @@ def _cropped(b: Backward, g: Wire, like: Wire) -> Wire:
     return b.Slice(g, [0] * len(axes), b.shape_of(like, 2), axes)
 
 
-def _spread(b: Backward, g: Wire, w: Wire, x: Wire, window: _Window) -> Wire:
+def _spread(
+    b: Backward, g: ValueHandle, w: ValueHandle, x: ValueHandle, window: _Window
+) -> ValueHandle:
     """Hand each output's gradient to the inputs under its window, in proportion to `w`."""
     count = len(window.kernel)
     # The last few inputs may be under no window. Make room for that many, then crop.
@@ -75,7 +77,9 @@ def _spread(b: Backward, g: Wire, w: Wire, x: Wire, window: _Window) -> Wire:
     )
 
 
-def _filter_gradient(b: Backward, x: Wire, g: Wire, w: Wire, window: _Window) -> Wire:
+def _filter_gradient(
+    b: Backward, x: ValueHandle, g: ValueHandle, w: ValueHandle, window: _Window
+) -> ValueHandle:
     """Slide `g` over `x` as a kernel, with the batch in the place of the channels."""
     rank = b.rank_of(x)
     swap = [1, 0, *range(2, rank)]
@@ -92,19 +96,23 @@ def _filter_gradient(b: Backward, x: Wire, g: Wire, w: Wire, window: _Window) ->
     return _cropped(b, b.Transpose(slid, perm=swap), w)
 
 
-def _bias_gradient(b: Backward, g: Wire) -> Wire:
+def _bias_gradient(b: Backward, g: ValueHandle) -> ValueHandle:
     return b.sum(g, [0, *range(2, b.rank_of(b.y))], keepdims=False)
 
 
 @gradient("Conv")
-def _conv(b: Backward, g: Wire, x: Wire, w: Wire, bias: Wire | None = None) -> Gradients:
+def _conv(
+    b: Backward, g: ValueHandle, x: ValueHandle, w: ValueHandle, bias: ValueHandle | None = None
+) -> Gradients:
     """dx is the transposed convolution of g with W; dW is the convolution of x with g."""
     window = _window(b, x, b.dims_of(w)[2:], b.attribute("group"))
     return _spread(b, g, w, x, window), _filter_gradient(b, x, g, w, window), _bias_gradient(b, g)
 
 
 @gradient("ConvTranspose")
-def _conv_transpose(b: Backward, g: Wire, x: Wire, w: Wire, bias: Wire | None = None) -> Gradients:
+def _conv_transpose(
+    b: Backward, g: ValueHandle, x: ValueHandle, w: ValueHandle, bias: ValueHandle | None = None
+) -> Gradients:
     """dx is the convolution of g with W; dW is the convolution of g with x."""
     if b.attribute("output_shape") or b.attribute("auto_pad").startswith("SAME"):
         b.refuse("give it pads in place of output_shape or auto_pad")
@@ -114,14 +122,14 @@ def _conv_transpose(b: Backward, g: Wire, x: Wire, w: Wire, bias: Wire | None = 
 
 
 @gradient("MaxPool")
-def _max_pool(b: Backward, g: Wire, x: Wire) -> Gradients:
+def _max_pool(b: Backward, g: ValueHandle, x: ValueHandle) -> Gradients:
     """The entry that won each window gets its gradient."""
     pooled: Any = b.MaxPool(x, outputs=2, **(b.node.attributes | {"storage_order": None}))
     return [scattered(b, g, pooled[1], x)]
 
 
 @gradient("AveragePool")
-def _average_pool(b: Backward, g: Wire, x: Wire) -> Gradients:
+def _average_pool(b: Backward, g: ValueHandle, x: ValueHandle) -> Gradients:
     """Each window's gradient is shared equally among the entries that it averaged."""
     (channels,) = _numbers(b, b.dims_of(x)[1:2], "its channel count")
     window = _window(b, x, b.attribute("kernel_shape"), channels)
@@ -129,7 +137,7 @@ def _average_pool(b: Backward, g: Wire, x: Wire) -> Gradients:
     return [_spread(b, g / _window_sizes(b, x, window), ones, x, window)]
 
 
-def _window_sizes(b: Backward, x: Wire, window: _Window) -> Any:
+def _window_sizes(b: Backward, x: ValueHandle, window: _Window) -> Any:
     """How many entries each window averaged: fewer at the edges, unless padding counts."""
     with_padding, count = b.attribute("count_include_pad"), len(window.kernel)
     if not b.attribute("ceil_mode") and (with_padding or not any(window.pads)):

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from ..builder.wire import Wire
-from ..graph import Node
+from ..builder.handle import ValueHandle
+from ..ir.graph import Node
 from ..rewriting.rule import Rewrite, rule
-from .guards import (
+from .kit import (
     broadcasts_into,
     dims_of,
     entries,
     floats,
     require_float,
-    require_single,
+    require_float16_or_32,
     require_unshared,
     scalar,
 )
@@ -26,7 +26,7 @@ from .guards import (
     lambda op, x: x * op.Sigmoid(x),
     example="(float[2,4] x) => (float[2,4] y) { s = Sigmoid(x)  y = Mul(x, s) }",
 )
-def fuse_activation_silu(b: Rewrite, x: Wire) -> Wire:
+def fuse_activation_silu(b: Rewrite, x: ValueHandle) -> ValueHandle:
     """x · sigmoid(x) is Swish."""
     require_float(b, x)
     return b.Swish(x)
@@ -37,9 +37,9 @@ def fuse_activation_silu(b: Rewrite, x: Wire) -> Wire:
     example="""(float[2,4] x) => (float[2,4] y) <float alpha = {1.702}>
         { a = Mul(x, alpha)  s = Sigmoid(a)  y = Mul(x, s) }""",
 )
-def fuse_gelu_sigmoid_approximation(b: Rewrite, x: Wire, alpha: Wire) -> Wire:
+def fuse_gelu_sigmoid_approximation(b: Rewrite, x: ValueHandle, alpha: ValueHandle) -> ValueHandle:
     """x · sigmoid(1.702·x), the quick stand-in for Gelu, is Swish with that alpha."""
-    require_single(b, x, "Swish with an alpha")
+    require_float16_or_32(b, x, "Swish with an alpha")
     number = scalar(b, alpha, x)
     b.because(f"x · sigmoid({number:g}·x) is Swish with alpha {number:g}.")
     return b.Swish(x, alpha=number)
@@ -55,9 +55,9 @@ def _half_of(op: Any, x: Any, gate: Any) -> Any:
         <float root2 = {1.4142135}, float one = {1}, float half = {0.5}>
         { d = Div(x, root2)  e = Erf(d)  a = Add(e, one)  m = Mul(x, a)  y = Mul(m, half) }""",
 )
-def fuse_gelu_exact(b: Rewrite, x: Wire) -> Wire:
+def fuse_gelu_exact(b: Rewrite, x: ValueHandle) -> ValueHandle:
     """0.5 · x · (1 + erf(x / √2)) is Gelu."""
-    require_single(b, x, "Gelu")
+    require_float16_or_32(b, x, "Gelu")
     return b.Gelu(x)
 
 
@@ -75,9 +75,9 @@ def _tanh_gelu(op: Any, x: Any) -> Any:
         { p = Pow(x, three)  m = Mul(p, k)  a = Add(x, m)  s = Mul(a, root)  t = Tanh(s)
           g = Add(t, one)  h = Mul(x, half)  y = Mul(h, g) }""",
 )
-def fuse_gelu_tanh_approximation(b: Rewrite, x: Wire) -> Wire:
+def fuse_gelu_tanh_approximation(b: Rewrite, x: ValueHandle) -> ValueHandle:
     """0.5 · x · (1 + tanh(√(2/π) · (x + 0.044715·x³))) is Gelu with approximate="tanh"."""
-    require_single(b, x, "Gelu")
+    require_float16_or_32(b, x, "Gelu")
     return b.Gelu(x, approximate="tanh")
 
 
@@ -93,9 +93,9 @@ def _hard_swish(op: Any, x: Any) -> Any:
         <float three = {3}, float zero = {0}, float six = {6}>
         { a = Add(x, three)  c = Clip(a, zero, six)  m = Mul(x, c)  y = Div(m, six) }""",
 )
-def fuse_hard_swish(b: Rewrite, x: Wire) -> Wire:
+def fuse_hard_swish(b: Rewrite, x: ValueHandle) -> ValueHandle:
     """x · clip(x + 3, 0, 6) / 6 is HardSwish."""
-    require_single(b, x, "HardSwish")
+    require_float16_or_32(b, x, "HardSwish")
     return b.HardSwish(x)
 
 
@@ -110,9 +110,9 @@ def _hard_sigmoid(op: Any, x: Any, gated: Any) -> Any:
         <float three = {3}, float zero = {0}, float six = {6}>
         { a = Add(x, three)  c = Clip(a, zero, six)  y = Div(c, six) }""",
 )
-def fuse_hard_sigmoid(b: Rewrite, x: Wire, gated: Wire | None) -> Wire:
+def fuse_hard_sigmoid(b: Rewrite, x: ValueHandle, gated: ValueHandle | None) -> ValueHandle:
     """clip(x + 3, 0, 6) / 6 is HardSigmoid, which opsets before HardSwish have too."""
-    require_single(b, x, "HardSigmoid")
+    require_float16_or_32(b, x, "HardSigmoid")
     gate = b.HardSigmoid(x, alpha=1 / 6, beta=0.5)
     return gated * gate if gated else gate
 
@@ -131,9 +131,11 @@ def _by_sign(op: Any, x: Any, negative: Any) -> Any:
     example="""(float[2,4] x) => (float[2,4] y) <float slope = {0.3}>
         { m = Mul(x, slope)  y = Max(m, x) }""",
 )
-def fuse_leaky_relu(b: Rewrite, x: Wire, slope: Wire, larger: Node | None) -> Wire:
+def fuse_leaky_relu(
+    b: Rewrite, x: ValueHandle, slope: ValueHandle, larger: Node | None
+) -> ValueHandle:
     """max(α·x, x), with α between 0 and 1, is LeakyRelu."""
-    require_single(b, x, "LeakyRelu")
+    require_float16_or_32(b, x, "LeakyRelu")
     alpha = scalar(b, slope, x)
     b.require(not larger or 0 < alpha <= 1, f"the slope {alpha:g} is not between 0 and 1")
     b.because(f"x where it is positive and {alpha:g}·x elsewhere is LeakyRelu.")
@@ -156,9 +158,11 @@ def _prelu(op: Any, x: Any, slope: Any, opposite: Any) -> Any:
     example="""(float[2,3] x) => (float[2,3] y) <float[3] slope = {0.1, 0.2, 0.3}>
         { p = Relu(x)  n = Neg(x)  r = Relu(n)  m = Mul(r, slope)  y = Sub(p, m) }""",
 )
-def fuse_prelu(b: Rewrite, x: Wire, slope: Wire, opposite: Wire | None) -> Wire:
+def fuse_prelu(
+    b: Rewrite, x: ValueHandle, slope: ValueHandle, opposite: ValueHandle | None
+) -> ValueHandle:
     """relu(x) − a · relu(−x) is PRelu with the slopes a."""
-    require_single(b, x, "PRelu")
+    require_float16_or_32(b, x, "PRelu")
     b.require(b.opset >= 7, "PRelu broadcasts its slopes only from opset 7")
     given = opposite or slope
     b.require(broadcasts_into(given, dims_of(x)), f"the slopes {given!r} may enlarge the result")
@@ -175,9 +179,9 @@ def fuse_prelu(b: Rewrite, x: Wire, slope: Wire, opposite: Wire | None) -> Wire:
     example="""(float[2,3] x) => (float[2,3] y) <float[3] slope = {0.25, 0.25, 0.25}>
         { y = PRelu(x, slope) }""",
 )
-def prelu_to_lrelu(b: Rewrite, x: Wire, slope: Wire) -> Wire:
+def prelu_to_lrelu(b: Rewrite, x: ValueHandle, slope: ValueHandle) -> ValueHandle:
     """A PRelu whose slopes are all equal is LeakyRelu."""
-    require_single(b, x, "LeakyRelu")
+    require_float16_or_32(b, x, "LeakyRelu")
     slopes = np.unique(floats(slope))
     b.require(len(slopes) == 1, "its slopes are not all equal")
     b.require(
@@ -193,7 +197,7 @@ def prelu_to_lrelu(b: Rewrite, x: Wire, slope: Wire) -> Wire:
     example="""(float[2,4] x) => (float[2,4] y) <float low = {-1}, float high = {6}>
         { r = Relu(x)  y = Clip(r, low, high) }""",
 )
-def fuse_relu_clip(b: Rewrite, x: Wire, low: Any, high: Any, clip: Node) -> Any:
+def fuse_relu_clip(b: Rewrite, x: ValueHandle, low: Any, high: Any, clip: Node) -> Any:
     """A Relu next to a Clip only raises the Clip's lower bound to 0."""
     b.require(np.ndim(low) == np.ndim(high) == 0, f"the bounds of {clip.label} are not scalars")
     b.require(low == low, f"the lower bound of {clip.label} is NaN")

@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from ..builder.sketch import unwrap
-from ..builder.wire import Wire
-from ..dims import mul
-from ..graph import Node, Value
-from ..rewriting.base import Miss, combine
-from ..rewriting.local import made_by, require_private
+from ..builder.handle import ValueHandle, unwrap
+from ..editing.editor import Change, Editor
+from ..ir.dims import mul
+from ..ir.graph import Node, Value
+from ..rewriting.base import Miss, graph_pass, in_turn
+from ..rewriting.local import producer_if, require_one_use
 from ..rewriting.rule import Rewrite, rule
-from .guards import (
+from .kit import (
     as_factor,
     broadcasts_into,
     dims_of,
     floats,
     is_scalar_for,
-    require_single,
+    require_float16_or_32,
     size_of,
 )
 from .masks import attention_mask
@@ -42,7 +43,7 @@ class _Scores:
 
 def _scaling(b: Rewrite, value: Value) -> tuple[Value, float] | None:
     """(x, c) if `value` is x · c for one positive number c."""
-    node = made_by(b, value, "Mul", "Div")
+    node = producer_if(b, value, "Mul", "Div")
     if node is None:
         return None
     for x, c in (node.inputs, node.inputs[::-1])[: 2 if node.op == "Mul" else 1]:
@@ -53,7 +54,7 @@ def _scaling(b: Rewrite, value: Value) -> tuple[Value, float] | None:
 
 def _is_blown_up(b: Rewrite, value: Value) -> bool:
     """Whether a constant factor, such as a division by 0, makes `value` infinite or NaN."""
-    node = made_by(b, value, "Mul", "Div")
+    node = producer_if(b, value, "Mul", "Div")
     factors = () if node is None else node.inputs[node.op == "Div" :]
     return node is not None and any(
         c.is_constant and not np.isfinite(as_factor(node, floats(c))).all() for c in factors
@@ -61,7 +62,7 @@ def _is_blown_up(b: Rewrite, value: Value) -> bool:
 
 
 def _read_scores(b: Rewrite, value: Value, depth: int = 0) -> _Scores | None:
-    node = made_by(b, value, "MatMul", "Mul", "Div", "Add", "Where")
+    node = producer_if(b, value, "MatMul", "Mul", "Div", "Add", "Where")
     if node is None or depth > _MAX_DEPTH:
         return None
     if node.op == "MatMul":
@@ -81,7 +82,7 @@ def _read_scores(b: Rewrite, value: Value, depth: int = 0) -> _Scores | None:
     return None
 
 
-def _added_mask(b: Rewrite, scores: _Scores) -> Wire | None:
+def _added_mask(b: Rewrite, scores: _Scores) -> ValueHandle | None:
     """All the masks as one value to add to the scores."""
     total = None
     for node, inner in scores.masks:
@@ -104,10 +105,10 @@ def _added_mask(b: Rewrite, scores: _Scores) -> Wire | None:
     return total
 
 
-def _transposed(b: Rewrite, value: Value) -> Wire:
+def _transposed(b: Rewrite, value: Value) -> ValueHandle:
     """`value` with its last two axes swapped, without adding a Transpose to a Transpose."""
     perm = list(range(len(dims_of(value))))
-    if (earlier := made_by(b, value, "Transpose")) is not None:
+    if (earlier := producer_if(b, value, "Transpose")) is not None:
         value, perm = earlier.inputs[0], b.attribute(earlier, "perm") or perm[::-1]
     perm = [*perm[:-2], perm[-1], perm[-2]]
     return b.wire(value) if perm == sorted(perm) else b.Transpose(value, perm=perm)
@@ -119,13 +120,15 @@ def _weighted_values(op: Any, logits: Any, v: Any) -> Any:
 
 
 @rule(_weighted_values)
-def _core(b: Rewrite, logits: Wire, v: Wire, softmax: Node, zeroing: Node | None) -> Wire:
+def _core(
+    b: Rewrite, logits: ValueHandle, v: ValueHandle, softmax: Node, zeroing: Node | None
+) -> ValueHandle:
     scores = _read_scores(b, unwrap(logits))
     if scores is None:
         raise Miss(f"{softmax.label} does not read a MatMul that is scaled and then masked")
     for node in scores.nodes:
-        require_private(b, node)
-    require_single(b, v, "Attention")
+        require_one_use(b, node)
+    require_float16_or_32(b, v, "Attention")
     (query, q_scale), (key, k_scale) = (_scaling(b, x) or (x, 1) for x in scores.product.inputs)
     b.require(not _is_blown_up(b, query) and not _is_blown_up(b, key), "the scores are not finite")
     rank = len(dims_of(v))
@@ -161,7 +164,9 @@ def _core(b: Rewrite, logits: Wire, v: Wire, softmax: Node, zeroing: Node | None
     ),
     shared=True,
 )
-def _shared_keys(b: Rewrite, q: Wire, k: Wire, v: Wire, attention: Node, **found: Any) -> Any:
+def _shared_keys(
+    b: Rewrite, q: ValueHandle, k: ValueHandle, v: ValueHandle, attention: Node, **found: Any
+) -> Any:
     b.require(q.rank == k.rank == v.rank == 4, "Q, K and V are not all 4-D")
     b.require(not any(attention.outputs[1:]), f"{attention.label} has other outputs")
     groups = size_of(q, 1) // max(size_of(k, 1), 1)
@@ -189,11 +194,18 @@ def _with_heads(
 
 @rule(_with_heads, shared=True)
 def _heads(
-    b: Rewrite, q: Wire, k: Wire, v: Wire, mask: Any, shape: Wire, attention: Node, merge: Node
+    b: Rewrite,
+    q: ValueHandle,
+    k: ValueHandle,
+    v: ValueHandle,
+    mask: Any,
+    shape: ValueHandle,
+    attention: Node,
+    merge: Node,
 ) -> Any:
     b.require(not any(attention.outputs[1:]), f"{attention.label} has other outputs")
-    require_private(b, attention)
-    require_private(b, b.readers(attention.output)[0])
+    require_one_use(b, attention)
+    require_one_use(b, b.readers(attention.output)[0])
     whole = []
     for x, apart in zip((q, k, v), attention.inputs, strict=False):
         batch, _, length, _ = dims_of(apart)
@@ -210,17 +222,17 @@ def _heads(
     return b.copy(merge, [b.Reshape(result, [0, 0, heads, size_of(attention.output, 3)]), shape])
 
 
-fuse_attention = combine(
-    "fuse_attention",
-    "softmax(Q·Kᵀ·scale + mask)·V, with the cutting into heads around it, is Attention.",
-    _core,
-    _shared_keys,
-    _heads,
+@graph_pass(
     example="""(float[1,2,3,4] q, float[1,2,3,4] k, float[1,2,3,4] v) => (float[1,2,3,4] y)
         <float root = {2}>
         { t = Transpose<perm = [0, 1, 3, 2]>(k)  m = MatMul(q, t)  s = Div(m, root)
-          p = Softmax(s)  y = MatMul(p, v) }""",
-    details="Rows that are masked whole give what they gave before. The scores themselves are "
-    "taken to be finite: a NaN score that a Where used to hide now reaches the result. "
-    "onnxruntime does not run Attention on an empty batch or sequence.",
+          p = Softmax(s)  y = MatMul(p, v) }"""
 )
+def fuse_attention(editor: Editor) -> Iterator[Change | Miss]:
+    """softmax(Q·Kᵀ·scale + mask)·V, with the cutting into heads around it, is Attention.
+
+    Rows that are masked whole give what they gave before. The scores themselves are taken to be
+    finite: a NaN score that a Where used to hide now reaches the result. onnxruntime does not run
+    Attention on an empty batch or sequence.
+    """
+    yield from in_turn(editor, _core, _shared_keys, _heads)

@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from ..builder.wire import Wire
-from ..datatypes import DType, is_float, is_integer
-from ..editor import Change, Editor
-from ..errors import WorkbenchError, plural, quote
-from ..graph import Node, Value
-from ..ordering import in_running_order
+from ..builder.handle import ValueHandle
+from ..editing.editor import Change, Editor
+from ..ir.graph import Node, Value
+from ..ir.types import DType, is_float, is_integer
 from ..rewriting.base import Miss, graph_pass
-from ..rewriting.local import Made, is_private, made_by, node_pass, remade
+from ..rewriting.local import Made, has_one_use, node_pass, producer_if, remade
 from ..rewriting.rule import Rewrite
 from ..shapes.standard import allowed_elements
+from ..support.errors import WorkbenchError, plural, quote
+from ..support.ordering import in_running_order
 from .facts import casts_to_own_type, why_unrepeatable
 
 # The bits of the significand and of the exponent.
@@ -50,7 +50,7 @@ def cast_optimization(b: Rewrite, node: Node, *, lossy: bool = False) -> Made:
     if node.op == "CastLike":
         b.because(f"The type of {quote(node.inputs[1].name)} is known to be {wanted}.")
         return b.Cast(x, to=node.output.type.element, **node.attributes)
-    inner = made_by(b, x, "Cast")
+    inner = producer_if(b, x, "Cast")
     obstacle = inner and _why_needed(inner, wanted, lossy)
     if inner and not obstacle:
         source = inner.inputs[0]
@@ -69,7 +69,7 @@ def _earlier_twin(b: Rewrite, node: Node) -> Node | None:
     def is_twin(other: Node) -> bool:
         same = other.op == "Cast" and other.output.dtype == node.output.dtype
         same = same and (other.attributes, other.annotations) == (node.attributes, node.annotations)
-        return same and b._editor.place(other) < b._editor.place(node)
+        return same and b.editor.place(other) < b.editor.place(node)
 
     return next(filter(is_twin, b.readers(node.inputs[0])), None)
 
@@ -162,7 +162,7 @@ def add_fp16_cast(
     halved = [_may_be_halved(b, node, index) for index in range(len(node.inputs))]
     if not any(halved):
         return None
-    b.require(not why_unrepeatable(node, b._header), "it is a random or a custom op")
+    b.require(not why_unrepeatable(node, b.header), "it is a random or a custom op")
     halves = {v: _half(b, v) for v in dict.fromkeys(itertools.compress(node.inputs, halved))}
     inputs = [halves[v] if h else v or None for v, h in zip(node.inputs, halved, strict=True)]
     try:
@@ -186,20 +186,20 @@ def _is_selected(node: Node, select: Any) -> bool:
 
 
 def _may_be_halved(b: Rewrite, node: Node, index: int) -> bool:
-    schema = b._header.schema(node.op_type, node.domain)
+    schema = b.header.schema(node.op_type, node.domain)
     if node.inputs[index].dtype != np.float32 or schema is None:
         return node.inputs[index].dtype == np.float32
     formal = schema.inputs[min(index, len(schema.inputs) - 1)]
     return TensorProto.FLOAT16 in allowed_elements(formal)
 
 
-def _half(b: Rewrite, value: Value) -> Wire | Value:
-    if (cast := made_by(b, value, "Cast")) and cast.inputs[0].dtype == np.float16:
+def _half(b: Rewrite, value: Value) -> ValueHandle | Value:
+    if (cast := producer_if(b, value, "Cast")) and cast.inputs[0].dtype == np.float16:
         return cast.inputs[0]
     if (array := value.array) is not None:
         fits = np.abs(array[np.isfinite(array)]).max(initial=0) <= _FLOAT16_MAX
         b.require(fits, f"{quote(value.name)} holds numbers that float16 cannot")
-        if is_private(b._editor, value):
+        if has_one_use(b.editor, value):
             return b.weight(array.astype(np.float16), value.name)
     for reader in b.readers(value):
         if reader.op == "Cast" and reader.output.dtype == np.float16:

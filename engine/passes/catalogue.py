@@ -1,46 +1,55 @@
-"""The catalogue of passes, and the default pipeline."""
+"""The catalogue: every built-in pass, by theme."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator
 
-from ..display import Drawn
-from ..errors import WorkbenchError, quote, suggest
 from ..files.loading import Source, load
-from ..progress import report
 from ..rewriting.base import Pass
-from ..rewriting.driver import Driver, PassFailed
+from ..rewriting.driver import count_rewrites
+from ..support.display import Drawn
+from ..support.errors import WorkbenchError, quote, suggest
 from . import (
+    activations,
+    attention,
     casts,
-    cleanup,
-    constants,
+    constant_folding,
     control,
+    convolutions,
+    dead_and_common,
     drafts,
-    fusions,
     interface,
+    linear,
     loops,
     merging,
     noops,
+    normalisation,
+    padding,
+    projections,
     reshapes,
     selection,
-    shapes,
+    shape_folding,
     slices,
+    softmax,
+    stacking,
     transposes,
 )
+from .pipeline import DEFAULT
 
-_OWN_THEMES: dict[str, list[Pass]] = {
+THEMES: dict[str, list[Pass]] = {
     "Clean-up": [
-        cleanup.dead_code_elimination,
-        constants.const_elimination,
-        constants.const_deduplication,
+        dead_and_common.dead_code_elimination,
+        constant_folding.const_elimination,
+        constant_folding.const_deduplication,
         noops.noop_elimination,
-        cleanup.remove_redundant_ops,
+        dead_and_common.remove_redundant_ops,
         selection.select_optimization,
         selection.dequantize_quantize_pair_elimination,
+        linear.divide_to_multiply,
+        activations.merge_consecutive_relus,
     ],
     "Shapes": [
-        shapes.fold_shapes,
+        shape_folding.fold_shapes,
         reshapes.remove_symbolic_reshape,
         reshapes.merge_consecutive_reshapes,
         reshapes.fuse_squeeze_expand_dims,
@@ -50,9 +59,55 @@ _OWN_THEMES: dict[str, list[Pass]] = {
         merging.skip_expand_before_broadcast,
         transposes.merge_consecutive_transposes,
         transposes.reduce_transposes,
+        stacking.detect_concat_interleave,
+        stacking.replace_stack_reshape,
+        stacking.fuse_stack_split,
+        stacking.rank0_expand_dims_swap,
     ],
     "Casts": [casts.cast_optimization, casts.topological_reorder, casts.add_fp16_cast],
-    **{theme: [] for theme in fusions.THEMES if theme not in ("Clean-up", "Shapes")},
+    "Padding": [
+        padding.merge_consecutive_paddings,
+        padding.use_reflection_padding,
+        padding.pad_conv_connect,
+    ],
+    "Conv": [
+        convolutions.fuse_conv_batchnorm,
+        convolutions.fuse_conv_bias,
+        convolutions.fuse_conv_scale,
+        padding.fuse_pad_conv,
+        convolutions.compose_conv1d,
+        convolutions.add_conv_transpose_output_shape,
+        stacking.concat_to_pixel_shuffle,
+    ],
+    "Linear": [
+        linear.fuse_matmul_weight_bias,
+        linear.fuse_linear_bias,
+        linear.fuse_linear_scale,
+        linear.fuse_transpose_matmul,
+        linear.unflatten_gemm,
+        projections.merge_parallel_matmuls,
+        linear.fuse_onehot_matmul_to_gather,
+        attention.fuse_attention,
+    ],
+    "Activations": [
+        activations.fuse_activation_silu,
+        activations.fuse_gelu_exact,
+        activations.fuse_gelu_tanh_approximation,
+        activations.fuse_gelu_sigmoid_approximation,
+        activations.fuse_hard_swish,
+        activations.fuse_hard_sigmoid,
+        activations.fuse_leaky_relu,
+        activations.fuse_prelu,
+        activations.prelu_to_lrelu,
+        activations.fuse_relu_clip,
+    ],
+    "Normalisation": [
+        normalisation.fuse_reduce_mean,
+        normalisation.fuse_layernorm_or_instancenorm,
+        normalisation.fuse_rms_norm,
+        normalisation.fuse_elementwise_to_batchnorm,
+        softmax.fuse_softmax,
+    ],
     "Control flow": [
         control.inline_constant_if,
         loops.loop_invariant_elimination,
@@ -69,43 +124,6 @@ _OWN_THEMES: dict[str, list[Pass]] = {
         interface.insert_image_preprocessing_ops,
     ],
 }
-
-# These go round on their own first, so that the fusions see their patterns free of clutter and a
-# small fusion cannot take a piece out of a large one.
-SIMPLIFYING: list[Pass] = [
-    # Less for every later pass to look at.
-    cleanup.dead_code_elimination,
-    control.inline_constant_if,
-    # CastLike and sequences hide constants and sizes from type inference.
-    casts.cast_optimization,
-    control.split_to_sequence_elimination,
-    noops.noop_elimination,
-    # A constant shape drops its whole chain in one step, so fold_shapes gets only what is left.
-    reshapes.remove_symbolic_reshape,
-    shapes.fold_shapes,
-    constants.const_elimination,
-    selection.select_optimization,
-    selection.dequantize_quantize_pair_elimination,
-    # With the shape readers gone, neighbours can merge.
-    reshapes.fuse_squeeze_expand_dims,
-    reshapes.merge_consecutive_reshapes,
-    transposes.merge_consecutive_transposes,
-    slices.merge_consecutive_slices,
-    cleanup.remove_redundant_ops,
-]
-
-_DEFAULT: list[Pass] = [
-    *SIMPLIFYING,
-    *fusions.DEFAULT,
-    # After the fusions, whose patterns expect what the exporter wrote.
-    transposes.reduce_transposes,
-    slices.merge_parallel_slices,
-    merging.merge_consecutive_concats,
-    merging.skip_expand_before_broadcast,
-    loops.loop_invariant_elimination,
-    # Last, since a weight that is shared can no longer be rewritten in place.
-    constants.const_deduplication,
-]
 
 
 class NoSuchPass(WorkbenchError, AttributeError, KeyError):
@@ -124,24 +142,17 @@ class Catalogue(Drawn):
     1
     """
 
-    def __init__(self, themes: Mapping[str, Sequence[Pass]], default: Sequence[Pass]) -> None:
-        self._themes = themes
-        self._default = tuple(default)
-        self._by_name = {pass_.name: pass_ for theme in themes.values() for pass_ in theme}
+    def __init__(self) -> None:
+        self._by_name = {pass_.name: pass_ for theme in THEMES.values() for pass_ in theme}
 
     @property
     def default(self) -> list[Pass]:
         """The passes of the default pipeline, in order."""
-        return list(self._default)
+        return list(DEFAULT)
 
     def applicable(self, graph: Source) -> dict[str, int]:
         """The passes that would change the graph, each with the number of its rewrites."""
-        driver, counts = Driver(load(graph)), {}
-        for index, pass_ in enumerate(self):
-            report(pass_.name, index / len(self))
-            with suppress(PassFailed):
-                counts[pass_.name] = driver.count(pass_)
-        return {name: count for name, count in counts.items() if count}
+        return {pass_.name: n for pass_, n in count_rewrites(load(graph), list(self)).items()}
 
     def __getitem__(self, name: str) -> Pass:
         if not isinstance(name, str) or name not in self._by_name:
@@ -173,10 +184,7 @@ class Catalogue(Drawn):
         return "\n".join(f"{pass_.name}: {pass_.summary}" for pass_ in self)
 
 
-passes = Catalogue(
-    {theme: [*own, *fusions.THEMES.get(theme, ())] for theme, own in _OWN_THEMES.items()},
-    _DEFAULT,
-)
+passes = Catalogue()
 
 
 def find_pass(wanted: str | Pass) -> Pass:

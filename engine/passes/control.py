@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
 
-from ..builder.wire import Wire
-from ..errors import plural, quote
-from ..functions import function_body
-from ..graph import Node, Value, all_nodes
-from ..rewriting.base import Miss, combine, graph_pass
-from ..rewriting.local import Made, made_by, node_pass
+from ..builder.handle import ValueHandle
+from ..editing.editor import Change, Editor
+from ..ir.graph import Node, Value, all_nodes
+from ..rewriting.base import Miss, graph_pass, in_turn
+from ..rewriting.local import Made, node_pass, producer_if
 from ..rewriting.rule import Rewrite
-from .cleanup import drop_uncalled_functions
+from ..shapes.functions import function_body
+from ..support.errors import plural, quote
+from .dead_and_common import drop_uncalled_functions
 from .facts import known_ints
-from .splicing import Splicer
+from .inlining import Splicer
 
 T = TypeVar("T")
 
@@ -46,7 +47,7 @@ def inline_constant_if(b: Rewrite, node: Node) -> Made:
 @node_pass()
 def inline_call(b: Rewrite, node: Node) -> Made:
     """A call is replaced by the nodes of its function."""
-    if node._function_key not in b._header.functions:
+    if node.function_key not in b.header.functions:
         return None
     results = _inlined(b, node, "")
     b.because(f"{node.label} is replaced by the {plural(len(b._nodes), 'node')} of its function.")
@@ -54,18 +55,18 @@ def inline_call(b: Rewrite, node: Node) -> Made:
 
 
 def _inlined(b: Rewrite, call: Node, scope: str) -> list[Value]:
-    body = function_body(call, b._header)
+    body = function_body(call, b.header)
     assert body is not None
     b.require(len(b._nodes) <= _MAX_INLINED, f"it stands for over {_MAX_INLINED:,} nodes")
     for inner in all_nodes(body):
-        if inner.domain in body._header.opsets:
-            b._header = b._header.with_domain(inner.domain, body._header.opsets[inner.domain])
-        own, outer = (h.schema(inner.op_type, inner.domain) for h in (body._header, b._header))
+        if inner.domain in body.header.opsets:
+            b.header = b.header.with_domain(inner.domain, body.header.opsets[inner.domain])
+        own, outer = (h.schema(inner.op_type, inner.domain) for h in (body.header, b.header))
         same = (own and own.since_version) == (outer and outer.since_version)
         b.require(same, f"its {inner.op_type} is of another opset than the graph's")
     splicer = Splicer(b, f"{scope}{call.name or call.op_type}/")
     for inner in body.nodes:
-        if inner._function_key in b._header.functions:
+        if inner.function_key in b.header.functions:
             nested = replace(inner, inputs=tuple(map(splicer.find, inner.inputs)))
             pairs = zip(inner.outputs, _inlined(b, nested, splicer.scope), strict=False)
             splicer.stands_for.update((old, new) for old, new in pairs if old)
@@ -74,11 +75,7 @@ def _inlined(b: Rewrite, call: Node, scope: str) -> list[Value]:
     return [splicer.find(value) for value in body.outputs]
 
 
-inline_functions = combine(
-    "inline_functions",
-    "Replace each call of a local function or a composite op by its nodes.",
-    inline_call,
-    graph_pass(example="")(drop_uncalled_functions),
+@graph_pass(
     example="""<ir_version: 10, opset_import: ["": 24, "local": 1]>
         (float[4] x) => (float[4] y) { y = local.Softsign(x) }
         <domain: "local", opset_import: ["": 24]>
@@ -87,17 +84,21 @@ inline_functions = combine(
             size = Abs(a)
             total = Add(size, one)
             b = Div(a, total)
-        }""",
+        }"""
 )
+def inline_functions(editor: Editor) -> Iterator[Change | Miss]:
+    """Replace each call of a local function or a composite op by its nodes."""
+    yield from inline_call.proposals(editor)
+    yield from drop_uncalled_functions(editor)
 
 
 @node_pass("SplitToSequence")
 def split_directly(b: Rewrite, node: Node) -> Made:
     """A sequence that is only read at fixed places is a Split."""
-    readers = sorted(b.readers(node.output), key=b._editor.place)
+    readers = sorted(b.readers(node.output), key=b.editor.place)
     if not readers:
         return None
-    b.require(not b._editor.is_output(node.output), "the sequence is a graph output")
+    b.require(not b.editor.is_output(node.output), "the sequence is a graph output")
     for reader in readers:
         fixed = reader.op == "SequenceAt" and known_ints(reader.inputs[1])
         b.require(fixed, f"{reader.label} needs the sequence itself")
@@ -111,7 +112,7 @@ def split_directly(b: Rewrite, node: Node) -> Made:
     return b.change(f"The sequence has {plural(len(parts), 'part')}, read one by one.", chosen)
 
 
-def _split(b: Rewrite, node: Node) -> Sequence[Wire]:
+def _split(b: Rewrite, node: Node) -> Sequence[ValueHandle]:
     x, given, axis = node.inputs[0], node.input(1), b.attribute(node, "axis")
     length = None if x.dims is None else x.dims[axis]
     each = [1] if not given else known_ints(given) if given.rank == 0 else None
@@ -137,7 +138,7 @@ def _item(items: Sequence[T], reader: Node) -> T:
 @node_pass("SequenceAt", "ConcatFromSequence")
 def skip_sequence(b: Rewrite, node: Node) -> Made:
     """Tensors that are put in a sequence only to be taken out again are used directly."""
-    built = made_by(b, node.inputs[0], "SequenceConstruct")
+    built = producer_if(b, node.inputs[0], "SequenceConstruct")
     if built is None:
         return None
     if node.op == "SequenceAt":
@@ -146,16 +147,15 @@ def skip_sequence(b: Rewrite, node: Node) -> Made:
     return b.Concat(*built.inputs, axis=b.attribute(node, "axis"))
 
 
-split_to_sequence_elimination = combine(
-    "split_to_sequence_elimination",
-    "A sequence whose length is known is replaced by its tensors: SplitToSequence becomes Split.",
-    split_directly,
-    skip_sequence,
+@graph_pass(
     example="""(float[4,2] x) => (float[2,2] y)
         <int64 two = {2}, int64 zero = {0}, int64 one = {1}> {
         halves = SplitToSequence(x, two)
         top = SequenceAt(halves, zero)
         bottom = SequenceAt(halves, one)
         y = Mul(top, bottom)
-    }""",
+    }"""
 )
+def split_to_sequence_elimination(editor: Editor) -> Iterator[Change | Miss]:
+    """A sequence of known length is replaced by its tensors: SplitToSequence becomes Split."""
+    yield from in_turn(editor, split_directly, skip_sequence)

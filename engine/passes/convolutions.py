@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from ..builder.wire import Wire
-from ..datatypes import Array
-from ..graph import Node
+from ..builder.handle import ValueHandle
+from ..ir.graph import Node
+from ..ir.types import Array
 from ..rewriting.local import node_pass
 from ..rewriting.rule import Rewrite, rule
-from .guards import (
+from .kit import (
     along_axis,
     as_factor,
     batchnorm_terms,
+    cast_weight,
     dims_of,
     entries,
     floats,
@@ -24,7 +25,6 @@ from .guards import (
     shifted,
     signs,
     size_of,
-    stored,
 )
 
 
@@ -39,7 +39,7 @@ def _channels(b: Rewrite, conv: Node) -> int:
     return size_of(conv.inputs[1], 1) * int(b.attribute(conv, "group"))
 
 
-def _per_channel(b: Rewrite, conv: Node, c: Wire) -> Array:
+def _per_channel(b: Rewrite, conv: Node, c: ValueHandle) -> Array:
     return along_axis(b, c, len(dims_of(conv.inputs[1])), 1, _channels(b, conv))
 
 
@@ -52,7 +52,7 @@ def _fold(b: Rewrite, conv: Node, scale: Array, shift: Array) -> Any:
         factor = np.repeat(scale.reshape(groups, -1), size_of(w, 0) // groups, axis=0)
     factor = factor.reshape(factor.shape + (1,) * (len(dims_of(w)) - 2))
     with np.errstate(all="ignore"):
-        new_bias = stored(b, floats(bias) * scale + shift, w)
+        new_bias = cast_weight(b, floats(bias) * scale + shift, w)
     new_w = w if (scale == 1).all() else b.weight(scaled(b, w, factor), w.name)
     if not bias and not new_bias.any():
         return b.copy(conv, [x, new_w])
@@ -82,7 +82,7 @@ def fuse_conv_batchnorm(b: Rewrite, conv: Node, norm: Node) -> Any:
         <float[2,2,1] w = {1, 2, 3, 4}, float[2,1] shift = {1, -1}>
         { c = Conv(x, w)  y = Add(c, shift) }""",
 )
-def fuse_conv_bias(b: Rewrite, conv: Node, add: Node, c: Wire) -> Any:
+def fuse_conv_bias(b: Rewrite, conv: Node, add: Node, c: ValueHandle) -> Any:
     """A constant per channel that is added to a convolution, or subtracted, becomes its bias."""
     shift = _per_channel(b, conv, c)
     sign, sign_of_c = signs(add, c)
@@ -99,7 +99,7 @@ def fuse_conv_bias(b: Rewrite, conv: Node, add: Node, c: Wire) -> Any:
         <float[2,2,1] w = {1, 2, 3, 4}, float[2] bias = {1, 2}, float[2,1] scale = {2, -3}>
         { c = Conv(x, w, bias)  y = Mul(c, scale) }""",
 )
-def fuse_conv_scale(b: Rewrite, conv: Node, mul: Node, c: Wire) -> Any:
+def fuse_conv_scale(b: Rewrite, conv: Node, mul: Node, c: ValueHandle) -> Any:
     """A constant per channel that multiplies or divides a convolution goes into its weights."""
     scale = as_factor(mul, _per_channel(b, conv, c))
     sign = "·" if mul.op == "Mul" else "/"
@@ -116,7 +116,13 @@ def fuse_conv_scale(b: Rewrite, conv: Node, mul: Node, c: Wire) -> Any:
         { u = Unsqueeze(x, axes)  c = Conv(u, w)  y = Squeeze(c, axes) }""",
 )
 def compose_conv1d(
-    b: Rewrite, x: Wire, w: Wire, bias: Wire | None, conv: Node, added: Any, dropped: Any
+    b: Rewrite,
+    x: ValueHandle,
+    w: ValueHandle,
+    bias: ValueHandle | None,
+    conv: Node,
+    added: Any,
+    dropped: Any,
 ) -> Any:
     """A 2-D Conv on an axis of size 1 that is added before and dropped after is a 1-D Conv."""
     b.require(w.rank == 4, f"{conv.label} is not a 2-D convolution")

@@ -10,15 +10,16 @@ from functools import reduce
 import numpy as np
 
 from ..builder.builder import Builder
-from ..builder.sketch import Sketch, unwrap
-from ..datatypes import DTYPES, DType, element_code, is_float
-from ..editor import Change, Editor
-from ..errors import plural, quote
-from ..graph import Graph, Node, Value, all_graphs, own_values
-from ..names import Names
+from ..builder.change_builder import ChangeBuilder
+from ..builder.handle import unwrap
+from ..editing.editor import Change, Editor
+from ..ir.graph import Graph, Node, Value, all_graphs, own_values
+from ..ir.types import DTYPES, DType, element_code, is_float
 from ..rewriting.base import Miss, graph_pass
 from ..shapes.retype import rewired
 from ..shapes.standard import allowed_elements
+from ..support.errors import plural, quote
+from ..support.names import Names
 from .casts import holds
 
 
@@ -37,7 +38,7 @@ def homogenize_input_dtypes(editor: Editor) -> Iterator[Change | Miss]:
         wanted = _wanted_dtypes(editor, node) if node.problem else {}
         if not wanted:
             continue
-        b = Sketch(editor, node)
+        b = ChangeBuilder(editor, node)
         inputs = tuple(
             _converted(b, value, wanted[index]) if index in wanted else value
             for index, value in enumerate(node.inputs)
@@ -84,7 +85,7 @@ def _winner(a: DType, b: DType) -> DType:
     return both if both.kind == "i" else np.dtype(np.int64)
 
 
-def _converted(b: Sketch, value: Value, dtype: DType) -> Value:
+def _converted(b: ChangeBuilder, value: Value, dtype: DType) -> Value:
     if value.array is not None:
         return unwrap(b.weight(value.array.astype(dtype), value.name))
     return unwrap(b.Cast(value, to=element_code(dtype)))

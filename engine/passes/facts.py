@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from ..executor.randomness import is_random
-from ..functions import function_body
-from ..graph import Node, Value
-from ..header import Header
+from ..ir.graph import Node, Value
+from ..ir.header import Header
+from ..shapes.functions import function_body
 
 # Each entry of their result depends on the same entry of their first input, and on no other.
 UNARY_OPS = frozenset(
@@ -20,7 +20,7 @@ def is_opaque(node: Node, header: Header) -> bool:
     """True for a custom op: nothing is known of what it does."""
     return (
         header.schema(node.op_type, node.domain) is None
-        and node._function_key not in header.functions
+        and node.function_key not in header.functions
     )
 
 
@@ -33,7 +33,7 @@ def why_unrepeatable(node: Node, header: Header) -> str | None:
         if is_opaque(node, header):
             return f"{node.label} is a custom op, which may do anything"
         inner += filter(None, [function_body(node, header)])
-    reasons = (why_unrepeatable(n, body._header) for body in inner for n in body.nodes)
+    reasons = (why_unrepeatable(n, body.header) for body in inner for n in body.nodes)
     return next(filter(None, reasons), None)
 
 
@@ -50,9 +50,9 @@ def casts_to_own_type(node: Node) -> bool:
 
 def is_filled_with(value: Value, number: float) -> bool:
     """Whether `value` is a constant whose entries are all exactly `number`."""
-    if value._tensor is None or value.dtype is None or value.dtype.kind == "O":
+    if value.tensor is None or value.dtype is None or value.dtype.kind == "O":
         return False
-    array = value._tensor.array(keep=False)
+    array = value.tensor.array(keep=False)
     return bool(array.size and array.flat[0] == number and (array == number).all())
 
 

@@ -11,16 +11,17 @@ from typing import Any
 import numpy as np
 from onnx import ValueInfoProto
 
-from .. import dims
-from ..builder.sketch import Sketch, unwrap
-from ..datatypes import DTYPES, DType, Type, element_code, is_float, shape_text
-from ..editor import Change, Editor
-from ..errors import WorkbenchError, quote, suggest
-from ..graph import Value
+from ..builder.change_builder import ChangeBuilder
+from ..builder.handle import unwrap
+from ..editing.editor import Change, Editor
+from ..ir import dims
+from ..ir.graph import Value
+from ..ir.tensor import Tensor
+from ..ir.types import DTYPES, DType, Type, element_code, is_float, shape_text
 from ..rewriting.base import Miss, graph_pass
 from ..shapes.call import differ
 from ..shapes.retype import rewired, with_type
-from ..tensor import Tensor
+from ..support.errors import WorkbenchError, quote, suggest
 from .casts import holds
 
 
@@ -34,8 +35,8 @@ def _named(name: str, values: Iterable[Value], what: str) -> Value:
     return by_name[name]
 
 
-def _at_the_start(editor: Editor) -> Sketch:
-    return Sketch(editor, next(iter(editor.nodes()), None))
+def _at_the_start(editor: Editor) -> ChangeBuilder:
+    return ChangeBuilder(editor, next(iter(editor.nodes()), None))
 
 
 @graph_pass(
@@ -89,11 +90,11 @@ def _nearest(dtype: DType, supported: Sequence[DType]) -> DType | None:
 
 def _as_port(value: Value, element: int) -> Value:
     """A new value that takes the name and the declared shape of `value`, with another dtype."""
-    info = _copy(value._info)
+    info = _copy(value.info)
     if info is not None:
         info.type.tensor_type.elem_type = element
-    default = value._default and Tensor.from_array(value._default.array().astype(DTYPES[element]))
-    return Value(value.name, Type(element, value.dims), _default=default, _info=info)
+    default = value.default and Tensor.from_array(value.default.array().astype(DTYPES[element]))
+    return Value(value.name, Type(element, value.dims), default=default, info=info)
 
 
 def _copy(info: ValueInfoProto | None) -> ValueInfoProto | None:
@@ -113,7 +114,7 @@ def _adjust_input(editor: Editor, value: Value, element: int) -> Change:
 
 
 def _adjust_output(editor: Editor, value: Value, element: int) -> Change:
-    b, port, maker = Sketch(editor), _as_port(value, element), editor.producer(value)
+    b, port, maker = ChangeBuilder(editor), _as_port(value, element), editor.producer(value)
     outputs = [port if other is value else other for other in editor.outputs]
     # Where the output is itself cast to a wider float, that Cast can go straight to the new type.
     old, new = DTYPES[value.type.element], DTYPES[element]
@@ -123,7 +124,7 @@ def _adjust_output(editor: Editor, value: Value, element: int) -> Change:
         cast = replace(b._nodes[0], outputs=(port,))
         return Change(at=maker, add=[cast], remove=[maker], outputs=outputs)
     b.Cast(value, to=element)
-    inner = replace(value, name=editor.value_names.fresh(value.name), _info=None)
+    inner = replace(value, name=editor.value_names.fresh(value.name), info=None)
     return Change(add=[replace(b._nodes[0], outputs=(port,))], outputs=outputs, swap={value: inner})
 
 
@@ -170,7 +171,7 @@ def insert_image_preprocessing_ops(
     if done := next((n for n in editor.readers(image) if n.name.startswith(f"{scope}/")), None):
         yield Miss(f"{quote(image.name)} is already preprocessed", done)
         return
-    b = Sketch(editor)
+    b = ChangeBuilder(editor)
     result = b.wire(image)
     for op, what, given, neutral in (("Mul", "scale", scale, 1), ("Add", "bias", bias, 0)):
         array = np.asarray(neutral if given is None else given, image.dtype).ravel()
@@ -198,7 +199,7 @@ def freeze_initializers(
 
     That is all of them, or those in `names`; with `integers_only`, only the integer ones.
     """
-    chosen = [value for value in editor.inputs if value._default is not None]
+    chosen = [value for value in editor.inputs if value.default is not None]
     if names is not None:
         frozen = {weight.name for weight in editor.weights}
         wanted = [names] if isinstance(names, str) else dict.fromkeys(names)
@@ -206,9 +207,9 @@ def freeze_initializers(
             _named(n, chosen, "input with a default named") for n in wanted if n not in frozen
         ]
     weights = {
-        value: Value(value.name, value._default.type(), value._default)
+        value: Value(value.name, value.default.type(), value.default)
         for value in chosen
-        if value._default and (not integers_only or "int" in str(value.dtype))
+        if value.default and (not integers_only or "int" in str(value.dtype))
     }
     if weights:
         shown = ", ".join(quote(value.name) for value in list(weights)[:4])
@@ -271,7 +272,7 @@ def _fix(sizes: dict[dims.MaybeDim, int], old: dims.MaybeDim, new: Any, where: s
 
 def _declared(value: Value) -> Value:
     """`value`, with the sizes that are known as numbers written into its declaration."""
-    info = _copy(value._info)
+    info = _copy(value.info)
     if info is None or value.dims is None:
         return value
     declared = info.type.tensor_type.shape.dim
@@ -280,4 +281,4 @@ def _declared(value: Value) -> Value:
     for dim, size in zip(declared, value.dims, strict=False):
         if isinstance(size, int):
             dim.dim_value = size
-    return value if info == value._info else replace(value, _info=info)
+    return value if info == value.info else replace(value, info=info)

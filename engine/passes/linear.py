@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from ..builder.wire import Wire
-from ..datatypes import Array
-from ..graph import Node, Value
-from ..rewriting.base import combine
-from ..rewriting.local import is_private, made_by, node_pass
+from ..builder.handle import ValueHandle
+from ..editing.editor import Change, Editor
+from ..ir.graph import Node, Value
+from ..ir.types import Array
+from ..rewriting.base import Miss, graph_pass, in_turn
+from ..rewriting.local import has_one_use, node_pass, producer_if
 from ..rewriting.rule import Rewrite, rule
-from .guards import (
+from .kit import (
     along_axis,
     as_factor,
     batchnorm_terms,
     broadcasts_into,
+    cast_weight,
     dims_of,
     entries,
     floats,
@@ -30,11 +33,10 @@ from .guards import (
     shifted,
     signs,
     size_of,
-    stored,
 )
 
 
-def _require_gemm(b: Rewrite, x: Wire, w: Wire) -> None:
+def _require_gemm(b: Rewrite, x: ValueHandle, w: ValueHandle) -> None:
     require_float(b, x)
     b.require(x.rank == w.rank == 2, f"Gemm takes only matrices, not {x.type} and {w.type}")
     b.require(b.opset >= 7, "Gemm broadcasts differently before opset 7")
@@ -47,8 +49,8 @@ def _require_gemm(b: Rewrite, x: Wire, w: Wire) -> None:
         { m = MatMul(x, w)  y = Add(m, bias) }""",
 )
 def fuse_matmul_weight_bias(
-    b: Rewrite, x: Wire, w: Wire, c: Wire, product: Node, add: Node
-) -> Wire:
+    b: Rewrite, x: ValueHandle, w: ValueHandle, c: ValueHandle, product: Node, add: Node
+) -> ValueHandle:
     """A MatMul of matrices, and a constant that is added or subtracted, are a Gemm."""
     _require_gemm(b, x, w)
     b.require(broadcasts_into(c, dims_of(product.output)), f"{c!r} may enlarge the result")
@@ -75,7 +77,7 @@ def _remade(b: Rewrite, layer: Node, w: Any, bias: Array | None, **changes: Any)
         b.require(bias.size <= most, "the new bias would be a whole matrix, and grow the file")
         if old and entries(old).size > size_of(layer.output, -1):  # a whole matrix
             require_unshared(b, old)
-        inputs.append(b.weight(stored(b, bias, x), old.name or "bias"))
+        inputs.append(b.weight(cast_weight(b, bias, x), old.name or "bias"))
     if layer.op == "Gemm":
         b.require(b.opset >= 7, "Gemm broadcasts differently before opset 7")
         return b.copy(layer, inputs, beta=None, **changes)
@@ -88,7 +90,9 @@ def _remade(b: Rewrite, layer: Node, w: Any, bias: Array | None, **changes: Any)
         <float[2,2] w = {1, 2, 3, 4}, float[2] bias = {1, 2}, float[2] c = {0.5, -1}>
         { g = Gemm(x, w, bias)  y = Sub(g, c) }""",
 )
-def fuse_linear_bias(b: Rewrite, x: Wire, w: Wire, c: Wire, layer: Node, add: Node) -> Any:
+def fuse_linear_bias(
+    b: Rewrite, x: ValueHandle, w: ValueHandle, c: ValueHandle, layer: Node, add: Node
+) -> Any:
     """A constant that is added to a Gemm or Linear, or subtracted, goes into its bias."""
     require_float(b, x)
     sign, sign_of_c = signs(add, c)
@@ -110,7 +114,7 @@ def fuse_linear_bias(b: Rewrite, x: Wire, w: Wire, c: Wire, layer: Node, add: No
     return _remade(b, layer, scaled(b, w, np.array(-1)), bias)
 
 
-def _scaled_weight(b: Rewrite, layer: Node, scale: Array) -> Wire:
+def _scaled_weight(b: Rewrite, layer: Node, scale: Array) -> ValueHandle:
     """The weight with which each output feature is `scale` times what it was."""
     w = layer.inputs[1]
     by_row = layer.op == "workbench.Linear" or b.attribute(layer, "transB")
@@ -128,7 +132,9 @@ def _product(op: Any, x: Any, w: Any, bias: Any) -> Any:
         op, op.MatMul(x, op.constant(w), name="layer") + op.constant(added), c
     ),
 )
-def _scale_after(b: Rewrite, w: Wire, c: Wire, added: Wire | None, layer: Node, mul: Node) -> Any:
+def _scale_after(
+    b: Rewrite, w: ValueHandle, c: ValueHandle, added: ValueHandle | None, layer: Node, mul: Node
+) -> Any:
     require_float(b, w)
     b.require(w.rank == 2, f"the weight {w!r} is not a matrix")
     rank, features = len(dims_of(layer.output)), size_of(layer.output, -1)
@@ -139,7 +145,7 @@ def _scale_after(b: Rewrite, w: Wire, c: Wire, added: Wire | None, layer: Node, 
         bias = _bias_of(b, layer) * scale if layer.input(2) else None
         shift = along_axis(b, added, rank, -1, features) * scale if added else None
     result = _remade(b, layer, _scaled_weight(b, layer, scale), bias)
-    return result if shift is None else result + stored(b, shift, w)
+    return result if shift is None else result + cast_weight(b, shift, w)
 
 
 @rule(
@@ -147,7 +153,7 @@ def _scale_after(b: Rewrite, w: Wire, c: Wire, added: Wire | None, layer: Node, 
         _product(op, x, w, bias), *map(op.constant, (gamma, beta, mean, variance)), name="norm"
     )
 )
-def _batchnorm_after(b: Rewrite, x: Wire, w: Wire, layer: Node, norm: Node) -> Any:
+def _batchnorm_after(b: Rewrite, x: ValueHandle, w: ValueHandle, layer: Node, norm: Node) -> Any:
     _require_gemm(b, x, w)
     scale, shift = batchnorm_terms(b, norm, size_of(layer.output, -1))
     with np.errstate(all="ignore"):
@@ -155,12 +161,14 @@ def _batchnorm_after(b: Rewrite, x: Wire, w: Wire, layer: Node, norm: Node) -> A
     new_w = _scaled_weight(b, layer, scale)
     b.because("With σ = √(variance + ε), the weight becomes W·γ/σ and the bias (b − mean)·γ/σ + β.")
     if layer.op == "MatMul":
-        return b.Gemm(x, new_w, stored(b, bias, w))
+        return b.Gemm(x, new_w, cast_weight(b, bias, w))
     return _remade(b, layer, new_w, bias)
 
 
 @rule(lambda op, x, y, s, t: (x * op.constant(s)) @ (y * op.constant(t)))
-def _scales_before(b: Rewrite, x: Wire, y: Wire, s: Wire, t: Wire) -> Wire:
+def _scales_before(
+    b: Rewrite, x: ValueHandle, y: ValueHandle, s: ValueHandle, t: ValueHandle
+) -> ValueHandle:
     b.require(x.dtype in (np.float32, np.float64), "the two scales keep a narrow type in range")
     both = scalar(b, s, x) * scalar(b, t, y)
     b.require(1e-6 < abs(both) < 1e6, f"together they scale by {both:g}, which may leave the range")
@@ -170,8 +178,8 @@ def _scales_before(b: Rewrite, x: Wire, y: Wire, s: Wire, t: Wire) -> Wire:
 
 def _way_to_weights(b: Rewrite, value: Value, depth: int = 6) -> list[tuple[Node, int]] | None:
     """The nodes that a scale on `value` can pass to reach a weight, each with its input."""
-    node = made_by(b, value, "Add", "Gemm", "MatMul", "Reshape", "Transpose")
-    if node is None or not depth or not is_private(b._editor, value):
+    node = producer_if(b, value, "Add", "Gemm", "MatMul", "Reshape", "Transpose")
+    if node is None or not depth or not has_one_use(b.editor, value):
         return None
     if node.op == "Add":  # a bias, which must be right behind its weight
         ways = (
@@ -200,17 +208,14 @@ def _scale_further_on(b: Rewrite, node: Node) -> Any:
     return moved
 
 
-fuse_linear_scale = combine(
-    "fuse_linear_scale",
-    "A scale per feature, or a BatchNormalization, after a matrix product goes into its weights.",
-    _scale_further_on,
-    _scale_after,
-    _batchnorm_after,
-    _scales_before,
+@graph_pass(
     example="""(float[4,2] x) => (float[4,2] y)
         <float[2,2] w = {1, 2, 3, 4}, float[2] bias = {1, 2}, float[2] scale = {0.5, -1}>
-        { g = Gemm(x, w, bias)  y = Mul(g, scale) }""",
+        { g = Gemm(x, w, bias)  y = Mul(g, scale) }"""
 )
+def fuse_linear_scale(editor: Editor) -> Iterator[Change | Miss]:
+    """A scale per feature or a BatchNormalization after a matrix product goes into its weights."""
+    yield from in_turn(editor, _scale_further_on, _scale_after, _batchnorm_after, _scales_before)
 
 
 def _with_transposes(op: Any, x: Any, w: Any, bias: Any = None) -> Any:
@@ -226,7 +231,13 @@ def _with_transposes(op: Any, x: Any, w: Any, bias: Any = None) -> Any:
         { t = Transpose(w)  y = MatMul(x, t) }""",
 )
 def fuse_transpose_matmul(
-    b: Rewrite, x: Wire, w: Wire, bias: Any, product: Node, left: Node | None, right: Node | None
+    b: Rewrite,
+    x: ValueHandle,
+    w: ValueHandle,
+    bias: Any,
+    product: Node,
+    left: Node | None,
+    right: Node | None,
 ) -> Any:
     """A Transpose of a matrix before a MatMul or Gemm becomes Gemm's transA or transB."""
     _require_gemm(b, x, w)
@@ -251,7 +262,9 @@ def fuse_transpose_matmul(
          float[3] bias = {1, 0, -1}>
         { r = Reshape(x, rows)  g = Gemm(r, w, bias)  y = Reshape(g, shape) }""",
 )
-def unflatten_gemm(b: Rewrite, x: Wire, w: Wire, bias: Wire | None, gemm: Node, back: Node) -> Wire:
+def unflatten_gemm(
+    b: Rewrite, x: ValueHandle, w: ValueHandle, bias: ValueHandle | None, gemm: Node, back: Node
+) -> ValueHandle:
     """A Gemm between Reshapes that only merge and restore the leading axes is a MatMul."""
     *leading, features = dims_of(back.output) or (None,)
     depth = size_of(gemm.inputs[0], 1)
@@ -282,7 +295,9 @@ def unflatten_gemm(b: Rewrite, x: Wire, w: Wire, bias: Wire | None, gemm: Node, 
         <int64 depth = {3}, float[2] values = {0, 1}, float[3,2] table = {1, 2, 3, 4, 5, 6}>
         { h = OneHot(indices, depth, values)  y = MatMul(h, table) }""",
 )
-def fuse_onehot_matmul_to_gather(b: Rewrite, indices: Wire, table: Wire, axis: int) -> Wire:
+def fuse_onehot_matmul_to_gather(
+    b: Rewrite, indices: ValueHandle, table: ValueHandle, axis: int
+) -> ValueHandle:
     """A OneHot times a table is a Gather of its rows, as long as every index is in range.
 
     For an index out of range OneHot gives a row of zeros, and Gather fails.
@@ -300,7 +315,7 @@ def fuse_onehot_matmul_to_gather(b: Rewrite, indices: Wire, table: Wire, axis: i
     lambda op, x, c: x / op.constant(c),
     example="(float[2,4] x) => (float[2,4] y) <float c = {4}> { y = Div(x, c) }",
 )
-def divide_to_multiply(b: Rewrite, x: Wire, c: Wire) -> Wire:
+def divide_to_multiply(b: Rewrite, x: ValueHandle, c: ValueHandle) -> ValueHandle:
     """Dividing floats by a constant is multiplying by its reciprocal."""
     require_float(b, c)
     b.require(not x.is_constant, "const_elimination computes this quotient with one rounding")

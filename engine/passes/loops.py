@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 from onnx import NodeProto
 
-from ..builder.sketch import unwrap
-from ..editor import Change, Editor
-from ..errors import plural, quote
-from ..graph import Graph, Node, Value, all_nodes, copied_from
-from ..rewriting.base import Miss, combine
+from ..builder.handle import unwrap
+from ..editing.editor import Change, Editor
+from ..ir.graph import Graph, Node, Value, all_nodes, copied_from
+from ..rewriting.base import Miss, graph_pass, in_turn
 from ..rewriting.local import Made, node_pass
 from ..rewriting.rule import Rewrite
 from ..shapes.arithmetic import BINARY_OPS
+from ..support.errors import plural, quote
 from .facts import UNARY_OPS, casts_to_own_type, known_ints, why_unrepeatable
-from .splicing import Splicer
+from .inlining import Splicer
 
 # A Loop's inputs are (count, condition, *carried). Its body takes (index, condition, *carried)
 # and gives (condition, *carried, *stacked).
@@ -53,15 +53,15 @@ def uncarry(b: Rewrite, node: Node) -> Made:
     if len(node.outputs) == 1:
         return b.change(reason, {result: start})
     b.require(carried > 1 or b.opset >= 11, "before opset 11, a Loop must carry something")
-    inner = b._editor.open_body(node, "body")
+    inner = b.editor.open_body(node, "body")
     inputs, outputs = _without(body.inputs, 2 + index), _without(body.outputs, 1 + index)
     inner.change(Change(inputs=inputs, outputs=outputs, replace={body.inputs[2 + index]: start}))
     proto = NodeProto()
-    proto.CopyFrom(node._proto)
+    proto.CopyFrom(node.proto)
     del proto.output[index]
     inputs, outputs = _without(node.inputs, 2 + index), _without(node.outputs, index)
     bodies = {"body": inner.graph()}
-    shorter = replace(node, inputs=inputs, outputs=outputs, _proto=proto, bodies=bodies)
+    shorter = replace(node, inputs=inputs, outputs=outputs, proto=proto, bodies=bodies)
     return b.change(reason, {result: start} if result else {}, update=[shorter])
 
 
@@ -77,7 +77,7 @@ def hoist(b: Rewrite, node: Node) -> Made:
     obstacle = None
     for inner in body.nodes:
         if varying.isdisjoint(inner.reads) and not _stays(b, body, inner):
-            why = why_unrepeatable(inner, b._header) or _why_risky(node, inner)
+            why = why_unrepeatable(inner, b.header) or _why_risky(node, inner)
             if why is None:
                 steady.append(inner)
                 continue
@@ -93,7 +93,7 @@ def hoist(b: Rewrite, node: Node) -> Made:
     splicer = Splicer(b)
     splicer.add([*constants, *steady], weights)
     moved = [*weights, *(v for inner in (*constants, *steady) for v in inner.outputs if v)]
-    editor: Editor = b._editor.open_body(node, "body")
+    editor: Editor = b.editor.open_body(node, "body")
     editor.change(Change(replace={value: splicer.find(value) for value in moved}))
     more = f" and {plural(len(steady) - 1, 'other op')}" * (len(steady) > 1)
     reason = f"Each iteration of {node.label} gets the same from {steady[0].label}{more}."
@@ -139,19 +139,16 @@ def _scan_length(scan: Node) -> int | None:
     return length if isinstance(length, int) else None
 
 
-loop_invariant_elimination = combine(
-    "loop_invariant_elimination",
-    "Move what is the same in every iteration out of a Loop or a Scan.",
-    uncarry,
-    hoist,
-    example=_EXAMPLE,
-)
+@graph_pass(example=_EXAMPLE)
+def loop_invariant_elimination(editor: Editor) -> Iterator[Change | Miss]:
+    """Move what is the same in every iteration out of a Loop or a Scan."""
+    yield from in_turn(editor, uncarry, hoist)
 
 
 @node_pass("Loop", "Scan", example=_EXAMPLE)
 def unroll_loop(b: Rewrite, node: Node, *, max_iterations: int = 64) -> Made:
     """Write out a Loop or a Scan whose number of iterations is known, one copy of the body each."""
-    obstacle = why_unrepeatable(node, b._header)
+    obstacle = why_unrepeatable(node, b.header)
     b.require(obstacle is None, str(obstacle))
     size = sum(1 for _ in all_nodes(node.bodies["body"]))
     b.require(size <= _MAX_BODY_NODES, f"its body has over {_MAX_BODY_NODES:,} nodes")

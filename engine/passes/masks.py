@@ -14,19 +14,20 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..builder.sketch import unwrap
-from ..builder.wire import Wire
-from ..datatypes import Array
-from ..graph import Value
+from ..builder.handle import ValueHandle, unwrap
+from ..ir.graph import Value
+from ..ir.types import Array
 from ..rewriting.rule import Rewrite
-from .guards import dims_of
+from .kit import dims_of
 
 _MOVING = ("Expand", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
 _MAX_SEARCHED = 32
 _MAX_HALF = 16  # up to here, float16 keeps two decimal places of a score
 
 
-def attention_mask(b: Rewrite, mask: Wire, q: Wire, k: Wire, nan_is_zeroed: bool) -> Wire:
+def attention_mask(
+    b: Rewrite, mask: ValueHandle, q: ValueHandle, k: ValueHandle, nan_is_zeroed: bool
+) -> ValueHandle:
     """The mask with which Attention gives what Softmax(scores + mask) did."""
     limits = np.finfo(str(q.dtype))
     possible = _possible_entries(b, unwrap(mask))
@@ -51,7 +52,7 @@ def attention_mask(b: Rewrite, mask: Wire, q: Wire, k: Wire, nan_is_zeroed: bool
     return b.Expand(mask, b.Concat(*sizes, axis=0))
 
 
-def _require_no_low_row(b: Rewrite, mask: Wire, possible: Array | None) -> None:
+def _require_no_low_row(b: Rewrite, mask: ValueHandle, possible: Array | None) -> None:
     """A runtime that adds float16 as float32 keeps such a row's scores. Attention loses them."""
     if mask.array is not None:
         possible = np.atleast_1d(mask.array).max(axis=-1, initial=-np.inf)

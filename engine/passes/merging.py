@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..builder.wire import Wire
-from ..errors import plural, quote
-from ..graph import Node, Value
-from ..rewriting.local import Made, is_private, made_by, node_pass, remade
+from ..builder.handle import ValueHandle
+from ..ir.graph import Node, Value
+from ..rewriting.local import Made, has_one_use, node_pass, producer_if, remade
 from ..rewriting.rule import Rewrite
 from ..shapes.arithmetic import BINARY_OPS, broadcast_shapes
 from ..shapes.call import Dims
+from ..support.errors import plural, quote
 
 
 @node_pass(
@@ -30,7 +30,7 @@ def merge_consecutive_concats(b: Rewrite, node: Node) -> Made:
     axis, parts, waiting = b.attribute(node, "axis"), list[Value](), list(reversed(node.inputs))
     while waiting:
         value = waiting.pop()
-        if (inner := made_by(b, value, "Concat")) and _joins_its_reader(b, inner, rank):
+        if (inner := producer_if(b, value, "Concat")) and _joins_its_reader(b, inner, rank):
             waiting += reversed(inner.inputs)
         elif value.dims is None or value.dims[axis] != 0:
             parts.append(value)
@@ -41,7 +41,7 @@ def merge_consecutive_concats(b: Rewrite, node: Node) -> Made:
 
 
 def _joins_its_reader(b: Rewrite, concat: Node, rank: int) -> bool:
-    if not is_private(b._editor, concat.output):
+    if not has_one_use(b.editor, concat.output):
         return False
     (reader,) = b.readers(concat.output)
     if reader.op != "Concat" or reader.inputs.count(concat.output) != 1:
@@ -62,8 +62,8 @@ def _joins_its_reader(b: Rewrite, concat: Node, rank: int) -> bool:
 def skip_expand_before_broadcast(b: Rewrite, node: Node) -> Made:
     """An op that broadcasts needs no Expand or ConstantOfShape to bring an operand to its shape."""
     for index, value in enumerate(node.inputs if b.opset >= 8 else ()):
-        maker = made_by(b, value, "Expand", "ConstantOfShape")
-        if maker is None or not is_private(b._editor, value):
+        maker = producer_if(b, value, "Expand", "ConstantOfShape")
+        if maker is None or not has_one_use(b.editor, value):
             continue
         small = maker.inputs[0].dims if maker.op == "Expand" else ()
         others = [other.dims for place, other in enumerate(node.inputs) if place != index]
@@ -80,5 +80,5 @@ def _broadcast_of(shapes: list[Dims | None]) -> Dims | None:
     return tuple(broadcast_shapes(*known)) if len(known) == len(shapes) else None
 
 
-def _filling(b: Rewrite, node: Node) -> Wire:
+def _filling(b: Rewrite, node: Node) -> ValueHandle:
     return b.weight(node.attributes.get("value", np.float32(0)).reshape(()), "filling")

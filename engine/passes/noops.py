@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ..errors import quote
-from ..graph import Node, Value
+from ..ir.graph import Node, Value
 from ..rewriting.base import Miss
-from ..rewriting.local import Made, made_by, node_pass
+from ..rewriting.local import Made, node_pass, producer_if
 from ..rewriting.rule import Rewrite
 from ..shapes.arithmetic import REDUCE_OPS
 from ..shapes.call import registrar
+from ..support.errors import quote
 from .facts import (
     casts_to_own_type,
     given_ints,
@@ -41,7 +41,7 @@ def _cast(b: Rewrite, node: Node) -> Value | None:
 
 @_noop("Dropout")
 def _dropout(b: Rewrite, node: Node) -> Value | None:
-    b.require(not is_training_dropout(node, b._header), "it may be in training mode")
+    b.require(not is_training_dropout(node, b.header), "it may be in training mode")
     return node.inputs[0]
 
 
@@ -122,13 +122,13 @@ def _blocks(b: Rewrite, node: Node) -> Value | None:
 
 @_noop("Not", "Neg")
 def _twice(b: Rewrite, node: Node) -> Value | None:
-    inner = made_by(b, node.inputs[0], node.op)
+    inner = producer_if(b, node.inputs[0], node.op)
     return None if inner is None else inner.inputs[0]
 
 
 @_noop("Floor", "Ceil", "Round", "Abs", "Sign")
 def _again(b: Rewrite, node: Node) -> Value | None:
-    return _input_if(node, made_by(b, node.inputs[0], node.op))
+    return _input_if(node, producer_if(b, node.inputs[0], node.op))
 
 
 # The operand that changes nothing, and whether it may also stand on the left.

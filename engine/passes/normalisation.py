@@ -7,23 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from ..builder.wire import Wire
-from ..datatypes import Array
-from ..graph import Node
+from ..builder.handle import ValueHandle
+from ..ir.graph import Node
+from ..ir.types import Array
 from ..rewriting.matcher import holds
 from ..rewriting.rule import Rewrite, rule
-from .guards import (
+from .kit import (
     along_axis,
     as_factor,
     broadcasts_into,
+    cast_weight,
     dims_of,
     entries,
     require_float,
-    require_single,
+    require_float16_or_32,
     rescaled,
     scalar,
     size_of,
-    stored,
 )
 
 # A normalisation that has no scale gets one of ones, in full up to this size.
@@ -43,7 +43,9 @@ def _reduced_axes(b: Rewrite, reduce: Node) -> list[int]:
     example="""(float[2,4] x) => (float[2,1] y) <int64[1] axes = {1}, float count = {4}>
         { s = ReduceSum(x, axes)  y = Div(s, count) }""",
 )
-def fuse_reduce_mean(b: Rewrite, x: Wire, c: Wire, total: Node, mul: Node) -> Wire:
+def fuse_reduce_mean(
+    b: Rewrite, x: ValueHandle, c: ValueHandle, total: Node, mul: Node
+) -> ValueHandle:
     """A ReduceSum divided by the number of its terms is ReduceMean."""
     require_float(b, x)
     axes = _reduced_axes(b, total)
@@ -90,19 +92,19 @@ def _layer_norm(
 )
 def fuse_layernorm_or_instancenorm(
     b: Rewrite,
-    x: Wire,
-    epsilon: Wire,
-    gamma: Wire | None,
-    beta: Wire | None,
+    x: ValueHandle,
+    epsilon: ValueHandle,
+    gamma: ValueHandle | None,
+    beta: ValueHandle | None,
     mean: Node,
     spread: Node,
-) -> Wire:
+) -> ValueHandle:
     """(x − mean) / √(variance + ε) · γ + β is LayerNormalization or InstanceNormalization.
 
     It is the first over the last axes, and the second over all but the batch and channel axes with
     one γ and β for each channel.
     """
-    require_single(b, x, "a normalisation op")
+    require_float16_or_32(b, x, "a normalisation op")
     dims, axes = dims_of(x), _reduced_axes(b, mean)
     b.require(axes == _reduced_axes(b, spread), "the mean and the variance are over different axes")
     first = _first_of_last_axes(b, axes, len(dims))
@@ -117,7 +119,9 @@ def fuse_layernorm_or_instancenorm(
         scale = along_axis(b, gamma, len(dims), 1, channels) if gamma else np.ones(channels)
         shift = along_axis(b, beta, len(dims), 1, channels) if beta else np.zeros(channels)
         b.because("Each channel of each sample is normalised: that is InstanceNormalization.")
-        return b.InstanceNormalization(x, stored(b, scale, x), stored(b, shift, x), epsilon=number)
+        return b.InstanceNormalization(
+            x, cast_weight(b, scale, x), cast_weight(b, shift, x), epsilon=number
+        )
     b.require(is_layer, "γ or β varies on an axis that is not normalised")
     b.because(f"The axes from {first} on are normalised: that is LayerNormalization.")
     bias = _on_last_axes(b, beta, x, first) if beta else None
@@ -139,9 +143,11 @@ def _rms_norm(op: Any, x: Any, epsilon: Any, gamma: Any, axes: Any = None) -> An
         { p = Pow(x, two)  m = ReduceMean(p, axes)  e = Add(m, epsilon)  s = Sqrt(e)
           n = Div(x, s)  y = Mul(n, gamma) }""",
 )
-def fuse_rms_norm(b: Rewrite, x: Wire, epsilon: Wire, gamma: Wire | None, spread: Node) -> Wire:
+def fuse_rms_norm(
+    b: Rewrite, x: ValueHandle, epsilon: ValueHandle, gamma: ValueHandle | None, spread: Node
+) -> ValueHandle:
     """x / √(mean(x²) + ε) · γ, over the last axes, is RMSNormalization."""
-    require_single(b, x, "RMSNormalization")
+    require_float16_or_32(b, x, "RMSNormalization")
     dims = dims_of(x)
     first = _first_of_last_axes(b, _reduced_axes(b, spread), len(dims))
     b.require(
@@ -157,7 +163,9 @@ def _first_of_last_axes(b: Rewrite, axes: list[int], rank: int) -> int:
     return axes[0]
 
 
-def _on_last_axes(b: Rewrite, term: Wire | None, x: Wire, first: int) -> Wire | Array:
+def _on_last_axes(
+    b: Rewrite, term: ValueHandle | None, x: ValueHandle, first: int
+) -> ValueHandle | Array:
     """γ or β, or else ones, in the shape of the normalised axes: runtimes are fastest with that."""
     last = dims_of(x)[first:]
     if term and term.dims == last:
@@ -175,14 +183,16 @@ def _on_last_axes(b: Rewrite, term: Wire | None, x: Wire, first: int) -> Wire | 
         <float[2,1,1] gamma = {2, 3}, float[2,1,1] beta = {1, -1}>
         { m = Mul(x, gamma)  y = Add(m, beta) }""",
 )
-def fuse_elementwise_to_batchnorm(b: Rewrite, x: Wire, c: Wire, beta: Wire, mul: Node) -> Wire:
+def fuse_elementwise_to_batchnorm(
+    b: Rewrite, x: ValueHandle, c: ValueHandle, beta: ValueHandle, mul: Node
+) -> ValueHandle:
     """A Mul and an Add, each by a constant per channel, are a BatchNormalization."""
     require_float(b, x)
     rank = len(dims_of(x))
     b.require(rank >= 3, f"{x!r} has no spatial axis")
     channels = size_of(x, 1)
-    scale = stored(b, as_factor(mul, along_axis(b, c, rank, 1, channels)), x)
-    shift = stored(b, along_axis(b, beta, rank, 1, channels), x)
+    scale = cast_weight(b, as_factor(mul, along_axis(b, c, rank, 1, channels)), x)
+    shift = cast_weight(b, along_axis(b, beta, rank, 1, channels), x)
     b.require(b.opset >= 7, "BatchNormalization trains by default before opset 7")
     zeros = b.weight(np.zeros_like(scale), "zeros")
     b.because("With mean 0, variance 0 and ε = 1, BatchNormalization is x·γ + β.")

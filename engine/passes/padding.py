@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..builder.wire import Wire
-from ..datatypes import Array
-from ..graph import Node
-from ..rewriting.local import made_by, node_pass
+from ..builder.handle import ValueHandle
+from ..ir.graph import Node
+from ..ir.types import Array
+from ..rewriting.local import node_pass, producer_if
 from ..rewriting.rule import Rewrite, rule
-from .guards import dims_of, require_float, size_of
+from .kit import dims_of, require_float, size_of
 
 
 class _Padding(NamedTuple):
@@ -53,7 +53,9 @@ def _conv_pads(b: Rewrite, conv: Node, padding: _Padding) -> list[int]:
         <int64[6] pads = {0, 0, 1, 0, 0, 1}, float[1,1,3] w = {1, 2, 3}>
         { p = Pad(x, pads)  y = Conv(p, w) }""",
 )
-def fuse_pad_conv(b: Rewrite, x: Wire, w: Wire, bias: Wire | None, pad: Node, conv: Node) -> Any:
+def fuse_pad_conv(
+    b: Rewrite, x: ValueHandle, w: ValueHandle, bias: ValueHandle | None, pad: Node, conv: Node
+) -> Any:
     """A Pad with zeros before a Conv becomes the Conv's own padding."""
     pads = _conv_pads(b, conv, _read(b, pad, len(dims_of(w))))
     b.because(f"Conv pads with zeros itself: its pads become {pads}.")
@@ -70,7 +72,13 @@ def fuse_pad_conv(b: Rewrite, x: Wire, w: Wire, bias: Wire | None, pad: Node, co
         { p = Pad(x, pads)  t = Transpose<perm = [0, 2, 1]>(p)  y = Conv(t, w) }""",
 )
 def pad_conv_connect(
-    b: Rewrite, x: Wire, w: Wire, bias: Wire | None, perm: list[int] | None, pad: Node, conv: Node
+    b: Rewrite,
+    x: ValueHandle,
+    w: ValueHandle,
+    bias: ValueHandle | None,
+    perm: list[int] | None,
+    pad: Node,
+    conv: Node,
 ) -> Any:
     """A Pad moves past a Transpose to the Conv behind it, where `fuse_pad_conv` can take it."""
     rank = len(dims_of(w))
@@ -91,7 +99,7 @@ def pad_conv_connect(
         { p = Pad(x, rows)  y = Pad(p, columns) }""",
 )
 def merge_consecutive_paddings(
-    b: Rewrite, x: Wire, fill: Wire | None, first: Node, second: Node
+    b: Rewrite, x: ValueHandle, fill: ValueHandle | None, first: Node, second: Node
 ) -> Any:
     """Two Pads in a row that fill in the same way are one."""
     one, two = (_read(b, pad, len(dims_of(x))) for pad in (first, second))
@@ -113,9 +121,9 @@ def merge_consecutive_paddings(
         { left = Slice(x, one, two, one)  right = Slice(x, two, three, one)
           y = Concat<axis = 1>(left, x, right) }""",
 )
-def use_reflection_padding(b: Rewrite, node: Node) -> Wire | None:
+def use_reflection_padding(b: Rewrite, node: Node) -> ValueHandle | None:
     """A Concat of a value with mirrored slices of its own edges is a Pad in mode "reflect"."""
-    cuts = [made_by(b, part, "Slice") for part in node.inputs]
+    cuts = [producer_if(b, part, "Slice") for part in node.inputs]
     parts = set(node.inputs)
     x = next((cut.inputs[0] for cut in cuts if cut and cut.inputs[0] in parts), None)
     if x is None or sum(cut is not None and cut.inputs[0] is x for cut in cuts) != len(cuts) - 1:

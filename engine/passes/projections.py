@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..builder.wire import Wire
-from ..editor import Change, Editor
-from ..graph import ABSENT, Node, Value
+from ..builder.handle import ValueHandle
+from ..editing.editor import Change, Editor
+from ..ir.graph import ABSENT, Node, Value
 from ..rewriting.base import Miss, graph_pass
-from ..rewriting.local import is_private, made_by
+from ..rewriting.local import has_one_use, producer_if
 from ..rewriting.rule import Rewrite
-from .guards import broadcasts_into, entries, require_unshared, size_of
+from .kit import broadcasts_into, entries, require_unshared, size_of
 
 # With two, the Split costs as much as is saved.
 _FEWEST = 3
@@ -41,7 +41,7 @@ class _Projection(NamedTuple):
 
 def _next(b: Rewrite, value: Value, op: str) -> tuple[Value, Value]:
     """The result and the other operand of the one node that reads `value`, if it is this op."""
-    reader = b.readers(value)[0] if value and is_private(b._editor, value) else None
+    reader = b.readers(value)[0] if value and has_one_use(b.editor, value) else None
     if reader is None or reader.op != op or reader.problem:
         return ABSENT, ABSENT
     return reader.output, next((other for other in reader.inputs if other is not value), ABSENT)
@@ -59,7 +59,7 @@ def _read(b: Rewrite, product: Node) -> _Projection | None:
     if product.op == "MatMulInteger":
         cast, _ = _next(b, product.output, "Cast")
         result, scale = _next(b, cast, "Mul")
-        scales = made_by(b, scale, "Mul")
+        scales = producer_if(b, scale, "Mul")
         if scales is None or cast.dtype != np.float32:
             return None
         x_scale, w_scale = sorted(scales.inputs, key=lambda v: (v.is_constant, v.rank != 0))
@@ -74,7 +74,7 @@ def _read(b: Rewrite, product: Node) -> _Projection | None:
 def _merged(b: Rewrite, group: list[_Projection]) -> Change:
     first, widths = group[0], [each.width for each in group]
 
-    def side_by_side(rows: list[Value]) -> Wire:
+    def side_by_side(rows: list[Value]) -> ValueHandle:
         full = (np.broadcast_to(entries(row), n) for row, n in zip(rows, widths, strict=True))
         return b.weight(np.concatenate(list(full)), rows[0].name)
 
@@ -83,7 +83,7 @@ def _merged(b: Rewrite, group: list[_Projection]) -> Change:
         require_unshared(b, weight)
     b.require(all(widths), "one of the weights is empty")
     b.require(b.opset >= 7, "Add broadcasts differently before opset 7")
-    inputs: list[Wire | Value] = list(first.product.inputs)
+    inputs: list[ValueHandle | Value] = list(first.product.inputs)
     inputs[1] = b.weight(np.concatenate(list(map(entries, weights)), axis=1), weights[0].name)
     if first.product.input(3):
         inputs[3] = side_by_side([each.product.inputs[3] for each in group])

@@ -6,21 +6,22 @@ In a Reshape's shape, 0 copies the input's size on that axis, and -1 stands for 
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
-from .. import dims
-from ..builder.wire import Wire
-from ..datatypes import shape_text
-from ..dims import MaybeDim
-from ..errors import quote
-from ..graph import Node, Value
-from ..rewriting.base import Miss, combine
-from ..rewriting.local import Made, is_private, made_by, node_pass, remade, require_private
+from ..builder.handle import ValueHandle
+from ..editing.editor import Change, Editor
+from ..ir import dims
+from ..ir.dims import MaybeDim
+from ..ir.graph import Node, Value
+from ..ir.types import shape_text
+from ..rewriting.base import Miss, graph_pass, in_turn
+from ..rewriting.local import Made, has_one_use, node_pass, producer_if, remade, require_one_use
 from ..rewriting.rule import Rewrite
+from ..support.errors import quote
 from .facts import given_ints, same_shape
-from .regions import perm_of
+from .transpose_regions import perm_of
 
 RESHAPING_OPS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 _HAS_ALLOWZERO = 14
@@ -89,7 +90,7 @@ def _constant_shape(x: Value, sizes: Sequence[MaybeDim], nonzero: Collection[str
 @node_pass(*RESHAPING_OPS, "Transpose")
 def two_reshapes(b: Rewrite, node: Node) -> Made:
     """Of two ops that only change the shape, one is enough."""
-    inner = made_by(b, node.inputs[0], *RESHAPING_OPS, "Transpose")
+    inner = producer_if(b, node.inputs[0], *RESHAPING_OPS, "Transpose")
     if inner is None or not (only_reshapes(node) and only_reshapes(inner)) or b.opset < 5:
         return None
     x = inner.inputs[0]
@@ -99,7 +100,7 @@ def two_reshapes(b: Rewrite, node: Node) -> Made:
     if node.op != "Reshape" and inner.op != "Reshape" and "Flatten" not in (node.op, inner.op):
         return None  # fuse_squeeze_expand_dims and merge_consecutive_transposes keep the ops
     if node.op != "Reshape":
-        require_private(b, inner)
+        require_one_use(b, inner)
     b.because(f"{inner.label} only changes the shape, which {node.label} changes again.")
     if node.op == "Reshape" and _ignores_input_shape(node, x):
         return remade(b, node, [x, node.inputs[1]])
@@ -140,8 +141,8 @@ def _ignores_input_shape(reshape: Node, x: Value) -> bool:
 @node_pass("Reshape")
 def transpose_between_reshapes(b: Rewrite, node: Node) -> Made:
     """Axes that are merged, moved together and split again need only be moved."""
-    transpose = made_by(b, node.inputs[0], "Transpose")
-    merge = transpose and made_by(b, transpose.inputs[0], "Reshape", "Flatten")
+    transpose = producer_if(b, node.inputs[0], "Transpose")
+    merge = transpose and producer_if(b, transpose.inputs[0], "Reshape", "Flatten")
     if not transpose or not merge:
         return None
     x, perm = merge.inputs[0], perm_of(transpose)
@@ -151,7 +152,7 @@ def transpose_between_reshapes(b: Rewrite, node: Node) -> Made:
     order = [axis for group in perm for axis in groups[group]]
     if tuple(x.dims[axis] for axis in order) != node.output.dims:
         return None
-    require_private(b, transpose)
+    require_one_use(b, transpose)
     return b.Transpose(x, perm=order)
 
 
@@ -168,18 +169,20 @@ def _merged_axes(old: Sequence[MaybeDim], new: Sequence[MaybeDim]) -> list[range
     return groups if start == len(old) else None
 
 
-merge_consecutive_reshapes = combine(
-    "merge_consecutive_reshapes",
-    "Of two ops that only change the shape, one is enough.",
-    transpose_between_reshapes,  # first, while its first Reshape still only merges axes
-    two_reshapes,
-    details="They are Reshape, Flatten, Squeeze, Unsqueeze, and a Transpose that moves only axes "
-    "of size 1. Reshapes that merge axes for a Transpose, and split them again after it, both go.",
+@graph_pass(
     example="""(float[2,3,4] x) => (float[4,6] y) <int64[1] all = {24}, int64[2] last = {4, 6}> {
         flat = Reshape(x, all)
         y = Reshape(flat, last)
-    }""",
+    }"""
 )
+def merge_consecutive_reshapes(editor: Editor) -> Iterator[Change | Miss]:
+    """Of two ops that only change the shape, one is enough.
+
+    They are Reshape, Flatten, Squeeze, Unsqueeze, and a Transpose that moves only axes of size 1.
+    Reshapes that merge axes for a Transpose, and split them again after it, both go.
+    """
+    # The Transpose goes first, while the Reshape before it still only merges axes.
+    yield from in_turn(editor, transpose_between_reshapes, two_reshapes)
 
 
 @node_pass(
@@ -193,7 +196,7 @@ merge_consecutive_reshapes = combine(
 )
 def fuse_squeeze_expand_dims(b: Rewrite, node: Node) -> Made:
     """Squeezes and Unsqueezes in a row become one, or cancel."""
-    inner = made_by(b, node.inputs[0], "Squeeze", "Unsqueeze")
+    inner = producer_if(b, node.inputs[0], "Squeeze", "Unsqueeze")
     if inner is None:
         return None
     x = inner.inputs[0]
@@ -208,12 +211,12 @@ def fuse_squeeze_expand_dims(b: Rewrite, node: Node) -> Made:
     gone = [axis for axis in range(x.rank) if axis not in layout]
     new = [place for place, axis in enumerate(layout) if axis is None]
     b.require(not (gone and new), "one removes axes, and the other adds them elsewhere")
-    b.require(is_private(b._editor, inner.output) or node.op == inner.op, "the first is shared")
+    b.require(has_one_use(b.editor, inner.output) or node.op == inner.op, "the first is shared")
     b.because(f"{inner.label} and {node.label} together only add or remove axes.")
     return _with_axes(b, x, gone, new)
 
 
-def _with_axes(b: Rewrite, x: Value, gone: list[int], new: list[int]) -> Wire | Value:
+def _with_axes(b: Rewrite, x: Value, gone: list[int], new: list[int]) -> ValueHandle | Value:
     if gone:
         return b.Squeeze(x, axes=gone)
     return b.Unsqueeze(x, axes=new) if new else x

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..errors import quote
-from ..graph import Node, Value
+from ..ir.graph import Node, Value
 from ..rewriting.base import Miss
-from ..rewriting.local import Made, made_by, node_pass, remade
+from ..rewriting.local import Made, node_pass, producer_if, remade
 from ..rewriting.rule import Rewrite
+from ..support.errors import quote
 from .facts import is_filled_with, same_shape
 
 
@@ -26,7 +26,7 @@ def select_optimization(b: Rewrite, node: Node) -> Made:
         chosen = if_true
     elif is_filled_with(condition, 0):
         chosen = if_false
-    elif negation := made_by(b, condition, "Not"):
+    elif negation := producer_if(b, condition, "Not"):
         b.because("Where(not c, a, b) is Where(c, b, a).")
         return remade(b, node, [negation.inputs[0], if_false, if_true])
     else:
@@ -53,7 +53,7 @@ def dequantize_quantize_pair_elimination(b: Rewrite, node: Node) -> Made:
 
     The other order rounds, so it stays.
     """
-    inner = made_by(b, node.inputs[0], "DequantizeLinear")
+    inner = producer_if(b, node.inputs[0], "DequantizeLinear")
     if inner is None:
         return None
     x, scale = inner.inputs[0], node.inputs[1].array

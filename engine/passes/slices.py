@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from ..dims import MaybeDim
-from ..editor import Change, Editor
-from ..errors import quote
-from ..graph import Node, Value
+from ..editing.editor import Change, Editor
+from ..ir.dims import MaybeDim
+from ..ir.graph import Node, Value
 from ..rewriting.base import Miss, graph_pass
-from ..rewriting.local import Made, made_by, node_pass, require_private
+from ..rewriting.local import Made, node_pass, producer_if, require_one_use
 from ..rewriting.rule import Rewrite
 from ..shapes.layout import ENDLESS, is_disputed, slice_range
+from ..support.errors import quote
 
 _LARGEST = 2**63 - 1
 
@@ -35,10 +35,10 @@ class _Cut(NamedTuple):
 )
 def merge_consecutive_slices(b: Rewrite, node: Node) -> Made:
     """A Slice of a Slice is one Slice: x[1:10:2][1:3] is x[3:6:2]."""
-    inner = made_by(b, node.inputs[0], "Slice")
+    inner = producer_if(b, node.inputs[0], "Slice")
     if inner is None:
         return None
-    require_private(b, inner)
+    require_one_use(b, inner)
     x = inner.inputs[0]
     cuts = _cuts(b, inner)
     for axis, cut in _cuts(b, node).items():

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..builder.wire import Wire
-from ..graph import Node
+from ..builder.handle import ValueHandle
+from ..ir.graph import Node
 from ..rewriting.rule import Rewrite, rule
-from .guards import dims_of, require_float
+from .kit import dims_of, require_float
 
 
 def _softmax(op: Any, x: Any, axes: Any = None, again: Any = None) -> Any:
@@ -24,7 +24,7 @@ def _softmax(op: Any, x: Any, axes: Any = None, again: Any = None) -> Any:
         { m = ReduceMax(x, axes)  d = Sub(x, m)  e = Exp(d)  s = ReduceSum(e, axes)
           y = Div(e, s) }""",
 )
-def fuse_softmax(b: Rewrite, x: Wire, largest: Node, total: Node, last: Node) -> Wire:
+def fuse_softmax(b: Rewrite, x: ValueHandle, largest: Node, total: Node, last: Node) -> ValueHandle:
     """With d = x − max(x): exp(d) / sum(exp(d)) is Softmax, and d − log(that sum) is LogSoftmax."""
     require_float(b, x)
     rank = len(dims_of(x))

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..builder.wire import Wire
-from ..dims import MaybeDim, mul
-from ..editor import Change
-from ..graph import Graph, Node, Value
-from ..rewriting.local import made_by, node_pass, require_private
+from ..builder.handle import ValueHandle
+from ..editing.editor import Change
+from ..ir.dims import MaybeDim, mul
+from ..ir.graph import Graph, Node, Value
+from ..rewriting.local import node_pass, producer_if, require_one_use
 from ..rewriting.rule import Rewrite, rule
-from .guards import dims_of
+from .kit import dims_of
 
 
-def _common_dims(b: Rewrite, parts: Sequence[Wire | Value]) -> tuple[MaybeDim, ...]:
+def _common_dims(b: Rewrite, parts: Sequence[ValueHandle | Value]) -> tuple[MaybeDim, ...]:
     dims = dims_of(parts[0])
     b.require(all(part.dims == dims for part in parts), "the parts may differ in shape")
     return dims
@@ -37,8 +37,13 @@ def _widened(dims: tuple[MaybeDim, ...], axis: int, times: int) -> tuple[MaybeDi
           t = Transpose<perm = [0, 2, 1, 3, 4]>(r)  y = Reshape(t, together) }""",
 )
 def detect_concat_interleave(
-    b: Rewrite, parts: list[Wire], axis: int, perm: list[int] | None, split: Node, merge: Node
-) -> Wire:
+    b: Rewrite,
+    parts: list[ValueHandle],
+    axis: int,
+    perm: list[int] | None,
+    split: Node,
+    merge: Node,
+) -> ValueHandle:
     """A Concat and a shuffle that alternates its parts' entries are an Interleave."""
     dims = _common_dims(b, parts)
     axis %= len(dims)
@@ -71,8 +76,15 @@ def _pixel_shuffle_example() -> Graph:
     example=_pixel_shuffle_example,
 )
 def concat_to_pixel_shuffle(
-    b: Rewrite, p: Wire, q: Wire, r: Wire, s: Wire, first: int, second: int, outer: int
-) -> Wire:
+    b: Rewrite,
+    p: ValueHandle,
+    q: ValueHandle,
+    r: ValueHandle,
+    s: ValueHandle,
+    first: int,
+    second: int,
+    outer: int,
+) -> ValueHandle:
     """Four images interleaved by row and by column are a Concat and a DepthToSpace."""
     b.require(len(_common_dims(b, [p, q, r, s])) == 4, "the parts are not images, of rank 4")
     axes = first % 4, second % 4, outer % 4
@@ -93,7 +105,7 @@ def _stacked(b: Rewrite, node: Node) -> tuple[list[Value], int] | None:
     axis = b.attribute(node, "axis") % rank
     if node.op != "Concat":
         return list(node.inputs), axis
-    makers = [maker for value in node.inputs if (maker := made_by(b, value, "Unsqueeze"))]
+    makers = [maker for value in node.inputs if (maker := producer_if(b, value, "Unsqueeze"))]
     if len(makers) == len(node.inputs) and all(_is_on(b, maker, axis, rank) for maker in makers):
         return [maker.inputs[0] for maker in makers], axis
     return None
@@ -113,9 +125,9 @@ def _is_on(b: Rewrite, node: Node, axis: int, rank: int) -> bool:
         { u = Unsqueeze(p, axes)  v = Unsqueeze(q, axes)  s = Concat<axis = 1>(u, v)
           y = Reshape(s, shape) }""",
 )
-def replace_stack_reshape(b: Rewrite, node: Node) -> Wire | None:
+def replace_stack_reshape(b: Rewrite, node: Node) -> ValueHandle | None:
     """A Stack, and a Reshape that merges the new axis with the next, are a Concat."""
-    stack = made_by(b, node.inputs[0], "workbench.Stack", "Concat")
+    stack = producer_if(b, node.inputs[0], "workbench.Stack", "Concat")
     if stack is None or (found := _stacked(b, stack)) is None:
         return None
     parts, axis = found
@@ -124,7 +136,7 @@ def replace_stack_reshape(b: Rewrite, node: Node) -> Wire | None:
         axis < len(dims) and node.output.dims == _widened(dims, axis, len(parts)),
         f"the Reshape does not just merge the new axis {axis} with the next",
     )
-    require_private(b, stack)
+    require_one_use(b, stack)
     b.because(f"The parts lie one after the other along axis {axis}.")
     return b.Concat(*parts, axis=axis)
 
@@ -138,7 +150,7 @@ def replace_stack_reshape(b: Rewrite, node: Node) -> Wire | None:
 )
 def fuse_stack_split(b: Rewrite, node: Node) -> Change | None:
     """A Split that takes apart what a Stack or Concat has just joined gives its parts back."""
-    join = made_by(b, node.inputs[0], "workbench.Stack", "Concat")
+    join = producer_if(b, node.inputs[0], "workbench.Stack", "Concat")
     if join is None:
         return None
     rank = len(dims_of(join.output))
@@ -150,13 +162,13 @@ def fuse_stack_split(b: Rewrite, node: Node) -> Change | None:
         f"its pieces are not the size of the parts that {join.label} joined",
     )
     stacked = _stacked(b, join)
-    replace: dict[Value, Wire | Value] = {}
+    replace: dict[Value, ValueHandle | Value] = {}
     for index, piece in enumerate(node.outputs):
         readers = b.readers(piece) if stacked else []
         squeezes = [r for r in readers if r.op == "Squeeze" and _is_on(b, r, axis, rank)]
         if stacked:
             replace |= {squeeze.output: stacked[0][index] for squeeze in squeezes}
-        if len(squeezes) < len(b.readers(piece)) or b._editor.is_output(piece):
+        if len(squeezes) < len(b.readers(piece)) or b.editor.is_output(piece):
             part = join.inputs[index]
             replace[piece] = part if join.op == "Concat" else b.Unsqueeze(part, axes=[axis])
     if not replace:
@@ -178,6 +190,6 @@ def rank0_expand_dims_swap(b: Rewrite, node: Node) -> Change | None:
         return None
     vector = b.copy(node, [b.Unsqueeze(operand, axes=[0]) for operand in node.inputs])
     replace = dict.fromkeys((widening.output for widening in widenings), vector)
-    if len(widenings) < len(readers) or b._editor.is_output(node.output):
+    if len(widenings) < len(readers) or b.editor.is_output(node.output):
         replace[node.output] = b.Squeeze(vector, axes=[0])
     return b.change("The Unsqueeze moves up to the operands; a Squeeze serves the rest.", replace)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..editor import Change, Editor
-from ..graph import Node
+from ..editing.editor import Change, Editor
+from ..ir.graph import Node
 from ..rewriting.base import Miss, graph_pass
-from ..rewriting.local import Made, made_by, node_pass, remade
+from ..rewriting.local import Made, node_pass, producer_if, remade
 from ..rewriting.rule import Rewrite
-from .regions import Perm, Region, perm_of
+from .transpose_regions import Perm, Region, perm_of
 
 
 @node_pass(
@@ -21,7 +21,7 @@ from .regions import Perm, Region, perm_of
 )
 def merge_consecutive_transposes(b: Rewrite, node: Node) -> Made:
     """Two Transposes in a row are one, or none."""
-    inner = made_by(b, node.inputs[0], "Transpose")
+    inner = producer_if(b, node.inputs[0], "Transpose")
     if inner is None:
         return None
     first, second = perm_of(inner), perm_of(node)

@@ -11,10 +11,10 @@ from typing import Any, Literal, TypeAlias
 
 import onnx.parser
 
-from ..editor import Change, Editor
-from ..errors import WorkbenchError, printable, quote, suggest
+from ..editing.editor import Change, Editor
 from ..files.loading import load
-from ..graph import Graph, Node
+from ..ir.graph import Graph, Node
+from ..support.errors import WorkbenchError, printable, quote, suggest
 
 Kind = Literal["exact", "lossy", "interface"]
 
@@ -46,13 +46,13 @@ class Pass:
     summary: str
     kind: Kind = "exact"
     options: Mapping[str, Any] = field(default_factory=dict)
-    _sweeps: tuple[Sweep, ...] = ()
-    _whole: Callable[[Graph], Graph] | None = None  # instead of sweeps: exchanges the whole graph
-    _example: Example = ""
-    _in_bodies: bool = True
-    _example_options: Mapping[str, Any] = field(default_factory=dict)  # what the example needs
-    _details: str = ""  # what its docstring says after the summary
-    _lossy_with: str = ""  # the option that makes an exact pass lossy
+    sweep: Sweep | None = None
+    whole: Callable[[Graph], Graph] | None = None  # instead of a sweep: exchanges the whole graph
+    details: str = ""  # what its docstring says after the summary
+    in_bodies: bool = True
+    example_source: Example = ""
+    example_options: Mapping[str, Any] = field(default_factory=dict)  # what the example needs
+    lossy_with: str = ""  # the option that makes an exact pass lossy
 
     def __call__(self, *values: Any, **options: Any) -> Pass:
         has = f" It has: {', '.join(self.options) or 'none'}."
@@ -65,26 +65,25 @@ class Pass:
             hint = suggest(name, self.options) or has
             raise WorkbenchError(f"{self.name} has no option {quote(name)}.{hint}")
         chosen = {**self.options, **dict(zip(self.options, values, strict=False)), **options}
-        if self._lossy_with:
-            kind: Kind = "lossy" if chosen[self._lossy_with] else "exact"
+        if self.lossy_with:
+            kind: Kind = "lossy" if chosen[self.lossy_with] else "exact"
             return replace(self, options=chosen, kind=kind)
         return replace(self, options=chosen)
 
     @cached_property
     def example(self) -> Graph | None:
         """A small graph that this pass changes. Every pass of the catalogue has one."""
-        if not isinstance(self._example, str):
-            return self._example()
-        return parse_example(self._example) if self._example else None
+        if not isinstance(self.example_source, str):
+            return self.example_source()
+        return parse_example(self.example_source) if self.example_source else None
 
     @property
-    def _for_example(self) -> Pass:
+    def for_example(self) -> Pass:
         """This pass with the options under which it changes its example."""
-        return self(**self._example_options) if self._example_options else self
+        return self(**self.example_options) if self.example_options else self
 
-    def _proposals(self, editor: Editor) -> Iterator[Change | Miss]:
-        for sweep in self._sweeps:
-            yield from sweep(editor, **self.options)
+    def proposals(self, editor: Editor) -> Iterator[Change | Miss]:
+        return self.sweep(editor, **self.options) if self.sweep else iter(())
 
     def __repr__(self) -> str:
         return f"<Pass {printable(self.name)}: {printable(self.summary, 300)}>"
@@ -105,48 +104,23 @@ def summary_of(function: Callable[..., Any]) -> str:
     return " ".join((inspect.getdoc(function) or "").partition("\n\n")[0].split())
 
 
-def details_of(function: Callable[..., Any]) -> str:
-    return (inspect.getdoc(function) or "").partition("\n\n")[2]
-
-
-def pass_of(
-    function: Callable[..., Any], sweep: Sweep, example: Example, kind: Kind, **more: Any
-) -> Pass:
+def pass_of(function: Callable[..., Any], sweep: Sweep, example: Example, **fields: Any) -> Pass:
     """The pass that runs `sweep`, with the name, docstring and options of `function`."""
-    return Pass(
-        function.__name__,
-        summary_of(function),
-        kind,
-        options_of(function),
-        (sweep,),
-        _example=example,
-        _in_bodies=more.pop("in_bodies", kind != "interface"),
-        _details=details_of(function),
-        **{f"_{name}": value for name, value in more.items()},
-    )
+    fields.setdefault("in_bodies", fields.get("kind") != "interface")
+    fields["details"] = (inspect.getdoc(function) or "").partition("\n\n")[2]
+    name, summary, options = function.__name__, summary_of(function), options_of(function)
+    return Pass(name, summary, options=options, sweep=sweep, example_source=example, **fields)
 
 
-def graph_pass(*, example: Example, kind: Kind = "exact", **more: Any) -> Callable[[Sweep], Pass]:
+def graph_pass(*, example: Example, **fields: Any) -> Callable[[Sweep], Pass]:
     """Make a pass of a generator of changes. Its docstring's first paragraph is the summary.
 
-    `more` sets the other fields of `Pass`: in_bodies, example_options and lossy_with.
+    `fields` are those of `Pass`: kind, in_bodies, example_options and lossy_with.
     """
-    return lambda sweep: pass_of(sweep, sweep, example, kind, **more)
+    return lambda sweep: pass_of(sweep, sweep, example, **fields)
 
 
-def combine(
-    name: str, summary: str, *parts: Pass, example: Example, kind: Kind = "exact", **more: Any
-) -> Pass:
-    """One pass of several rules. Each is handed the options that it has."""
-
-    def with_own_options(part: Pass) -> Sweep:
-        def sweep(editor: Editor, **options: Any) -> Iterator[Change | Miss]:
-            own = {key: options[key] for key in part.options}
-            return (part(**own) if own else part)._proposals(editor)
-
-        return sweep
-
-    options = {key: value for part in parts for key, value in part.options.items()}
-    sweeps = tuple(map(with_own_options, parts))
-    fields = {f"_{key}": value for key, value in more.items()}
-    return Pass(name, summary, kind, options, sweeps, _example=example, **fields)
+def in_turn(editor: Editor, *parts: Pass) -> Iterator[Change | Miss]:
+    """What each of several small passes proposes, for a `graph_pass` that is made of them."""
+    for part in parts:
+        yield from part.proposals(editor)

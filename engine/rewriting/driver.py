@@ -10,19 +10,20 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
-from ..editor import Change, Editor
-from ..errors import WorkbenchError, printable
-from ..graph import Graph, Node, all_nodes
-from ..history import Step, patch_step
-from ..moment import Moment
-from ..patch import Patch
-from ..problems import newer_opset_message
-from ..progress import checkpoint, report
-from ..schemas import NEWEST_OPSET
+from ..checks.diff import diff
+from ..editing.editor import Change, Editor
+from ..editing.patch import Patch
+from ..editing.revision import Revision
+from ..editing.step import Step, patch_step
+from ..ir.graph import Graph, Node, all_nodes
+from ..ir.problems import newer_opset_message
+from ..ir.schemas import NEWEST_OPSET
+from ..support.errors import WorkbenchError, printable
+from ..support.progress import checkpoint, report
 from .base import Pass
 
 # A pass is taken to loop when it makes this many rewrites without the graph getting smaller.
@@ -34,11 +35,10 @@ _MAX_ROUNDS = 200
 class PassFailed(WorkbenchError):
     """A pass raised, looped or made an invalid graph. `graph` and `steps` are from before it."""
 
-    def __init__(self, message: str, name: str, graph: Graph, steps: Sequence[Step]) -> None:
-        super().__init__(message)
-        self.name = name
-        self.graph = graph
-        self.steps = steps
+    def __init__(self, name: str, cause: str, graph: Graph, steps: Sequence[Step]) -> None:
+        self.name, self.graph, self.steps = name, graph, steps
+        self.sentence = f"The pass {printable(name)} was stopped: {cause.rstrip('.')}."
+        super().__init__(f"{self.sentence} The graph before it is this error's `.graph`.")
 
 
 def check_opset(graph: Graph) -> None:
@@ -52,7 +52,7 @@ class Driver:
         check_opset(graph)
         self.editor = Editor(graph)
         self.steps: list[Step] = []
-        self._now: Moment = self.editor.moment
+        self._now: Revision = self.editor.revision
         self._allowance = _SPARE_REWRITES + _REWRITES_PER_NODE * sum(1 for _ in all_nodes(graph))
         self._last_allowed = 0
         # The passes that found nothing in a body, which need not look at it again.
@@ -70,8 +70,8 @@ class Driver:
         """
         start = len(self.steps)
         with self._guarding(pass_):
-            if pass_._whole is not None:
-                self._exchange(pass_, pass_._whole(self.graph))
+            if pass_.whole is not None:
+                self._exchange(pass_, pass_.whole(self.graph))
             elif at is not None:
                 self._sweep(pass_, self.editor, at)
             else:
@@ -109,12 +109,12 @@ class Driver:
         finally:
             self._go_back(*mark)
 
-    def _mark(self) -> tuple[Editor, Moment, int]:
-        return self.editor, self.editor.moment, len(self.steps)
+    def _mark(self) -> tuple[Editor, Revision, int]:
+        return self.editor, self.editor.revision, len(self.steps)
 
-    def _go_back(self, editor: Editor, moment: Moment, steps: int) -> None:
-        editor.go_back(moment)
-        self.editor, self._now = editor, moment
+    def _go_back(self, editor: Editor, revision: Revision, steps: int) -> None:
+        editor.go_back(revision)
+        self.editor, self._now = editor, revision
         del self.steps[steps:]
 
     @contextmanager
@@ -127,11 +127,7 @@ class Driver:
             cause = str(error)
             if not isinstance(error, WorkbenchError):
                 cause = f"it raised {type(error).__name__}: {printable(cause, 600)}"
-            message = (
-                f"The pass {printable(pass_.name)} was stopped: {cause.rstrip('.')}. "
-                "The graph before it is this error's `.graph`."
-            )
-            raise PassFailed(message, pass_.name, self.graph, list(self.steps)) from error
+            raise PassFailed(pass_.name, cause, self.graph, list(self.steps)) from error
 
     def _repeat(self, pass_: Pass) -> None:
         smallest = len(self.editor)
@@ -143,10 +139,10 @@ class Driver:
 
     def _sweep(self, pass_: Pass, editor: Editor, at: Node | None = None) -> bool:
         start = len(self.steps)
-        if pass_._in_bodies:
+        if pass_.in_bodies:
             self._sweep_bodies(pass_, editor, at)
         is_here = at is None or editor.current(at) is not None
-        for proposal in pass_._proposals(editor) if is_here else ():
+        for proposal in pass_.proposals(editor) if is_here else ():
             checkpoint()
             if isinstance(proposal, Change) and self._make(pass_, editor, proposal, at) and at:
                 break
@@ -173,32 +169,30 @@ class Driver:
                 f"it loops. After {self._allowance:,} rewrites the graph is no smaller, and it "
                 f"still wants another ({printable(change.reason.rstrip('.'))})"
             )
-        before = editor.moment
+        before = editor.revision
         same_values = (
             pass_.kind != "interface" if change.same_values is None else change.same_values
         )
         patch = editor.change(change, same_values=same_values, inherit=True)
-        step = patch_step(pass_.name, change.reason, patch, self._now, editor.moment, pass_.kind)
+        step = patch_step(pass_.name, change.reason, patch, self._now, editor.revision, pass_.kind)
         if at is not None and all(n is None or n.id != at.id for n in (change.at, *step.removed)):
             editor.go_back(before)
             return False
         _check_fit(editor, patch)
         self.steps.append(step)
-        self._now = editor.moment
+        self._now = editor.revision
         return True
 
     def _extend_last_step(self, editor: Editor) -> None:
         """Book-keeping patches belong to the rewrite that caused them."""
-        patch, last = editor.moment.patch, self.steps[-1]
+        patch, last = editor.revision.patch, self.steps[-1]
         assert patch is not None
         _check_fit(editor, patch)
         gone = [node for node, _ in patch.removed if editor.current(node) is None]
-        self._now = editor.moment
-        self.steps[-1] = replace(last, removed=(*last.removed, *gone), _after=self._now)
+        self._now = editor.revision
+        self.steps[-1] = replace(last, removed=(*last.removed, *gone), revision_after=self._now)
 
     def _exchange(self, pass_: Pass, graph: Graph) -> None:
-        from ..checks.diff import diff
-
         before = self.graph
         if graph is before:
             return
@@ -206,7 +200,7 @@ class Driver:
             raise WorkbenchError(f"it made an invalid graph. {problems[0]}")
         found = diff(before, graph)
         self.editor = Editor(graph)
-        removed, added, after = tuple(found.removed), tuple(found.added), self.editor.moment
+        removed, added, after = tuple(found.removed), tuple(found.added), self.editor.revision
         self.steps.append(
             Step(pass_.name, pass_.summary, removed, added, self._now, after, None, pass_.kind)
         )
@@ -220,3 +214,17 @@ def _check_fit(editor: Editor, patch: Patch) -> None:
     for node, _ in patch.added:
         if node.problem and not any(old.problem for old, _ in patch.removed):
             raise WorkbenchError(f"it made an invalid graph. {node.label}: {node.problem}")
+
+
+def count_rewrites(graph: Graph, among: Sequence[Pass], at: Node | None = None) -> dict[Pass, int]:
+    """The passes that would change the graph, or node `at`, each with the number of its rewrites.
+
+    One that exchanges the whole graph is not tried: another tool may be slow, or have side effects.
+    """
+    driver, counts = Driver(graph), {}
+    for index, pass_ in enumerate(among):
+        report(pass_.name, index / len(among))
+        with suppress(PassFailed):  # it needs options, or the graph is beyond it
+            if pass_.whole is None and (count := driver.count(pass_, at)):
+                counts[pass_] = count
+    return counts

@@ -7,10 +7,10 @@ from typing import Any
 
 from onnx import ModelProto
 
-from ..errors import WorkbenchError, printable, quote
 from ..files.loading import load
-from ..graph import Graph, all_graphs, own_values
-from ..tensor import Tensor
+from ..ir.graph import Graph, all_graphs, own_values
+from ..ir.tensor import Tensor
+from ..support.errors import WorkbenchError, printable, quote
 from .base import Pass
 
 
@@ -43,7 +43,7 @@ def external(fn: Callable[[ModelProto], Any], name: str | None = None) -> Pass:
         except WorkbenchError as error:
             raise WorkbenchError(f"{printable(title)} gave a broken model. {error}") from error
 
-    return Pass(title, "The whole model, as another tool rewrote it.", _whole=exchange)
+    return Pass(title, "The whole model, as another tool rewrote it.", whole=exchange)
 
 
 def _sharing_weights(new: Graph, old: Graph) -> Graph:
@@ -55,7 +55,7 @@ def _sharing_weights(new: Graph, old: Graph) -> Graph:
 
 
 def _held_in_memory(graph: Graph) -> Iterator[Tensor]:
-    tensors = (v._tensor or v._default for body in all_graphs(graph) for v in own_values(body))
+    tensors = (v.tensor or v.default for body in all_graphs(graph) for v in own_values(body))
     return (tensor for tensor in tensors if tensor and isinstance(tensor.stored, bytes))
 
 

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..datatypes import Array, element_code, is_float
-from ..editor import Editor
-from ..errors import printable, quote
-from ..graph import ABSENT, Node, Value
-from ..header import Header
-from ..schemas import default_attributes
+from ..editing.editor import Editor
+from ..ir.graph import ABSENT, Node, Value
+from ..ir.header import Header
+from ..ir.schemas import default_attributes
+from ..ir.types import Array, element_code, is_float
+from ..support.errors import printable, quote
 from .base import Miss
 from .pattern import Constant, Either, Numbers, OpPattern, Pattern, Variable
 
@@ -191,7 +191,7 @@ class Matcher:
         return [match]
 
     def _not_constant(self, value: Value, match: Match) -> list[Match]:
-        has_default = value._default is not None
+        has_default = value.default is not None
         what = "an input that callers may override" if has_default else "not a constant"
         return self._flawed(match, lambda: f"{quote(value.name)} is {what}", has_default)
 

@@ -12,11 +12,10 @@ from typing import Any
 import numpy as np
 import onnx
 
-from ..builder.catalogue import BUILT_IN
-from ..builder.function import DEFINED, Composite
-from ..datatypes import Array, element_code
-from ..errors import WorkbenchError, printable, quote, suggest
-from ..schemas import ML_DOMAIN, first_opsets
+from ..builder.function import BUILT_IN, DEFINED, Composite
+from ..ir.schemas import ML_DOMAIN, first_opsets
+from ..ir.types import Array, element_code
+from ..support.errors import WorkbenchError, printable, quote, suggest
 
 # A longer sum or product has too many groupings to try, and is matched as it is written.
 MAX_REGROUPED = 6

@@ -6,13 +6,13 @@ import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ..builder.ops import NeedsLaterOpset
-from ..builder.sketch import Sketch, unwrap
-from ..builder.wire import Comparison, Wire
-from ..editor import Change, Editor
-from ..errors import WorkbenchError, plural, printable, quote, suggest
-from ..graph import Node, Value
+from ..builder.arguments import NeedsLaterOpset
+from ..builder.change_builder import ChangeBuilder
+from ..builder.handle import Comparison, ValueHandle, unwrap
+from ..editing.editor import Change, Editor
+from ..ir.graph import Node, Value
 from ..shapes.retype import conflict
+from ..support.errors import WorkbenchError, plural, printable, quote, suggest
 from .base import Example, Kind, Miss, Pass, options_of, pass_of, summary_of
 from .matcher import Match, Matcher, attribute_of
 from .pattern import OpPattern, Pattern, Variable, check_attribute, choices, parts, trace_pattern
@@ -20,7 +20,7 @@ from .pattern import OpPattern, Pattern, Variable, check_attribute, choices, par
 _CATALOGUE = f"{__name__.rsplit('.', 2)[0]}.passes."
 
 
-class Rewrite(Sketch):
+class Rewrite(ChangeBuilder):
     """The `b` of a rule's function: every op as a method, and a view of the graph around it."""
 
     _reason = ""
@@ -28,7 +28,7 @@ class Rewrite(Sketch):
 
     def require(self, condition: object, reason: str) -> None:
         """A guard. Where it fails the rule does not apply, and `explain` gives the reason."""
-        if isinstance(condition, Wire) and not isinstance(condition, Comparison):
+        if isinstance(condition, ValueHandle) and not isinstance(condition, Comparison):
             raise WorkbenchError(
                 "b.require was given a value of the graph, which is known only when it runs. "
                 "Ask for its .shape or .dtype, or for the .array of a constant."
@@ -48,15 +48,15 @@ class Rewrite(Sketch):
             )
         if not self._built_in:
             check_attribute((node.op,), name)
-        return attribute_of(node, name, self._header)
+        return attribute_of(node, name, self.header)
 
-    def producer(self, value: Wire | Value) -> Node | None:
+    def producer(self, value: ValueHandle | Value) -> Node | None:
         """The node that makes a value; None for an input, a weight or an outer graph's value."""
-        return self._editor.producer(unwrap(value))
+        return self.editor.producer(unwrap(value))
 
-    def readers(self, value: Wire | Value) -> list[Node]:
+    def readers(self, value: ValueHandle | Value) -> list[Node]:
         """The nodes that read a value."""
-        return self._editor.readers(unwrap(value))
+        return self.editor.readers(unwrap(value))
 
 
 def rule(
@@ -88,7 +88,7 @@ def rule(
             raise WorkbenchError(
                 "Write @wb.rule(pattern) above a function that builds the replacement."
             )
-        return pass_of(build, _Rule(roots, build, shared), example, kind)
+        return pass_of(build, _Rule(roots, build, shared), example, kind=kind)
 
     return make_rule
 
@@ -284,12 +284,12 @@ def _returned_values(b: Rewrite, root: Node, returned: Any) -> list[Value]:
                 "The rule returned nothing. Return the value that replaces the pattern's result, "
                 "or pass over this place with `b.require(condition, reason)`."
             )
-        if not isinstance(item, Wire | Value):
+        if not isinstance(item, ValueHandle | Value):
             raise WorkbenchError(
                 f"The rule returned {printable(repr(item), 60)}, which is not a value of the "
                 "graph. `b.weight(array)` makes one of an array."
             )
-        if isinstance(item, Wire) and item._maker is not b:
+        if isinstance(item, ValueHandle) and item._maker is not b:
             raise WorkbenchError("The rule returned a value that was not made with its own `b`.")
     if len(items) > len(root.outputs):
         raise WorkbenchError(

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import zip_longest
 
-from .. import dims
-from ..datatypes import Type, is_float, shape_text
-from ..dims import MaybeDim
-from ..errors import quote
+from ..ir import dims
+from ..ir.dims import MaybeDim
+from ..ir.types import Type, is_float, shape_text
+from ..support.errors import quote
 from .call import Call, Dims, Misfit, axes_in, axis_in, differ, shape_rule
 
 BINARY_OPS = (

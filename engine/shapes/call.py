@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 
 from onnx import NodeProto
 
-from ..attributes import decode_attribute
-from ..datatypes import Type
-from ..dims import MaybeDim
-from ..schemas import default_attributes
+from ..ir.attributes import decode_attribute
+from ..ir.dims import MaybeDim
+from ..ir.schemas import default_attributes
+from ..ir.types import Type
 
 Dims = Sequence[MaybeDim]
 F = TypeVar("F", bound=Callable[..., Any])

@@ -12,10 +12,10 @@ from functools import reduce
 
 import numpy as np
 
-from .. import dims
-from ..datatypes import DTYPES, Array, Type
-from ..dims import MaybeDim
-from ..tensor import TRACKED_ENTRIES
+from ..ir import dims
+from ..ir.dims import MaybeDim
+from ..ir.tensor import TRACKED_ENTRIES
+from ..ir.types import DTYPES, Array, Type
 from .call import Call, Unknown, registrar
 from .layout import slice_bounds, slice_range
 

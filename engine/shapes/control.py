@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from onnx import NodeProto, TensorProto, TypeProto
 
-from .. import dims
-from ..datatypes import Type, element_name, type_from_proto, type_to_proto, with_symbols
-from ..graph import Graph, Value, copied_from
-from ..header import Header
+from ..ir import dims
+from ..ir.graph import Graph, Value, copied_from
+from ..ir.header import Header
+from ..ir.types import Type, element_name, type_from_proto, type_to_proto, with_symbols
 from .call import Call, Misfit, axis_in, differ
 from .infer import Inferred
 from .retype import retype_graph

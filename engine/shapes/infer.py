@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from onnx import FunctionProto, NodeProto, ValueInfoProto
 
-from .. import dims
-from ..datatypes import Type, type_from_proto
-from ..errors import WorkbenchError, quote, suggest
-from ..graph import Graph, Value
-from ..header import Header
-from ..limits import MAX_NESTING, MAX_RANK
-from ..schemas import NEWEST_OPSET, first_opsets, plain_domain
+from ..ir import dims
+from ..ir.graph import Graph, Value
+from ..ir.header import Header
+from ..ir.schemas import NEWEST_OPSET, first_opsets, plain_domain
+from ..ir.types import Type, type_from_proto
+from ..support.errors import WorkbenchError, quote, suggest
+from ..support.limits import MAX_NESTING, MAX_RANK
 from . import arithmetic, layout, windows  # noqa: F401 (they fill SHAPE_RULES)
 from .call import SHAPE_RULES, Call, Misfit, Unknown
 from .contents import track_contents
@@ -123,7 +123,7 @@ def _cached_op_types(
 
 
 def _floats(value: Value) -> tuple[float, ...] | None:
-    tensor = value._tensor
+    tensor = value.tensor
     if tensor is None or tensor.size > MAX_RANK:
         return None
     try:
@@ -192,14 +192,14 @@ def _call_types(
 def _body_types(
     function: FunctionProto, proto: NodeProto, inputs: Sequence[Value], header: Header
 ) -> _Found:
-    from ..functions import expand  # it reads the body, which calls back here
+    from .functions import expand  # it reads the body, which calls back here
 
     if len(inputs) > len(function.input) or len(proto.output) > len(function.output):
         return (), (
             f"the function takes at most {len(function.input)} inputs and gives at most "
             f"{len(function.output)} outputs."
         )
-    body = expand(function, proto, [replace(v, _info=None) if v else v for v in inputs], header)
+    body = expand(function, proto, [replace(v, info=None) if v else v for v in inputs], header)
     problem = next((f"inside it, {n.label}: {n.problem}" for n in body.nodes if n.problem), None)
     given = [dim for v in inputs for dim in (*(v.dims or ()), *(v.type.data or ()))]
     outer = set[str]().union(*map(dims.unknowns_in, given))

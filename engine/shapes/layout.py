@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .. import dims
-from ..datatypes import is_float
-from ..dims import MaybeDim, Symbolic
-from ..errors import plural
+from ..ir import dims
+from ..ir.dims import MaybeDim, Symbolic
+from ..ir.types import is_float
+from ..support.errors import plural
 from .arithmetic import broadcast_shapes, show
 from .call import Call, Dims, Misfit, Unknown, axes_in, axis_in, differ, shape_rule
 

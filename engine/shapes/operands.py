@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .. import dims
+from ..ir import dims
 from .arithmetic import check_shape, show
 from .call import Call, Dims, Misfit, axis_in, differ, shape_rule
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from .. import dims
-from ..datatypes import Type, type_from_proto, with_symbols
-from ..graph import Graph, Node, Value
-from ..header import Header
+from ..ir import dims
+from ..ir.graph import Graph, Node, Value
+from ..ir.header import Header
+from ..ir.types import Type, type_from_proto, with_symbols
 from .call import differ
 from .infer import infer
 
@@ -20,7 +20,7 @@ def rewired(node: Node, changes: Mapping[Value, Value]) -> Node:
         node.name,
         tuple([changes.get(value, value) for value in node.inputs]),
         tuple([changes.get(value, value) for value in node.outputs]),
-        node._proto,
+        node.proto,
         bodies or node.bodies,
         node.source,
         node.problem,
@@ -29,7 +29,7 @@ def rewired(node: Node, changes: Mapping[Value, Value]) -> Node:
 
 
 def _rewired_graph(graph: Graph, changes: Mapping[Value, Value]) -> Graph:
-    if not any(value in changes for value in graph._captures):
+    if not any(value in changes for value in graph.captures):
         return graph
     nodes = (rewired(n, changes) if any(v in changes for v in n.reads) else n for n in graph.nodes)
     outputs = (changes.get(value, value) for value in graph.outputs)
@@ -44,11 +44,11 @@ def retyped(node: Node, header: Header, same_values: bool = False) -> Node:
     if node.op == "Constant" and node.output.is_constant:
         return node
     bodies = {
-        name: retype_graph(body, {value: value for value in body._captures}, header, same_values)
+        name: retype_graph(body, {value: value for value in body.captures}, header, same_values)
         for name, body in node.bodies.items()
     }
-    declared = [value._info for value in node.outputs]
-    found = infer(node._proto, node.inputs, bodies or node.bodies, header, declared)
+    declared = [value.info for value in node.outputs]
+    found = infer(node.proto, node.inputs, bodies or node.bodies, header, declared)
     outputs = tuple(
         with_type(value, refined(value.type, type_) if same_values else type_) if value else value
         for value, type_ in zip(node.outputs, found.types, strict=True)
@@ -82,7 +82,7 @@ def with_type(value: Value, type_: Type) -> Value:
     """`value` with another type. The file's declaration goes if it no longer holds."""
     if type_ == value.type:
         return value
-    info = value._info
+    info = value.info
     declared = Type() if info is None else type_from_proto(info.type)
     if (
         info is not None
@@ -90,9 +90,9 @@ def with_type(value: Value, type_: Type) -> Value:
         and not _was_stale(declared, value.type, type_)
     ):
         info = type(info)()
-        info.CopyFrom(value._info)  # type: ignore[arg-type]
+        info.CopyFrom(value.info)  # type: ignore[arg-type]
         info.ClearField("type")
-    return replace(value, type=with_symbols(type_), _info=info)
+    return replace(value, type=with_symbols(type_), info=info)
 
 
 def _was_stale(declared: Type, old: Type, new: Type) -> bool:

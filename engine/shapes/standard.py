@@ -12,11 +12,11 @@ import onnx
 from onnx import NodeProto, TensorProto, TypeProto, numpy_helper
 from onnx.defs import OpSchema
 
-from ..datatypes import DTYPES, Type, element_code, element_name, type_from_proto, type_to_proto
-from ..dims import MaybeDim, Symbolic
-from ..errors import printable
-from ..header import Header
-from ..limits import MAX_RANK
+from ..ir.dims import MaybeDim, Symbolic
+from ..ir.header import Header
+from ..ir.types import DTYPES, Type, element_code, element_name, type_from_proto, type_to_proto
+from ..support.errors import printable
+from ..support.limits import MAX_RANK
 from .call import Call, Unknown
 from .operands import operand_problem
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .. import dims
-from ..dims import MaybeDim
-from ..errors import quote
+from ..ir import dims
+from ..ir.dims import MaybeDim
+from ..support.errors import quote
 from .arithmetic import show
 from .call import Call, Dims, Misfit, Unknown, axes_in, differ, shape_rule
 

@@ -3,8 +3,8 @@ import pytest
 
 import workbench as wb
 from tests.judge import assert_same_outputs, assert_valid, parse, run_in_onnxruntime
-from workbench.engine.builder.sketch import Sketch
-from workbench.engine.editor import Change, Editor
+from workbench.engine.builder.change_builder import ChangeBuilder
+from workbench.engine.editing.editor import Change, Editor
 
 FEEDS = {"x": np.float32([-1, 2])}
 CHAIN = "g (float[2] x) => (float[2] y) { a = Relu(x) b = Identity(a) y = Identity(b) }"
@@ -38,7 +38,7 @@ def test_an_input_reaches_an_output_through_an_identity():
 def test_a_node_can_be_put_after_the_value_it_replaces(index):
     editor = Editor(parse(CHAIN))
     node = editor.nodes()[index]
-    b = Sketch(editor, node)
+    b = ChangeBuilder(editor, node)
     editor.change(b.change("negate", {node.output: b.Neg(node.output)}))
     assert editor.graph().ops.index("Neg") == index + 1
     assert_valid(editor.graph())
@@ -58,7 +58,7 @@ def test_a_change_that_fails_leaves_the_graph_as_it_was():
 def test_going_back_restores_every_record():
     graph = parse(CHAIN)
     editor = Editor(graph)
-    start = editor.moment
+    start = editor.revision
     editor.change(Change(replace={graph.outputs[0]: graph.nodes[0].output}))
     editor.go_back(start)
     assert editor.nodes() == list(graph.nodes)

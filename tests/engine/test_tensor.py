@@ -3,8 +3,8 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import workbench as wb
-from workbench.engine.datatypes import element_code
-from workbench.engine.tensor import UNREADABLE, SparseTensor, Tensor
+from workbench.engine.ir.tensor import UNREADABLE, SparseTensor, Tensor
+from workbench.engine.ir.types import element_code
 
 
 @pytest.mark.parametrize("code", sorted(helper.get_all_tensor_dtypes() - {TensorProto.STRING}))

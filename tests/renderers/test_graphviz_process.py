@@ -13,8 +13,8 @@ import pytest
 
 import workbench as wb
 from tests.renderers.scenes import chain, groups, layers, titles
-from workbench.engine.progress import Cancelled, Job
-from workbench.renderers import graphviz_process, layout
+from workbench.engine.support.progress import Cancelled, Job
+from workbench.renderers import graphviz_process, placement
 from workbench.renderers.graphviz_process import LayoutError, run_graphviz
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -42,7 +42,7 @@ def without_pygraphviz(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr(graphviz_process, "_graphviz", graphviz_process._Graphviz())
-    layout._laid_out.cache_clear()
+    placement._laid_out.cache_clear()
 
 
 def test_one_worker_serves_every_thread():
@@ -144,7 +144,7 @@ def test_a_layout_that_fails_on_boxes_is_done_without_them(monkeypatch):
     def run(dot, format_):
         return run_graphviz("digraph {" if "cluster" in dot else dot, format_)
 
-    monkeypatch.setattr(layout, "run_graphviz", run)
-    layout._laid_out.cache_clear()
+    monkeypatch.setattr(placement, "run_graphviz", run)
+    placement._laid_out.cache_clear()
     svg = wb.draw(layers(2, 4)).svg
     assert (len(titles(svg)), groups(svg, "cluster")) == (8, [])

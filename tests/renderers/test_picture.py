@@ -25,7 +25,7 @@ from tests.renderers.scenes import (
     texts,
     titles,
 )
-from workbench.engine.tensor import Tensor
+from workbench.engine.ir.tensor import Tensor
 from workbench.renderers.graphviz_process import run_graphviz
 
 

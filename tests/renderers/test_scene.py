@@ -10,7 +10,7 @@ from onnx import helper
 import workbench as wb
 from tests.judge import parse
 from tests.renderers.scenes import branches, chain, graph_of, groups, layers, texts, titles
-from workbench.engine.graph import all_nodes
+from workbench.engine.ir.graph import all_nodes
 from workbench.renderers.navigation import search
 from workbench.renderers.outline import Group, outline_of
 from workbench.renderers.scene import build_scene

@@ -3,7 +3,7 @@ import pytest
 
 import workbench as wb
 from tests.judge import assert_same_outputs, assert_valid, run_in_onnxruntime
-from workbench.engine.executor.samples import sample_inputs
+from workbench.engine.sampling.seeded import sample_inputs
 
 
 @pytest.mark.parametrize("name", wb.examples.__all__)

@@ -15,15 +15,15 @@ from ..engine import optimize as optimizing
 from ..engine.checks import compare as comparing
 from ..engine.checks.diff import Diff
 from ..engine.checks.diff import diff as find_diff
-from ..engine.checks.sampling import given_feeds, sizes_in
 from ..engine.checks.verdict import Verdict
-from ..engine.errors import WorkbenchError, plural, quote
-from ..engine.executor.samples import sample_inputs
+from ..engine.editing.step import History
 from ..engine.executor.stats import summarise
 from ..engine.files.atomic import as_path, write_atomically
-from ..engine.graph import Node
-from ..engine.history import History
+from ..engine.ir.graph import Node
 from ..engine.passes.catalogue import passes as catalogue
+from ..engine.sampling.sampler import given_feeds, sizes_in
+from ..engine.sampling.seeded import sample_inputs
+from ..engine.support.errors import WorkbenchError, plural, quote
 from ..renderers import picture
 from ..renderers.catalogue_table import catalogue_text
 from ..renderers.markup import table_text
@@ -96,13 +96,13 @@ def diff(given: Namespace) -> Result:
     """List the nodes that were added, removed and changed."""
     _check_report_name(given.report)
     found = find_diff(open_model(given.a), open_model(given.b))
-    changes = found._changes.items()
+    changes = found.changes.items()
     data = {
         "status": "differs" if found else "same",
         "added": [_node_data(node) for node in found.added],
         "removed": [_node_data(node) for node in found.removed],
         "changed": [{**_node_data(n), "kinds": how.kinds, "how": how.text} for n, how in changes],
-        "notes": found._notes,
+        "notes": found.notes,
         "report": given.report,
     }
     text = "\n".join([str(found), *_write_report(given.report, found)])
@@ -127,7 +127,7 @@ def run(given: Namespace) -> Result:
     if given.seed < 0:
         raise WorkbenchError(f"--seed is a whole number from 0 up, not {given.seed}.")
     feeds = next(iter(given_feeds(graph, sets)), {})
-    missing = [v.name for v in graph.inputs if v.name not in feeds and v._default is None]
+    missing = [v.name for v in graph.inputs if v.name not in feeds and v.default is None]
     if missing:
         feeds = sample_inputs(graph, given.seed, sizes_in(graph, feeds)) | feeds
     outputs = graph.run(feeds, given.outputs, given.backend, seed=given.seed)
@@ -181,7 +181,7 @@ def _verdict_data(verdict: Verdict) -> dict[str, Any]:
     return {
         "status": verdict.status,
         "message": str(verdict),
-        "max_difference": verdict._largest,
+        "max_difference": verdict.largest,
         "step": step,
         "node": verdict.node and _node_data(verdict.node),
     }

@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.errors import WorkbenchError, printable, quote, suggest
 from ..engine.files.atomic import as_path
 from ..engine.files.loading import load
-from ..engine.graph import Graph
+from ..engine.ir.graph import Graph
 from ..engine.passes.catalogue import find_pass
 from ..engine.rewriting.base import Pass
+from ..engine.support.errors import WorkbenchError, printable, quote, suggest
 
 
 def open_model(word: str) -> Graph:

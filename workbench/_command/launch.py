@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote as quote_url
 
-from ..engine.errors import WorkbenchError, quote
 from ..engine.files.loading import load
+from ..engine.support.errors import WorkbenchError, quote
 
 LESSONS_FOLDER = "workbench-lessons"
 TOUR = "01_tour.ipynb"

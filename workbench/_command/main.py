@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from importlib import metadata
 from typing import Any, NoReturn
 
-from ..engine.errors import WorkbenchError, printable, quote, suggest
+from ..engine.support.errors import WorkbenchError, printable, quote, suggest
 from . import actions, launch
 from .actions import BAD_INPUT, Result
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from ..engine.progress import Cancelled, Job
+from ..engine.support.progress import Cancelled, Job
 from .state.session import Session
 
 Action = Callable[[], object]

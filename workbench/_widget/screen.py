@@ -12,7 +12,7 @@ from .panels.canvas import Canvas
 from .panels.controls import Controls
 from .runner import Progress, Runner, later
 from .state.session import Session
-from .still import Still
+from .static_preview import Still
 
 if TYPE_CHECKING:
     from .panels.frame import Frame

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 from IPython.core.getipython import get_ipython
 
-from ..engine.errors import WorkbenchError, plural, quote, suggest
-from ..engine.graph import Graph, Node, Value
+from ..engine.ir.graph import Graph, Node, Value
+from ..engine.support.errors import WorkbenchError, plural, quote, suggest
 from ..renderers.graphviz_process import warm_up
 from .state.document import Openable
 from .state.session import Session
 
 if TYPE_CHECKING:
-    from ..engine.history import History
+    from ..engine.editing.step import History
     from ..engine.rewriting.base import Pass
     from .screen import Screen
 

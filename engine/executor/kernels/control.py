@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ...datatypes import Array
-from ...graph import Graph, Value
+from ...ir.graph import Graph, Value
+from ...ir.types import Array
 from .table import implements
 
 

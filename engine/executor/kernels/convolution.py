@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from ...datatypes import Array
+from ...ir.types import Array
 from .layout import pad_with
 from .linear import for_blas
 from .table import along, implements, in_float32, per_channel

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ...datatypes import Array
-from ...progress import checkpoint
+from ...ir.types import Array
+from ...support.progress import checkpoint
 from .resizing import blend, filter_taps
 from .table import implements, in_float32, widen
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...datatypes import DTYPES, Array, DType, element_code
+from ...ir.types import DTYPES, Array, DType, element_code
 from .table import SMALL_FLOATS, implements, in_float32, widen
 
 _UNARY: dict[str, np.ufunc] = {

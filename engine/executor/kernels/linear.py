@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...datatypes import Array
+from ...ir.types import Array
 from .activations import softmax
 from .layout import pad_with
 from .table import FLOAT32, implements, in_float32

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...datatypes import Array
+from ...ir.types import Array
 from .table import implements, in_float32
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...datatypes import DTYPES, Array
+from ...ir.types import DTYPES, Array
 from .layout import pad_with
 from .reductions import average, total
 from .table import axis_of, implements, in_float32, per_channel, widen

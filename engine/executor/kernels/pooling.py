@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...datatypes import Array
+from ...ir.types import Array
 from .layout import pad_with
 from .table import along, implements, in_float32
 from .windows import Window, patches, slide

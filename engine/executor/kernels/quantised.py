@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ...datatypes import DTYPES, Array, DType, is_integer
+from ...ir.types import DTYPES, Array, DType, is_integer
 from .convolution import conv
 from .linear import matmul
 from .table import FLOAT32, along, axis_of, implements, limits_of, per_channel, widen

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...datatypes import Array
-from ...progress import checkpoint
+from ...ir.types import Array
+from ...support.progress import checkpoint
 from . import activations as nonlinear
 from .linear import matmul
 from .table import implements, in_float32

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...datatypes import Array
+from ...ir.types import Array
 from .table import FLOAT32, along, axis_of, implements, in_float32, ints
 
 # A place within rounding of a half is a tie.

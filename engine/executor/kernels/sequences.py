@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...datatypes import Array
+from ...ir.types import Array
 from .table import along, axis_of, implements, ints
 
 

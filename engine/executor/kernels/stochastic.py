@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.random import RandomState
 
-from ...datatypes import DTYPES, Array
+from ...ir.types import DTYPES, Array
 from .table import implements, widen
 
 

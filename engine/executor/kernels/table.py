@@ -21,7 +21,7 @@ from typing import Any, NamedTuple, TypeVar
 import ml_dtypes
 import numpy as np
 
-from ...datatypes import DTYPES, Array, DType, is_float, is_integer
+from ...ir.types import DTYPES, Array, DType, is_float, is_integer
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from numpy.lib.stride_tricks import as_strided
 
-from ...datatypes import Array
+from ...ir.types import Array
 
 
 class Window(NamedTuple):

@@ -36,7 +36,7 @@ def assert_computes(b, outputs, feeds, expected, tolerance=1e-4):
 
 def snapshot(b):
     graph = b._graph()
-    return graph.inputs, graph.weights, graph.nodes, graph.outputs, graph._header, len(b._steps)
+    return graph.inputs, graph.weights, graph.nodes, graph.outputs, graph.header, len(b._steps)
 
 
 def assert_refused(b, call, *words):

@@ -7,8 +7,8 @@ import pytest
 import workbench as wb
 from tests.engine.builder.support import floats, rebuilt
 from tests.judge import assert_same_outputs, assert_valid, parse, run_in_onnxruntime
-from workbench.engine.builder.code import code_to_show
-from workbench.engine.graph import all_graphs
+from workbench.engine.codegen.code import code_to_show
+from workbench.engine.ir.graph import all_graphs
 
 LIGHT = os.path.join(os.path.dirname(onnx.__file__), "backend", "test", "data", "light")
 
@@ -155,8 +155,8 @@ def test_a_model_with_functions_bodies_sequences_and_custom_ops():
     graph = parse(MODEL)
     again = rebuilt(graph)
     assert outline(again) == outline(graph)
-    assert again._header.functions == graph._header.functions
-    assert again._header.opsets == graph._header.opsets
+    assert again.header.functions == graph.header.functions
+    assert again.header.opsets == graph.header.opsets
     assert_valid(again)
 
 

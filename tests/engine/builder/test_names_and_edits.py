@@ -10,7 +10,7 @@ import workbench as wb
 from tests.engine.builder.support import assert_computes, assert_refused, fed, floats, snapshot
 from tests.judge import assert_valid, parse, run_in_onnxruntime
 from workbench.engine.builder.catalogue import op_forms
-from workbench.engine.builder.recordings import steps_of
+from workbench.engine.editing.recordings import steps_of
 
 X = floats(2, 3)
 
@@ -270,8 +270,8 @@ def test_a_preview_changes_nothing():
     assert [str(type_) for type_ in b._preview("Stack", x, x).types] == ["float32[2,2,3]"]
     assert "don't broadcast" in b._preview("Add", x, [1, 2]).mistake
     assert snapshot(b) == before and b.Stack(x, x).name == "Stack"
-    assert op_forms(b._header)["Pad"].attributes["mode"].default == "constant"
-    assert [formal.name for formal in op_forms(b._header)["Linear"].inputs] == ["x", "W", "b"]
+    assert op_forms(b.header)["Pad"].attributes["mode"].default == "constant"
+    assert [formal.name for formal in op_forms(b.header)["Linear"].inputs] == ["x", "W", "b"]
 
 
 def test_a_built_graph_is_fixed_replays_its_calls_and_can_be_freed():

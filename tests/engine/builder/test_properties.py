@@ -7,7 +7,7 @@ import workbench as wb
 from tests.engine.builder.random_graphs import RandomGraph
 from tests.engine.builder.support import rebuilt
 from tests.judge import assert_same_outputs, assert_valid, run_in_onnxruntime
-from workbench.engine import dims
+from workbench.engine.ir import dims
 
 SEEDS = range(20)
 FORMATS = [".onnx", ".json", ".textproto", ".onnxtxt"]

@@ -8,8 +8,8 @@ import pytest
 import workbench as wb
 from tests.judge import parse, run_in_onnxruntime
 from workbench.engine.checks.single_steps import StepChecker
-from workbench.engine.editor import Change
-from workbench.engine.graph import Node, Value, constant
+from workbench.engine.editing.editor import Change
+from workbench.engine.ir.graph import Node, Value, constant
 
 pytestmark = pytest.mark.filterwarnings("ignore:The (outputs|interface) differ")
 
@@ -94,23 +94,23 @@ def sabotaged(pass_):
         )
 
     def sweep(editor, **options):
-        for proposal in pass_._proposals(editor):
+        for proposal in pass_.proposals(editor):
             if isinstance(proposal, Change) and not done:
                 done.append(proposal)
                 yield spoilt(editor, proposal)
                 return
 
     done = []
-    return replace(pass_, _sweeps=(sweep,))
+    return replace(pass_, sweep=sweep)
 
 
 def is_exact(pass_):
-    return pass_.kind == "exact" and not pass_.example._header.draft
+    return pass_.kind == "exact" and not pass_.example.header.draft
 
 
 @pytest.mark.parametrize("pass_", list(filter(is_exact, wb.passes)), ids=lambda pass_: pass_.name)
 def test_each_exact_pass_is_cleared_and_is_blamed_once_broken(pass_):
-    graph, pass_ = pass_.example, pass_._for_example
+    graph, pass_ = pass_.example, pass_.for_example
     history = wb.optimize(graph, [pass_])
     assert history.verdict.status == "same"
     assert all(map(StepChecker().check, history.steps))
@@ -157,7 +157,7 @@ def test_only_an_interface_pass_may_change_the_interface(kind, status):
     "pass_", [p for p in wb.passes if not is_exact(p)], ids=lambda pass_: pass_.name
 )
 def test_the_other_passes_get_a_true_verdict(pass_):
-    verdict = wb.optimize(pass_.example, [pass_._for_example]).verdict
+    verdict = wb.optimize(pass_.example, [pass_.for_example]).verdict
     changes_numbers = pass_.kind == "lossy" or "preprocessing" in pass_.name
     assert verdict.status != "differs" or (changes_numbers and verdict.step.name == pass_.name)
 

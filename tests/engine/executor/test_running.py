@@ -13,7 +13,7 @@ import pytest
 import workbench as wb
 from tests.judge import assert_same_outputs, parse, run_in_onnxruntime
 from workbench.engine.executor.running import evaluate
-from workbench.engine.progress import Cancelled, Job
+from workbench.engine.support.progress import Cancelled, Job
 
 BACKENDS = pytest.mark.parametrize("backend", ["numpy", "onnxruntime"])
 TWO_HEADS = """g (float[N,2] x, int64[N] index) => (float[N,2] y, float[N,2] z) {
@@ -219,7 +219,7 @@ def test_one_node_alone_takes_what_it_reads():
     graph = parse("""g (float x, bool c) => (y) { y = If(c)<
         then_branch = t () => (a) { a = Neg(x) }, else_branch = e () => (b) { b = Exp(x) }> }""")
     values = [np.array(True), np.array(2, "float32")]
-    assert evaluate(graph.nodes[0], values, graph._header) == [-2]
+    assert evaluate(graph.nodes[0], values, graph.header) == [-2]
 
 
 @BACKENDS

@@ -3,7 +3,7 @@ import pytest
 
 import workbench as wb
 from tests.judge import parse, run_in_onnxruntime
-from workbench.engine.executor.samples import sample_inputs
+from workbench.engine.sampling.seeded import sample_inputs
 
 
 def ones(*shape):

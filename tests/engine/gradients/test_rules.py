@@ -5,7 +5,7 @@ import pytest
 
 import workbench as wb
 from tests.judge import assert_same_outputs, assert_valid, run_in_onnxruntime
-from workbench.engine.gradients.backward import RULES
+from workbench.engine.gradients.rules import RULES
 
 IMAGE, MATRIX, CUBE = (2, 4, 6, 5), (3, 4), (2, 3, 4)
 CHANNELS = [(4,)] * 4

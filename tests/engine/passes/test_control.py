@@ -2,7 +2,7 @@ import pytest
 
 import workbench as wb
 from tests.engine.passes.sketches import model_of, reasons, rewritten
-from workbench.engine.graph import all_nodes
+from workbench.engine.ir.graph import all_nodes
 
 
 def branch(condition, then, otherwise, name="y"):

@@ -7,9 +7,9 @@ from onnx import TensorProto, helper
 import workbench as wb
 from tests import passes_page
 from tests.judge import assert_same_outputs, assert_valid, run_in_onnxruntime
-from workbench.engine.datatypes import type_to_proto
-from workbench.engine.executor.samples import sample_inputs
+from workbench.engine.ir.types import type_to_proto
 from workbench.engine.rewriting.driver import Driver
+from workbench.engine.sampling.seeded import sample_inputs
 
 # A draft has no ONNX form to vary or to run: see test_drafts_and_interface.py.
 REPAIRS = ("homogenize_input_dtypes", "dedup_op_and_var_names")
@@ -24,7 +24,7 @@ every_onnx_pass = each(p for p in wb.passes if p.name not in REPAIRS)
 
 
 def run(pass_, graph):
-    return wb.optimize(graph, [pass_._for_example], check=False)
+    return wb.optimize(graph, [pass_.for_example], check=False)
 
 
 def check(pass_, model, more_feeds=None):
@@ -78,14 +78,14 @@ def test_its_result_matches_in_onnxruntime(pass_):
 def test_undo_restores_the_graph(pass_):
     graph = pass_.example
     driver = Driver(graph)
-    start = driver.editor.moment
-    assert driver.run(pass_._for_example)
+    start = driver.editor.revision
+    assert driver.run(pass_.for_example)
     assert driver.steps[0].before is graph
     editor = driver.editor
     editor.go_back(start)
     assert (editor.inputs, editor.outputs) == (graph.inputs, graph.outputs)
     assert (tuple(editor.nodes()), tuple(editor.weights)) == (graph.nodes, graph.weights)
-    assert editor.header is graph._header
+    assert editor.header is graph.header
 
 
 @every_pass
@@ -98,7 +98,7 @@ def test_a_second_run_changes_nothing(pass_):
 @every_pass
 def test_explaining_it_changes_nothing(pass_):
     nodes = pass_.example.nodes
-    assert pass_.name in repr(wb.explain(pass_.example, pass_._for_example))
+    assert pass_.name in repr(wb.explain(pass_.example, pass_.for_example))
     assert pass_.example.nodes is nodes
 
 

@@ -7,11 +7,11 @@ import pytest
 
 import workbench as wb
 from tests.engine.passes.sketches import assert_equivalent, model_of
-from workbench.engine import progress_bar
-from workbench.engine.graph import all_nodes
-from workbench.engine.progress import Cancelled, Job
-from workbench.engine.rewriting.driver import Driver
-from workbench.engine.rewriting.explain import passes_at, why_not
+from workbench.engine.explain import why_not
+from workbench.engine.ir.graph import all_nodes
+from workbench.engine.rewriting.driver import Driver, count_rewrites
+from workbench.engine.support import progress_bar
+from workbench.engine.support.progress import Cancelled, Job
 from workbench.renderers.catalogue_table import catalogue_html, catalogue_text
 
 CLUTTERED = model_of("float[2] x", "a = Mul(x, #1.0) b = Relu(a) y = Add(b, x)")
@@ -140,7 +140,7 @@ def test_only_the_rewrite_at_one_node_is_made():
     assert not driver.run(wb.passes.noop_elimination, at=node_of(graph, "p"))
     assert driver.run(wb.passes.noop_elimination, at=node_of(graph, "b"))
     assert driver.graph.nodes[0].bodies["then_branch"].ops == ["Mul", "Relu"]
-    assert wb.passes.noop_elimination in passes_at(graph, node_of(graph, "a"))
+    assert wb.passes.noop_elimination in count_rewrites(graph, list(wb.passes), node_of(graph, "a"))
 
 
 def test_near_misses_are_found_in_bodies():
@@ -163,8 +163,8 @@ def test_no_step_copies_a_weight_that_it_leaves_alone():
         "float[2] x", "a = Identity(x) b = Mul(a, #[2.0, 3.0]) c = Identity(b) y = Relu(c)"
     )
     history = wb.optimize(model, check=False)
-    assert {step.after.weights[0]._tensor for step in history.steps} == {
-        history.original.weights[0]._tensor
+    assert {step.after.weights[0].tensor for step in history.steps} == {
+        history.original.weights[0].tensor
     }
 
 

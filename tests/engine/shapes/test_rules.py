@@ -7,7 +7,7 @@ import pytest
 
 import workbench as wb
 from tests.judge import assert_valid, run_in_onnxruntime
-from workbench.engine import dims
+from workbench.engine.ir import dims
 
 ROUNDS = 25
 

@@ -4,7 +4,7 @@ import threading
 from contextlib import suppress
 
 from workbench._widget.runner import THREAD_NAME
-from workbench.engine.progress import Job
+from workbench.engine.support.progress import Job
 
 
 def finish_chores(session):

@@ -4,7 +4,7 @@ import pytest
 import workbench as wb
 from tests.workbench.widget.driving import awaited, click, finish_chores
 from workbench._widget.state.session import Session
-from workbench.engine.progress import Job
+from workbench.engine.support.progress import Job
 
 
 @pytest.fixture

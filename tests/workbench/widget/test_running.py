@@ -11,7 +11,7 @@ import workbench as wb
 from workbench._widget.panels.arrays import value_html
 from workbench._widget.state.session import Session
 from workbench._widget.state.slices import Slice
-from workbench.engine.datatypes import DTYPES
+from workbench.engine.ir.types import DTYPES
 
 
 def output(session):

@@ -18,8 +18,8 @@ from ipywidgets.widgets.widget import _instances
 import workbench as wb
 from tests.workbench.widget.driving import settle
 from workbench._widget.front.widgets import Sheet
-from workbench.engine.graph import all_nodes
-from workbench.engine.progress import checkpoint
+from workbench.engine.ir.graph import all_nodes
+from workbench.engine.support.progress import checkpoint
 from workbench.renderers.graphviz_process import LayoutError
 
 MARKUP = "<b x='\">"
@@ -163,7 +163,7 @@ def test_closing_frees_the_graphs_and_every_widget(painted):
     session = bench._screen.session
     do(bench, session.rewriting.apply_all)
     do(bench, lambda s=session: (s.choose_tab("Run"), s.running.run()))
-    held = [weakref.ref(x) for x in (session, bench.graph, bench.graph.weights[0]._tensor)]
+    held = [weakref.ref(x) for x in (session, bench.graph, bench.graph.weights[0].tensor)]
     del session
     bench.close()
     settle()

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ...engine.datatypes import Array
 from ...engine.executor.stats import Stats, summarise
+from ...engine.ir.types import Array
 from ...renderers.markup import escape
 from ..state.slices import Slice
 from .html import calling, div, note, pairs, preformatted, span

@@ -5,12 +5,12 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from ...engine.errors import WorkbenchError
-from ...engine.progress import Cancelled
+from ...engine.support.errors import WorkbenchError
+from ...engine.support.progress import Cancelled
 from ...renderers.svg import scene_svg
 from ..runner import Action
-from ..state.outlook import Pane
 from ..state.session import Session
+from ..state.view_state import Pane
 from .controls import Controls
 
 _MATCHES_MARKED = 5000

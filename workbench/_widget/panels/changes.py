@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from ...engine.costs import Costs, costs
-from ...engine.errors import WorkbenchError
+from ...engine.editing.step import Step
 from ...engine.executor.stats import summarise
-from ...engine.graph import Graph, Value
-from ...engine.history import Step
+from ...engine.ir.graph import Graph, Value
+from ...engine.support.errors import WorkbenchError
 from ...renderers.comparison import Comparison
 from ...renderers.labels import type_label, value_name
 from ...renderers.markup import escape, short_count
@@ -28,7 +28,7 @@ def changes_html(session: Session, subject: Graph | Comparison) -> str:
     failed = next((outcome.error for outcome in outcomes if outcome.error), "")
     table = _costs_table(found) if len(found) == len(graphs) else note(failed or "Counting…")
     if (diff := session.document.diff) is not None:
-        table = heading(diff._summary()) + "".join(map(note, diff._notes[:20])) + table
+        table = heading(diff.summary()) + "".join(map(note, diff.notes[:20])) + table
     return table
 
 
@@ -60,11 +60,11 @@ def weights_html(session: Session, step: Step) -> Iterator[str]:
     old, new = (
         [v for n in side for v in n.inputs if v.is_constant] for side in (step.removed, step.added)
     )
-    if step._patch is not None:
-        old, new = [*old, *step._patch.weights_removed], [*new, *step._patch.weights_added]
+    if step.patch is not None:
+        old, new = [*old, *step.patch.weights_removed], [*new, *step.patch.weights_added]
     for title, own, other in (("Old weights", old, new), ("New weights", new, old)):
-        kept = {value._tensor for value in other}
-        if values := [value for value in dict.fromkeys(own) if value._tensor not in kept]:
+        kept = {value.tensor for value in other}
+        if values := [value for value in dict.fromkeys(own) if value.tensor not in kept]:
             cards = [
                 session.chores.get(("weight", value), partial(_weight, value)).value or ""
                 for value in values[:_WEIGHTS_SHOWN]
@@ -77,8 +77,8 @@ def _weight(value: Value) -> str:
         "wb-cut", span(value_name(value, 16)), " ", span(type_label(value.type, ""), "wb-muted")
     )
     try:
-        assert value._tensor is not None
-        array = value._tensor.array(keep=False)
+        assert value.tensor is not None
+        array = value.tensor.array(keep=False)
     except WorkbenchError as error:
         return div("wb-weight-card", name, note(error))
     if array.size <= 4 or array.dtype.kind in "OUS":

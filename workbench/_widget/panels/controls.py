@@ -9,7 +9,7 @@ from typing import Any
 
 import ipywidgets
 
-from ...engine.errors import printable
+from ...engine.support.errors import printable
 from ..front.widgets import Actions, Sheet, Viewer
 from ..runner import Action
 from ..state.fields import Field

@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from ...engine.errors import WorkbenchError, plural
-from ...engine.graph import Graph, Node, Value, all_nodes
-from ...engine.history import Step
-from ...engine.schemas import default_attributes
+from ...engine.editing.step import Step
+from ...engine.ir.graph import Graph, Node, Value, all_nodes
+from ...engine.ir.schemas import default_attributes
+from ...engine.support.errors import WorkbenchError, plural
 from ...renderers.labels import slot_name, type_label
 from ...renderers.markup import duration, escape
 from ...renderers.navigation import entrances
-from ..state.outlook import Scope
 from ..state.session import Session
+from ..state.view_state import Scope
 from .arrays import brief, number, value_html
 from .changes import weights_html
 from .controls import Controls
@@ -122,7 +122,7 @@ class Inspector:
         problems = self._session.chores.get(("problems", graph), lambda: graph.problems).value or ()
         yield capped([note(problem, "wb-bad") for problem in problems[:5]], len(problems))
         yield self._listed("Inputs", graph.inputs) + self._listed("Outputs", graph.outputs)
-        if (source := graph._header.proto) is not None and source.producer_name:
+        if (source := graph.header.proto) is not None and source.producer_name:
             yield note(f"Made by {source.producer_name} {source.producer_version}")
         if graph.nodes:
             yield note("Click a node to inspect it. Double-click a scope to open it.")
@@ -157,7 +157,7 @@ class Inspector:
             yield from self._runs(node)
             yield self._held(node.output)
         yield _attributes(node, graph)
-        slot = partial(slot_name, node, header=graph._header)
+        slot = partial(slot_name, node, header=graph.header)
         yield self._listed("Inputs", node.inputs, slot)
         yield self._listed("Outputs", node.outputs, partial(slot, outputs=True))
         if notes := node.annotations:
@@ -239,7 +239,7 @@ def _title(kind: str, name: str) -> str:
 
 def _attributes(node: Node, graph: Graph) -> str:
     given = node.attributes
-    defaults = default_attributes(node.op_type, node.domain, graph._header.opsets.get(node.domain))
+    defaults = default_attributes(node.op_type, node.domain, graph.header.opsets.get(node.domain))
     entries = [(name, span(_text(value), "wb-code")) for name, value in given.items()]
     entries += [
         (name, span(f"{_text(value)} (default)", "wb-muted"))
@@ -258,8 +258,8 @@ def _text(value: Any) -> str:
 
 
 def _documentation(node: Node, graph: Graph) -> str:
-    schema = graph._header.schema(node.op_type, node.domain)
-    function = graph._header.functions.get(node._function_key)
+    schema = graph.header.schema(node.op_type, node.domain)
+    function = graph.header.functions.get(node.function_key)
     text = schema.doc if schema else function.doc_string if function else ""
     text = inspect.cleandoc(text or "")[:8000]
     # ONNX writes Markdown, wrapped for a wider page than this.

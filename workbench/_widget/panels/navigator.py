@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ...engine.errors import plural
-from ...engine.graph import Graph
+from ...engine.ir.graph import Graph
+from ...engine.support.errors import plural
 from ...renderers.markup import escape
 from ..state.session import Session
 from .controls import Controls

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, cast
 
-from ...engine.errors import plural
-from ...engine.graph import Graph, Node
+from ...engine.ir.graph import Graph, Node
+from ...engine.support.errors import plural
 from ...renderers.comparison import Comparison
 from ...renderers.oplist import Fold, Row, describe, fold_rows, op_rows
 from ..state.session import Session

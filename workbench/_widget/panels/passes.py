@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from ...engine.errors import WorkbenchError, plural
 from ...engine.rewriting.base import Pass
 from ...engine.rewriting.driver import Driver
+from ...engine.support.errors import WorkbenchError, plural
 from ...renderers.markup import escape
 from ..state.session import Session
 from .controls import Controls
@@ -89,7 +89,9 @@ def pass_label(pass_: Pass) -> str:
 def _details(pass_: Pass, place: str) -> str:
     name = pass_.name
     buttons = (
-        [button("Example", ["example", name], "Open it, to step through")] if pass_._example else []
+        [button("Example", ["example", name], "Open it, to step through")]
+        if pass_.example_source
+        else []
     )
     if place == "pipeline":
         buttons.insert(0, button("Apply", ["apply", name]))
@@ -118,7 +120,7 @@ def _example(pass_: Pass) -> str:
     with suppress(WorkbenchError):  # the options that the user has set may not suit it
         if (before := pass_.example) is not None:
             driver = Driver(before)
-            driver.run(pass_._for_example)
+            driver.run(pass_.for_example)
             lists = (", ".join(graph.ops) or "nothing" for graph in (before, driver.graph))
             return note(" → ".join(lists), "wb-code")
     return ""

@@ -7,9 +7,9 @@ from functools import partial
 
 import ipywidgets
 
-from ...engine.errors import plural, printable
 from ...engine.executor.trace import Event, Trace
-from ...engine.graph import Graph, Value
+from ...engine.ir.graph import Graph, Value
+from ...engine.support.errors import plural, printable
 from ...renderers.colouring import annotation_names
 from ...renderers.markup import duration
 from ..front.widgets import Actions
@@ -57,7 +57,7 @@ class Run:
 
     def draw(self) -> None:
         graph, running = self._session.graph, self._running
-        inputs = sorted(graph.inputs, key=lambda value: value._default is not None)
+        inputs = sorted(graph.inputs, key=lambda value: value.default is not None)
         self._form.show(running.resets, [self._field(value) for value in inputs[:_PORTS_SHOWN]])
         if self._coloured is not graph:
             self._coloured = graph
@@ -71,7 +71,7 @@ class Run:
 
     def _field(self, value: Value) -> Field:
         running, name = self._running, value.name
-        source = "given" if name in running.given else "default" if value._default else "sample"
+        source = "given" if name in running.given else "default" if value.default else "sample"
         about = f"{name}: {value.type}. Type numbers, or the name of a variable of the notebook."
         return Field(name, name, running.typed.get(name, ""), None, f"{source} {value.type}", about)
 

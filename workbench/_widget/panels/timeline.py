@@ -7,7 +7,7 @@ from functools import partial
 
 import ipywidgets
 
-from ...engine.errors import plural
+from ...engine.support.errors import plural
 from ..runner import Action
 from ..state.session import Session
 from .controls import Controls

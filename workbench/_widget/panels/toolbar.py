@@ -8,7 +8,7 @@ import ipywidgets
 
 from ...engine.checks.verdict import Verdict
 from ..runner import Action, Progress
-from ..state.chores import Outcome
+from ..state.background import Outcome
 from ..state.session import Session
 from .controls import Controls
 from .html import button, calling, div, span
@@ -50,7 +50,7 @@ class Toolbar:
 def badge(outcome: Outcome[Verdict], call: list[object]) -> str:
     """A verdict in a few words. Its sentence is the tooltip."""
     if (verdict := outcome.value) is not None:
-        words, bracket, detail = verdict._badge.partition(" (")
+        words, bracket, detail = verdict.badge.partition(" (")
         content = span(f"{_SIGNS[verdict.status]} {words}") + span(bracket + detail, "wb-detail")
         kind = f"wb-button wb-badge wb-{verdict.status}"
         return f'<button class="{kind}" {calling(call, str(verdict))}>{content}</button>'

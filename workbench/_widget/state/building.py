@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...engine.builder.builder import Builder
 from ...engine.builder.catalogue import op_forms
-from ...engine.builder.code import code_to_show
 from ...engine.builder.forms import ANY_OP, OpForm
-from ...engine.builder.wire import Wire
-from ...engine.errors import WorkbenchError
-from ...engine.graph import Node, Value, own_values
-from .chores import Outcome
+from ...engine.builder.handle import ValueHandle
+from ...engine.codegen.code import code_to_show
+from ...engine.ir.graph import Node, Value, own_values
+from ...engine.support.errors import WorkbenchError
+from .background import Outcome
 from .drafts import Draft, InputDraft, OpDraft, WeightDraft
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ class Building:
 
     def palette(self) -> list[OpForm]:
         """The ops whose name has the query, the nearest first; then those whose summary has it."""
-        forms, query = op_forms(self._session.graph._header), self.query.lower()
+        forms, query = op_forms(self._session.graph.header), self.query.lower()
         everyday = {name: place for place, name in enumerate(_EVERYDAY.split())}
 
         def rank(form: OpForm) -> tuple[object, ...]:
@@ -62,7 +62,7 @@ class Building:
         graph, selection = self._session.graph, self._session.outlook.selection
         latest = [*graph.inputs[:1], *(n.output for n in graph.nodes[-1:] if n.outputs)]
         first = self._value_of(selection) if isinstance(selection, Node | Value) else None
-        self.draft = OpDraft(op_forms(graph._header)[name], first or next(reversed(latest), None))
+        self.draft = OpDraft(op_forms(graph.header)[name], first or next(reversed(latest), None))
 
     def start_best_match(self) -> None:
         if found := self.palette():
@@ -70,7 +70,7 @@ class Building:
 
     def start_editing(self) -> None:
         node = self._session.selected_node()
-        form = op_forms(self._session.graph._header).get(node.op_type)
+        form = op_forms(self._session.graph.header).get(node.op_type)
         self.draft = OpDraft(form if form and form.domain == node.domain else ANY_OP, node=node)
         self._session.tab = "Build"
 
@@ -152,4 +152,4 @@ class Building:
 
 def _values(made: Any) -> list[Value]:
     wires = made if isinstance(made, tuple) else [made]
-    return [wire._value for wire in wires if isinstance(wire, Wire)]
+    return [wire._value for wire in wires if isinstance(wire, ValueHandle)]

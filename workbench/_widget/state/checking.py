@@ -10,8 +10,8 @@ from ...engine.checks.blame import judge
 from ...engine.checks.compare import compare
 from ...engine.checks.single_steps import StepChecker
 from ...engine.checks.verdict import Verdict
-from ...engine.history import History
-from .chores import Key, Outcome
+from ...engine.editing.step import History
+from .background import Key, Outcome
 from .document import Document
 
 if TYPE_CHECKING:

@@ -10,12 +10,12 @@ from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, cast
 
-from ...engine.builder.recordings import steps_of
 from ...engine.checks.diff import Diff, diff
-from ...engine.errors import printable
+from ...engine.editing.recordings import steps_of
+from ...engine.editing.step import History, Step
 from ...engine.files.loading import Source, load
-from ...engine.graph import Graph
-from ...engine.history import History, Step
+from ...engine.ir.graph import Graph
+from ...engine.support.errors import printable
 from ...renderers.comparison import Comparison
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ class Document:
         """All that the passes changed, or the diff."""
         if self.diff is not None:
             return Comparison.of(self.diff)
-        if any(step._patch is None for step in self.rewrites):  # no node has kept its id
+        if any(step.patch is None for step in self.rewrites):  # no node has kept its id
             return Comparison.of(diff(self.baseline, self.graph))
         return Comparison(self.baseline, self.graph)
 
@@ -97,7 +97,7 @@ def open_document(source: Openable, name: str = "") -> Document:
         start, end, steps = source.original, source.graph, tuple(source.steps)
         return Document(name or end.name, did, start, end, steps, verdict=source.verdict)
     if isinstance(source, Diff):
-        return Document(name or "diff", did, source._before, source._after, diff=source)
+        return Document(name or "diff", did, source.before, source.after, diff=source)
     if not _file_name(source):
         from ...engine.builder.builder import Builder  # a file opens sooner without it
 

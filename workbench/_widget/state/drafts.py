@@ -10,9 +10,9 @@ import numpy as np
 
 from ...engine.builder.builder import Builder
 from ...engine.builder.forms import AttributeForm, OpForm
-from ...engine.datatypes import DTYPES, element_name
-from ...engine.errors import WorkbenchError, quote
-from ...engine.graph import Graph, Node, Value, own_values
+from ...engine.ir.graph import Graph, Node, Value, own_values
+from ...engine.ir.types import DTYPES, element_name
+from ...engine.support.errors import WorkbenchError, quote
 from ...renderers.labels import value_name
 from .fields import Field, is_variable, read_literal, read_shape
 

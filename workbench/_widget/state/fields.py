@@ -7,7 +7,7 @@ import math
 import re
 from typing import Any, NamedTuple
 
-from ...engine.errors import WorkbenchError, quote
+from ...engine.support.errors import WorkbenchError, quote
 
 MAX_TYPED = 100_000  # characters in one field
 

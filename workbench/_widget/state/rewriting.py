@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from ...engine.errors import WorkbenchError, plural, printable, quote
-from ...engine.graph import Graph, Node
+from ...engine.explain import NearMiss, why_not
+from ...engine.ir.graph import Graph, Node
 from ...engine.passes.catalogue import find_pass, passes
-from ...engine.progress import report
+from ...engine.passes.pipeline import run_pipeline
 from ...engine.rewriting.base import Pass
-from ...engine.rewriting.driver import Driver, PassFailed
-from ...engine.rewriting.explain import NearMiss, passes_at, why_not
-from .chores import Outcome
+from ...engine.rewriting.driver import Driver, PassFailed, count_rewrites
+from ...engine.support.errors import WorkbenchError, plural, printable, quote
+from .background import Outcome
 from .document import Document
 
 if TYPE_CHECKING:
@@ -77,7 +76,7 @@ class Rewriting:
             return Outcome(error=counts.error)
         graph, among = self._session.graph, tuple(self.pipeline[name] for name in counts.value)
         key = "rewrites here", graph, node, among
-        return self._session.chores.get(key, lambda: passes_at(graph, node, among))
+        return self._session.chores.get(key, lambda: list(count_rewrites(graph, among, node)))
 
     def ask_why_not(self) -> None:
         self.asked_about = self._session.selected_node()
@@ -92,7 +91,7 @@ class Rewriting:
         ticked = [pass_ for name, pass_ in self.pipeline.items() if name in self.ticked]
         if not ticked:
             raise WorkbenchError("No pass is ticked in the pipeline.")
-        self._apply("the pipeline", lambda driver: driver.run_to_fixed_point(ticked))
+        self._apply("the pipeline", lambda driver: run_pipeline(driver, ticked))
 
     def apply(self, name: str) -> None:
         self._apply(name, lambda driver: driver.run(self.pipeline[name]))
@@ -109,7 +108,7 @@ class Rewriting:
         if (example := pass_.example) is None:
             raise WorkbenchError(f"{printable(name)} has no example.")
         driver = Driver(example)
-        driver.run(pass_._for_example)
+        driver.run(pass_.for_example)
         opened = Document(name, f"opening the example of {name}", example, example)
         self._session.commit(opened.rewritten(opened.did, driver.graph, driver.steps))
         self._session.go_to(1)
@@ -120,8 +119,7 @@ class Rewriting:
         try:
             run(driver)
         except PassFailed as error:
-            cause = str(error).partition(" The graph before it")[0]
-            raise WorkbenchError(f"{cause} Nothing was changed.") from error
+            raise WorkbenchError(f"{error.sentence} Nothing was changed.") from error
         if driver.steps:
             did = f"{printable(what)} ({plural(len(driver.steps), 'rewrite')})"
             session.commit(session.document.rewritten(did, driver.graph, driver.steps))
@@ -131,13 +129,7 @@ class Rewriting:
 
 
 def _count(graph: Graph, among: tuple[Pass, ...]) -> dict[str, int]:
-    driver, counts = Driver(graph), {}
-    for index, pass_ in enumerate(among):
-        report("Looking for rewrites", index / len(among))
-        with suppress(PassFailed):  # it needs options, or the graph is beyond it
-            # Another tool's pass may be slow or have side effects: it runs only when asked to.
-            counts[pass_.name] = 0 if pass_._whole else driver.count(pass_)
-    return {name: count for name, count in counts.items() if count}
+    return {pass_.name: count for pass_, count in count_rewrites(graph, among).items()}
 
 
 def _read_option(text: str) -> Any:

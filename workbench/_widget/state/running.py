@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...engine.errors import WorkbenchError, plural, printable, quote
 from ...engine.executor.feeds import check_feeds
-from ...engine.executor.samples import sample_inputs
 from ...engine.executor.trace import Event, Trace
-from ...engine.graph import Node, Value, all_graphs
-from ...engine.progress import report
+from ...engine.ir.graph import Node, Value, all_graphs
+from ...engine.sampling.seeded import sample_inputs
+from ...engine.support.errors import WorkbenchError, plural, printable, quote
+from ...engine.support.progress import report
 from ...renderers.colouring import MEASURES, Colouring, colouring
 from ...renderers.scene import Scene
 from .fields import is_variable, read_literal
@@ -89,14 +89,14 @@ class Running:
             fed = check_feeds(graph, self._fed)
         except WorkbenchError:  # they were meant for another graph
             return None
-        complete = fed and all(value in fed or value._default for value in graph.inputs)
+        complete = fed and all(value in fed or value.default for value in graph.inputs)
         return self._fed if complete else None
 
     def _input_for(self, filename: str, array: Any) -> Value:
         inputs, stem = self._session.graph.inputs, filename.rpartition(".")[0]
         candidates = [value for value in inputs if value.name == stem]
         candidates = candidates or [v for v in inputs if v is self._session.outlook.selection]
-        candidates = candidates or [v for v in inputs if not v._default]
+        candidates = candidates or [v for v in inputs if not v.default]
         if len(candidates) > 1:
             candidates = [value for value in candidates if self._fits(value, array)]
         if len(candidates) != 1:
@@ -211,12 +211,12 @@ class Running:
     def held_by(self, value: Value) -> tuple[bool, Any]:
         """Whether a value's contents are known, and they: in a loop, as of the cursor."""
         trace = self.trace
-        if tensor := value._tensor:
+        if tensor := value.tensor:
             return True, tensor.array(keep=False)
         if trace is not None and trace._lookup(value):
             runs = trace._runs.get(value)
             return True, trace[value, self.reached(runs)] if runs else trace[value]
-        return value._default is not None, value._default and value._default.array(keep=False)
+        return value.default is not None, value.default and value.default.array(keep=False)
 
     def show_axis(self, side: int, rank: int, axis: str) -> None:
         self.slice = self.slice.showing(side, int(axis), rank)

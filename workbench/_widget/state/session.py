@@ -6,18 +6,18 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ...engine.errors import WorkbenchError, quote, suggest
-from ...engine.graph import Graph, Node, Value
-from ...engine.history import Step
-from ...engine.progress import Cancelled
-from .chores import Chores, error_text
+from ...engine.editing.step import Step
+from ...engine.ir.graph import Graph, Node, Value
+from ...engine.support.errors import WorkbenchError, quote, suggest
+from ...engine.support.progress import Cancelled
+from .background import Background, error_text
 from .document import Document, Openable, open_document
-from .outlook import Outlook
+from .view_state import ViewState
 
 if TYPE_CHECKING:
     from .building import Building
     from .checking import Checking
-    from .filing import Filing
+    from .file_actions import FileActions
     from .rewriting import Rewriting
     from .running import Running
 
@@ -41,8 +41,8 @@ class Session:
         self.playing = False
         self.tab: str | None = "Passes" if self.graph.nodes else "Build"
         self.message: Message | None = None
-        self.chores = Chores()
-        self.outlook = Outlook(self)
+        self.chores = Background()
+        self.outlook = ViewState(self)
 
     # The first picture needs none of these parts, so each is imported when it is first used.
 
@@ -71,10 +71,10 @@ class Session:
         return Checking(self)
 
     @cached_property
-    def filing(self) -> Filing:
-        from .filing import Filing
+    def filing(self) -> FileActions:
+        from .file_actions import FileActions
 
-        return Filing(self)
+        return FileActions(self)
 
     @property
     def has_run(self) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ...engine.datatypes import Array
+from ...engine.ir.types import Array
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""A graph as the builder code that makes it."""

@@ -1,0 +1,272 @@
+"""A graph as the builder code that makes it."""
+
+from __future__ import annotations
+
+import keyword
+import os
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto
+
+from ..builder.namespace import Namespace, scope_prefix
+from ..files.atomic import as_path
+from ..ir.graph import Graph, Node, Value, all_nodes
+from ..ir.header import FunctionKey
+from ..ir.schemas import COMPOSITE_DOMAIN, NEWEST_OPSET
+from ..ir.tensor import Tensor
+from ..ir.types import DTYPES, element_name
+from ..support.errors import WorkbenchError, quote
+from .archive import numpy_has, write_arrays, write_temporary_arrays
+from .recipes import Recipe, declared_outputs, is_rebuilt, literal_operands, recipe_for
+from .spelling import INDENT, Spelt, Variables, array_text, declared, spelt, statement
+
+# Tensors of more entries are read from a file. Without a file to hand, more is spelt out.
+_SPELT_BESIDE_A_FILE = 64
+_SPELT_AT_MOST = 1024
+
+_WRITING = 'g.to_code(weights="weights.npz")'
+
+_OPERATORS = {"Add": "+", "Sub": "-", "Mul": "*", "Div": "/", "MatMul": "@"}
+
+
+def to_code(graph: Graph, weights: str | os.PathLike[str] | None = None) -> str:
+    """Code that leaves the graph in `g`. Large weights go to `weights`, or to a temporary file."""
+    path = None if weights is None else as_path(weights)
+    if path is not None and path.suffix.lower() != ".npz":
+        raise WorkbenchError(f"The weights go to a .npz file, which {quote(path.name)} is not.")
+    script = _Script(graph, _SPELT_AT_MOST if path is None else _SPELT_BESIDE_A_FILE)
+    if not script.stored:
+        return script.text()
+    if path is None:
+        note = f"# This file goes when the Python that wrote it ends. Keep one with\n# {_WRITING}."
+        return script.text(note, _reading(write_temporary_arrays(script.stored)))
+    write_arrays(path, script.stored)
+    return script.text(_reading(path))
+
+
+def code_to_show(graph: Graph) -> str:
+    """Like `to_code`, but it neither reads large weights nor writes a file."""
+    script = _Script(graph, _SPELT_AT_MOST)
+    note = f"# This file holds the large weights. Write it with {_WRITING}."
+    return script.text(note, _reading("weights.npz")) if script.stored else script.text()
+
+
+def _reading(path: object) -> str:
+    return f"weights = np.load({spelt(str(path))})"
+
+
+class _Script:
+    def __init__(self, graph: Graph, spelt_entries: int) -> None:
+        if graph.captures:
+            raise WorkbenchError(
+                f"{quote(graph.name)} is a body; ask the whole graph for its code."
+            )
+        self.header = graph.header
+        self.spelt_entries = spelt_entries
+        self.lines: list[str] = []
+        self.stored: dict[str, Tensor] = {}
+        self.undefined: dict[FunctionKey, FunctionProto] = {}
+        self.variables = Variables()
+        self.names: dict[Value, str] = {}  # the variable that holds each value
+        self.open_scope = ("", "")  # the builder and scope of the `with` that the last line is in
+        self._model(graph)
+
+    def text(self, *first_lines: str) -> str:
+        text = "\n".join([*first_lines, *self.lines])
+        imports = ["import numpy as np"] * ("np." in text)
+        if "text_format." in text:
+            imports += ["import onnx", "from google.protobuf import text_format"]
+        return "\n".join([*imports, "import workbench as wb", "", text, ""])
+
+    def _model(self, graph: Graph) -> None:
+        options = {"opset": self._opsets(), **({"strict": False} if self.header.draft else {})}
+        self._call("b = wb.Builder", [], options)
+        self.undefined = _functions_to_define(graph)
+        self._graph("b", graph, Namespace())
+        self._define(list(self.undefined))
+        named = {"name": graph.name} if graph.name != "graph" else {}
+        if graph.outputs:
+            self._call("g = b.build", [self.names[value] for value in graph.outputs], named)
+
+    def _define(self, keys: Iterable[FunctionKey]) -> None:
+        """Define these functions and those that they call, unless that is done."""
+        for key in keys:
+            if (function := self.undefined.pop(key, None)) is not None:
+                self._define(_calls(function.node))
+                self._call("b.define", [spelt(function)])
+
+    def _opsets(self) -> Any:
+        opsets = dict(self.header.opsets)
+        if self.header.functions and list(opsets) == ["", COMPOSITE_DOMAIN]:
+            del opsets[COMPOSITE_DOMAIN]  # the first composite brings it
+        return opsets[""] if list(opsets) == [""] and 6 <= opsets[""] <= NEWEST_OPSET else opsets
+
+    def _graph(self, b: str, graph: Graph, directory: Namespace) -> None:
+        for value in _in_file_order(graph):
+            (self._weight if value.is_constant else self._input)(b, value)
+            directory.claim(value.name, directory.values)
+        reads = Counter((*graph.outputs, *(v for node in graph.nodes for v in node.reads)))
+        waiting: list[Node] = []  # constants that the next op may write out as its operands
+        for node in graph.nodes:
+            if node.op == "Constant" and not node.name and reads[node.output] == 1:
+                waiting.append(node)
+            else:
+                self._node(b, graph, node, waiting, directory)
+                waiting = []
+        for node in waiting:
+            self._node(b, graph, node, [], directory)
+
+    def _input(self, b: str, value: Value) -> None:
+        variable, type_ = self._variable(value), declared(value.type)
+        arguments, keywords = [spelt(value.name)], {}
+        if isinstance(type_, TypeProto):
+            keywords["dtype"] = type_
+        elif type_ is not None:
+            arguments += [spelt(type_[1])] + [spelt(type_[0])] * (type_[0] != "float32")
+        if value.default is not None:
+            arguments.append(f"default={self._tensor(value.default, variable)}")
+        self._call(f"{variable} = {b}.input", arguments, keywords)
+
+    def _weight(self, b: str, value: Value) -> None:
+        assert value.tensor is not None
+        variable = self._variable(value)
+        arguments = [self._tensor(value.tensor, variable), spelt(value.name)]
+        self._call(f"{variable} = {b}.weight", arguments)
+
+    def _tensor(self, tensor: Tensor, key: str) -> str:
+        dtype = DTYPES[tensor.proto.data_type]
+        if tensor.size <= self.spelt_entries or dtype.kind == "O":
+            return array_text(tensor.array(keep=False))
+        self.stored[key] = tensor
+        view = "" if numpy_has(dtype) else f".view({spelt(element_name(tensor.proto.data_type))})"
+        return f'weights["{key}"]{view}'
+
+    def _variable(self, value: Value) -> str:
+        self.names[value] = self.variables.fresh(value.name)
+        return self.names[value]
+
+    def _node(
+        self, b: str, graph: Graph, node: Node, constants: list[Node], directory: Namespace
+    ) -> None:
+        if b == "b" and self.undefined:  # a body knows the functions from before it was begun
+            inner = (other for body in node.bodies.values() for other in all_nodes(body))
+            self._define(other.function_key for other in (*inner, node))
+        recipe, scope = recipe_for(node, self.header), _scope_of(node)
+        operands = {} if node.bodies else literal_operands(node, recipe, constants, self.header)
+        for constant in constants:
+            if constant.output not in operands:
+                self._node(b, graph, constant, [], directory)
+        if not directory.would_name([v.name for v in operands], _joined(scope, "const")):
+            for constant in constants[len(constants) - len(operands) :]:
+                self._node(b, graph, constant, [], directory)
+            operands = {}
+        for value in operands:
+            directory.claim(value.name, directory.values)
+        bodies = [self._body(b, key, body, directory) for key, body in node.bodies.items()]
+        inputs = [operands.get(v) or (self.names[v] if v else "None") for v in node.inputs]
+        targets = ", ".join(self._variable(value) if value else "_" for value in node.outputs)
+        keywords = {**recipe.keywords, **self._naming(graph, node, recipe, scope, directory)}
+        # In a body, an operator on outer values alone would add its op to the outer graph.
+        has_operator = b == "b" and recipe.method in _OPERATORS and self.header.opset > 6
+        if (
+            has_operator
+            and not keywords
+            and len(operands) < 2
+            and not any(v.rank for v in operands)
+        ):
+            self._write(f"{targets} = {f' {_OPERATORS[node.op_type]} '.join(inputs)}", b, scope)
+            return
+        arguments = [*map(spelt, recipe.leading), *inputs, *bodies]
+        for key, tensor in recipe.tensors.items():
+            keywords[key] = Spelt(self._tensor(tensor, self.variables.fresh(f"{targets}_{key}")))
+        self._call(f"{targets or '_'} = {b}.{recipe.method}", arguments, keywords, b, scope)
+
+    def _body(self, b: str, key: str, body: Graph, outer: Namespace) -> str:
+        sub = self.variables.fresh(key)
+        self._call(f"{sub} = {b}.subgraph", [spelt(body.name)])
+        self._graph(sub, body, Namespace(outer=outer))
+        self._write(f"{sub}.outputs = [{', '.join(self.names[v] for v in body.outputs)}]", sub, "")
+        return _keyword(key, sub)
+
+    def _naming(
+        self, graph: Graph, node: Node, recipe: Recipe, scope: str, directory: Namespace
+    ) -> dict[str, Any]:
+        """`name=` and `outputs=`, where the builder would not come to them by itself."""
+        cut = len(scope) + 1 if scope else 0
+        keywords: dict[str, Any] = {}
+        if node.name != directory.next_free(_joined(scope, node.op_type)):
+            keywords["name"] = node.name[cut:]
+        stem, names = node.name or _joined(scope, node.op_type), [v.name for v in node.outputs]
+        usual = [f"{stem}:{index}" if index else stem for index in range(len(names))]
+        if (types := declared_outputs(node, graph, self.header)) and len(set(names)) == len(names):
+            keywords["outputs"] = {n[cut:]: declared(t) for n, t in zip(names, types, strict=True)}
+        elif names != usual or not directory.values.isdisjoint(names):
+            keywords["outputs"] = [name[cut:] for name in names]
+        elif len(names) != recipe.usual_outputs:
+            keywords["outputs"] = len(names)
+        directory.claim(node.name, directory.nodes)
+        for name in names:
+            directory.claim(name, directory.values)
+        return keywords
+
+    def _call(
+        self,
+        start: str,
+        arguments: Sequence[str],
+        keywords: dict[str, Any] | None = None,
+        b: str = "",
+        scope: str = "",
+    ) -> None:
+        named = [_keyword(key, spelt(value)) for key, value in (keywords or {}).items()]
+        self._write(statement(start, [*arguments, *named], INDENT * bool(scope)).lstrip(), b, scope)
+
+    def _write(self, text: str, b: str, scope: str) -> None:
+        if scope and self.open_scope != (b, scope):
+            self.lines.append(f"with {b}.scope({spelt(scope)}):")
+        self.open_scope = (b, scope)
+        self.lines.append(INDENT * bool(scope) + text)
+
+
+def _keyword(key: str, text: str) -> str:
+    is_plain = key.isascii() and key.isidentifier() and not keyword.iskeyword(key)
+    return f"{key}={text}" if is_plain and key != "__debug__" else f"**{{{spelt(key)}: {text}}}"
+
+
+def _joined(scope: str, name: str) -> str:
+    return f"{scope}/{name}" if scope else name
+
+
+def _scope_of(node: Node) -> str:
+    """The scope of the node's name, if its outputs are in it too."""
+    scope = scope_prefix(node.name).removesuffix("/")
+    names = [node.name, *(value.name for value in node.outputs if value)]
+    return scope if all(n.startswith(f"{scope}/") and n[len(scope) + 1 :] for n in names) else ""
+
+
+def _in_file_order(graph: Graph) -> list[Value]:
+    """Inputs in their order, with each weight ahead of the defaults that it is saved ahead of."""
+    weights, ordered = list(graph.weights[::-1]), []
+    for value in graph.inputs:
+        while value.default is not None and weights and weights[-1].id < value.id:
+            ordered.append(weights.pop())
+        ordered.append(value)
+    return [*ordered, *weights[::-1]]
+
+
+def _functions_to_define(graph: Graph) -> dict[FunctionKey, FunctionProto]:
+    """All but those that calls of built-in composites make again."""
+    header = graph.header
+    remade = {node.function_key for node in all_nodes(graph) if is_rebuilt(node, header)}
+    others = (f for key, f in header.functions.items() if key not in remade)
+    remade -= {key for function in others for key in _calls(function.node)}
+    return {key: f for key, f in header.functions.items() if key not in remade}
+
+
+def _calls(nodes: Iterable[NodeProto]) -> Iterable[FunctionKey]:
+    for node in nodes:
+        yield node.domain, node.op_type, node.overload
+        for attribute in node.attribute:
+            if attribute.type == AttributeProto.GRAPH:
+                yield from _calls(attribute.g.node)

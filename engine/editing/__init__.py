@@ -1,0 +1,1 @@
+"""Changing a graph, and the record of each change."""

@@ -1,0 +1,89 @@
+"""A graph as it stood at one point of its editing, made only when someone asks for it."""
+
+from __future__ import annotations
+
+import threading
+from dataclasses import replace
+
+from ..ir.graph import Graph, Node
+from .patch import IndexedGraph, Patch
+
+_GRAPHS_KEPT = 4
+
+
+class Revision:
+    """A starting graph and a chain of patches. Revisions of one chain share all but their last."""
+
+    __slots__ = ("depth", "patch", "previous", "replay")
+
+    def __init__(self, replay: _Replay, previous: Revision | None, patch: Patch | None) -> None:
+        self.replay = replay
+        self.previous = previous
+        self.patch = patch
+        self.depth: int = 0 if previous is None else previous.depth + 1
+
+    @staticmethod
+    def of(graph: Graph, host: tuple[Revision, Node, str] | None = None) -> Revision:
+        """The start of a chain. For a body, `host` says when, in which node and as what."""
+        return Revision(_Replay(graph, host), None, None)
+
+    def then(self, patch: Patch) -> Revision:
+        return Revision(self.replay, self, patch)
+
+    def graph(self) -> Graph:
+        """The whole graph, even when the patches were made to one of its bodies."""
+        return self.replay.whole_graph(self)
+
+
+class _Replay:
+    """Walks one indexed graph back and forth along the patches, so that a step costs its size."""
+
+    def __init__(self, start: Graph, host: tuple[Revision, Node, str] | None) -> None:
+        self.start = start
+        self.host = host
+        self._cursor: IndexedGraph | None = None
+        self._applied: list[Patch] = []
+        self._recent: dict[int, tuple[Patch | None, Graph]] = {}
+        self._lock = threading.Lock()
+
+    def whole_graph(self, revision: Revision) -> Graph:
+        if revision.patch is None:
+            return self.start if self.host is None else self.host[0].graph()
+        with self._lock:
+            # Keyed by patch: holding revisions here would make a cycle, and delay freeing weights.
+            key = id(revision.patch)
+            if key not in self._recent:
+                if len(self._recent) >= _GRAPHS_KEPT:
+                    del self._recent[next(iter(self._recent))]
+                self._recent[key] = (revision.patch, self._in_host(revision))
+            return self._recent[key][1]
+
+    def _in_host(self, revision: Revision) -> Graph:
+        graph, host = self._own_graph(revision), self.host
+        while host is not None:
+            when, node, name = host
+            with when.replay._lock:
+                outer = when.replay._own_graph(when)
+            holder = replace(node, bodies={**node.bodies, name: graph})
+            nodes = tuple(holder if other.id == node.id else other for other in outer.nodes)
+            graph, host = replace(outer, nodes=nodes, header=graph.header), when.replay.host
+        return graph
+
+    def _own_graph(self, revision: Revision) -> Graph:
+        if self._cursor is None:
+            self._cursor = IndexedGraph(self.start)
+        ahead: list[Patch] = []
+        while revision.patch is not None and revision.previous is not None:
+            if (
+                revision.depth <= len(self._applied)
+                and self._applied[revision.depth - 1] is revision.patch
+            ):
+                break
+            ahead.append(revision.patch)
+            revision = revision.previous
+        while len(self._applied) > revision.depth:
+            self._cursor.apply(self._applied.pop().inverse())
+        for patch in reversed(ahead):
+            self._cursor.apply(patch)
+            self._applied.append(patch)
+        return self._cursor.graph()

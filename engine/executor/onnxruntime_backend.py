@@ -1,0 +1,205 @@
+"""onnxruntime as a second backend, with its own graph optimisations off."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from onnx import GraphProto, ModelProto, TensorProto, helper
+
+from ..ir.graph import Graph, Node, Value, all_graphs, all_nodes, needed_nodes
+from ..ir.header import Header
+from ..ir.tensor import Tensor
+from ..ir.types import DTYPES, Type, element_code, type_to_proto
+from ..support.errors import WorkbenchError, printable, quote, suggest
+from ..support.limits import MAX_PROTO_BYTES
+from ..support.progress import checkpoint
+from .binding import Bound, bind
+from .custom import find_custom
+from .randomness import first_streams, is_random
+from .reference import numbered
+
+_NODE_SESSIONS = 512
+
+
+@cache
+def _onnxruntime() -> Any:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    try:
+        import onnxruntime
+    except ImportError:
+        raise WorkbenchError("This backend needs onnxruntime: pip install onnxruntime") from None
+    return onnxruntime
+
+
+def runs_whole(graph: Graph, seed: int | None, max_iterations: int | None) -> bool:
+    """False where a run needs what only our interpreter does: seeds, bounds and users' kernels."""
+    header = graph.header
+    if seed is not None and first_streams(graph, header):
+        return False
+    ops = {node.op_type for function in header.functions.values() for node in function.node}
+    for node in all_nodes(graph):
+        ops.add(node.op_type)
+        if node.domain and find_custom(node):
+            return False
+    return max_iterations is None or "Loop" not in ops
+
+
+class Runtime:
+    """Runs a graph in one session or, as a plan's binder, each node in a session of its own."""
+
+    def __init__(self, providers: Sequence[Any]) -> None:
+        self.providers = providers
+        self.graph_sessions: WeakKeyDictionary[Graph, tuple[object, Any]] = WeakKeyDictionary()
+        self.node_sessions: dict[bytes, Any] = {}
+
+    def run(self, graph: Graph, feeds: Mapping[Value, Any], wanted: Sequence[Value]) -> list[Any]:
+        outputs = tuple(dict.fromkeys(wanted))
+        if not outputs:
+            return []
+        key, session = self.graph_sessions.get(graph, (None, None))
+        if key != outputs:
+            session = self._graph_session(graph, outputs)
+            self.graph_sessions[graph] = outputs, session
+        taken = {i.name for i in (*session.get_inputs(), *session.get_overridable_initializers())}
+        named = {value.name: feed for value, feed in feeds.items() if value.name in taken}
+        results = dict(zip(outputs, _interruptible(session, named), strict=True))
+        return [results[value] for value in wanted]
+
+    def __call__(self, node: Node, header: Header) -> Bound:
+        if node.bodies or is_random(node) or find_custom(node) or node.op.startswith("Optional"):
+            return bind(node, header)
+        model = ModelProto(ir_version=header.ir_version, graph=GraphProto(name="node"))
+        model.opset_import.extend(helper.make_opsetid(*item) for item in header.opsets.items())
+        model.graph.node.append(numbered(node))
+        for name in filter(None, model.graph.node[0].output):
+            model.graph.output.add(name=name)
+        return Bound(partial(self._run_node, node, model))
+
+    def _run_node(self, node: Node, untyped: ModelProto, *inputs: Any) -> tuple[Any, ...]:
+        model, feeds = ModelProto(), {}
+        model.CopyFrom(untyped)
+        for name, value, x in zip(model.graph.node[0].input, node.inputs, inputs, strict=True):
+            if name:
+                type_ = Type(element_code(x.dtype)) if isinstance(x, np.ndarray) else value.type
+                model.graph.input.add(name=name, type=type_to_proto(type_))
+                feeds[name] = x
+        serialized = model.SerializeToString()
+        if (session := self.node_sessions.get(serialized)) is None:
+            if len(self.node_sessions) >= _NODE_SESSIONS:
+                self.node_sessions.clear()
+            session = self.node_sessions[serialized] = self._session(serialized, one_node=True)
+        results = iter(_call(session, feeds))
+        return tuple(next(results) if value else None for value in node.outputs)
+
+    def _graph_session(self, graph: Graph, outputs: tuple[Value, ...]) -> Any:
+        if outputs != graph.outputs:
+            nodes = needed_nodes(graph.nodes, outputs)
+            read = {*outputs, *(value for node in nodes for value in node.reads)}
+            inputs, weights = (
+                tuple(v for v in vs if v in read) for vs in (graph.inputs, graph.weights)
+            )
+            graph = replace(
+                graph, inputs=inputs, outputs=outputs, nodes=tuple(nodes), weights=weights
+            )
+        tensors = (value.tensor for body in all_graphs(graph) for value in body.weights)
+        if sum(tensor.nbytes for tensor in tensors if tensor) < MAX_PROTO_BYTES // 2:
+            return self._session(graph.to_onnx().SerializeToString())
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            graph.save(path := Path(folder, "model.onnx"))
+            return self._session(str(path))
+
+    def _session(self, model: bytes | str, one_node: bool = False) -> Any:
+        ort = _onnxruntime()
+        options = ort.SessionOptions()
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.log_severity_level = 4
+        if one_node:  # hundreds of sessions cannot each keep threads and an arena
+            options.intra_op_num_threads, options.enable_cpu_mem_arena = 1, False
+        try:
+            return ort.InferenceSession(model, options, list(self.providers), enable_fallback=0)
+        except Exception as error:
+            raise _refusal("cannot load it", error) from None
+
+
+_runtimes: dict[str, Runtime] = {}
+
+
+def with_providers(providers: Sequence[Any] | None) -> Runtime:
+    """Each provider is a name, or a name with a dict of options, as onnxruntime takes them."""
+    available = _onnxruntime().get_available_providers()
+    if not isinstance(providers, list | tuple):
+        providers = [providers or "CPUExecutionProvider"]
+    for provider in providers:
+        name = str(provider[0] if isinstance(provider, tuple) and provider else provider)
+        if name not in available:
+            raise WorkbenchError(
+                f"This onnxruntime has no provider {quote(name)}.{suggest(name, available)} "
+                f"It has {', '.join(available)}."
+            )
+    return _runtimes.setdefault(repr(providers), Runtime(tuple(providers)))
+
+
+def _interruptible(session: Any, feeds: dict[str, Any]) -> list[Any]:
+    """Run in another thread, so that this one can hear Ctrl-C and Cancel."""
+    options = _onnxruntime().RunOptions()
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            running = pool.submit(_call, session, feeds, options)
+            while wait([running], 0.05).not_done:
+                checkpoint()
+        finally:
+            options.terminate = True
+    return running.result()
+
+
+def _call(session: Any, feeds: dict[str, Any], options: Any = None) -> list[Any]:
+    """Types that numpy lacks cross over as raw bytes."""
+    native = {f"tensor({name})" for name in _NATIVE}
+    types = [output.type for output in session.get_outputs()]
+    try:
+        if all(type_ in native or not type_.startswith("tensor") for type_ in types):
+            given = {name: _to_runtime(x) if _is_foreign(x) else x for name, x in feeds.items()}
+            return list(session.run(None, given, options))
+        given = {name: _to_runtime(x) for name, x in feeds.items()}
+        return [_from_runtime(x) for x in session.run_with_ort_values(None, given, options)]
+    except Exception as error:
+        raise _refusal("failed", error) from None
+
+
+_NATIVE = ("bool", "string", "float16", "float", "double", "complex64", "complex128")
+_NATIVE += tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))  # type: ignore[assignment]
+
+
+def _is_foreign(x: Any) -> bool:
+    return isinstance(x, np.ndarray) and x.dtype.isbuiltin == 2
+
+
+def _to_runtime(x: Any) -> Any:
+    values = _onnxruntime().OrtValue
+    if not _is_foreign(x):
+        return values.ortvalue_from_numpy(np.array(x, order="C"))
+    value = values.ortvalue_from_shape_and_type(x.shape, element_code(x.dtype))
+    raw = Tensor.from_array(x).to_proto().raw_data
+    ctypes.memmove(value.data_ptr(), raw, min(len(raw), value.tensor_size_in_bytes()))
+    return value
+
+
+def _from_runtime(value: Any) -> Any:
+    if DTYPES[value.element_type()].isbuiltin != 2:
+        return value.numpy()
+    raw = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+    return Tensor(TensorProto(dims=value.shape(), data_type=value.element_type()), raw).array()
+
+
+def _refusal(what: str, error: Exception) -> WorkbenchError:
+    return WorkbenchError(f"onnxruntime {what}: {printable(' '.join(str(error).split()), 600)}")

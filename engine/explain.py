@@ -1,0 +1,110 @@
+"""Why a pass did not apply.
+
+explain(graph, pass_)    # each near miss of one pass, in bodies too
+why_not(graph, node)     # the near misses of the whole catalogue that involve one node
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from .editing.editor import Change, Editor
+from .files.loading import Source, load
+from .ir.graph import Graph, Node
+from .passes.catalogue import find_pass, passes
+from .rewriting.base import Miss, Pass
+from .rewriting.driver import check_opset
+from .support.errors import WorkbenchError, plural, printable
+from .support.progress import checkpoint
+
+_MISSES_SHOWN = 40
+
+
+class NearMiss(NamedTuple):
+    node: Node | None
+    reason: str
+    name: str  # of the pass
+
+    def __repr__(self) -> str:
+        where = "" if self.node is None else f"{self.node.label}: "
+        return f"{where}{printable(self.reason, 600)}"
+
+
+class Explanation(list[NearMiss]):
+    """A list of near misses that prints as a few sentences."""
+
+    def __init__(self, name: str, misses: Iterable[NearMiss], matches: Iterable[Node]) -> None:
+        super().__init__(misses)
+        self.name = name
+        self.matches = list(matches)  # the nodes at which the pass does apply
+
+    def __repr__(self) -> str:
+        applies = f"in {plural(len(self.matches), 'place')}" if self.matches else "nowhere"
+        if not self:
+            return f"{printable(self.name)} applies {applies}, and has no near miss."
+        lines = [f"{printable(self.name)} applies {applies}, and nearly does here:"]
+        lines += [f"- {miss}" for miss in self[:_MISSES_SHOWN]]
+        if len(self) > _MISSES_SHOWN:
+            lines.append(f"and in {plural(len(self) - _MISSES_SHOWN, 'more place')}.")
+        return "\n".join(lines)
+
+    def _repr_pretty_(self, printer: object, cycle: bool) -> None:
+        printer.text(repr(self))  # type: ignore[attr-defined]
+
+
+def explain(graph: Source, pass_: str | Pass) -> Explanation:
+    """List where a pass nearly applies. Each near miss has a `.node` and a `.reason`.
+
+    >>> b = wb.Builder()
+    >>> x = b.input("x", [4])
+    >>> misses = wb.explain(b.build(b.Max(x * 1.3, x)), "fuse_leaky_relu")
+    >>> misses[0].node.op_type, "1.3" in misses[0].reason
+    ('Max', True)
+    """
+    chosen, loaded = find_pass(pass_), load(graph)
+    check_opset(loaded)
+    if chosen.whole is not None:
+        raise WorkbenchError(
+            f"{printable(chosen.name)} exchanges the whole graph, so it has no near misses. "
+            "Run it, and look at its step."
+        )
+    found = list(_dry_run(chosen, Editor(loaded)))
+    matches = {p.at.id: p.at for p in found if isinstance(p, Change) and p.at is not None}
+    misses = (
+        NearMiss(miss.node, miss.reason, chosen.name)
+        for miss in found
+        if isinstance(miss, Miss) and (miss.node is None or miss.node.id not in matches)
+    )
+    return Explanation(chosen.name, dict.fromkeys(misses), matches.values())
+
+
+def why_not(graph: Graph, node: Node, among: Iterable[Pass] = passes) -> list[NearMiss]:
+    """The near misses that involve `node`, as the root of a pattern or inside it."""
+    check_opset(graph)
+    editor, misses = Editor(graph), []
+    for pass_ in among:
+        with suppress(WorkbenchError):  # it needs options, or the graph is beyond it
+            for miss in _dry_run(pass_, editor):
+                if isinstance(miss, Miss) and any(
+                    other is not None and other.id == node.id for other in (miss.node, *miss.nodes)
+                ):
+                    misses.append(NearMiss(miss.node, miss.reason, pass_.name))
+    return list(dict.fromkeys(misses))
+
+
+def _dry_run(pass_: Pass, editor: Editor) -> Iterator[Change | Miss]:
+    editor.explaining = True
+    try:
+        for proposal in pass_.proposals(editor):
+            checkpoint()
+            yield proposal
+    except WorkbenchError:
+        raise
+    except Exception as error:
+        cause = f"{type(error).__name__}: {printable(str(error), 600)}"
+        raise WorkbenchError(f"The pass {printable(pass_.name)} raised {cause}") from error
+    for node in editor.hosts() if pass_.in_bodies else ():
+        for name in node.bodies:
+            yield from _dry_run(pass_, editor.open_body(node, name))

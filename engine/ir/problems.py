@@ -1,0 +1,65 @@
+"""What keeps a draft, or a graph from a bad file, from being valid ONNX."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Iterator
+
+from ..support.errors import quote
+from .graph import Graph, Node, ruled_out_branch
+from .schemas import NEWEST_OPSET
+
+
+class Problem(str):
+    """A sentence that says what is wrong. `node` is where, if it is at a node."""
+
+    node: Node | None
+
+
+def find_problems(graph: Graph) -> list[Problem]:
+    found = [_problem(f"{n.label}: {n.problem}", n) for n in _reached(graph) if n.problem]
+    if graph.opset > NEWEST_OPSET:
+        found.insert(0, _problem(newer_opset_message(graph.opset)))
+    return [*found, *_duplicate_names(graph, ChainMap())]
+
+
+def newer_opset_message(opset: int) -> str:
+    return (
+        f"The model uses opset {opset}, but the installed onnx package knows opsets up to "
+        f"{NEWEST_OPSET}; upgrade onnx to run or rewrite it."
+    )
+
+
+def _reached(graph: Graph) -> Iterator[Node]:
+    """Every node but those in a branch that a known condition rules out: those need not fit."""
+    for node in graph.nodes:
+        yield node
+        for name, body in node.bodies.items():
+            if name != ruled_out_branch(node):
+                yield from _reached(body)
+
+
+def _duplicate_names(graph: Graph, outer: ChainMap[str, None]) -> Iterator[Problem]:
+    own: dict[str, None] = {}
+    for value in (*graph.inputs, *graph.weights):  # a body's inputs may shadow outer names
+        if value.name in own:
+            yield _problem(f"Two values are named {quote(value.name)}.")
+        own[value.name] = None
+    visible = outer.new_child(own)
+    nodes: set[str] = set()
+    for node in graph.nodes:
+        if node.name and node.name in nodes:
+            yield _problem(f"{node.label}: another node has the same name.", node)
+        nodes.add(node.name)
+        for body in node.bodies.values():
+            yield from _duplicate_names(body, visible)
+        for value in filter(None, node.outputs):
+            if value.name in visible:
+                yield _problem(f"{node.label}: another value is named {quote(value.name)}.", node)
+            own[value.name] = None
+
+
+def _problem(message: str, node: Node | None = None) -> Problem:
+    problem = Problem(message)
+    problem.node = node
+    return problem

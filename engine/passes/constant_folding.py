@@ -1,0 +1,236 @@
+"""Computing ahead of time what does not depend on the inputs, and storing it once."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any
+
+import numpy as np
+
+from ..builder.change_builder import ChangeBuilder
+from ..editing.editor import Change, Editor
+from ..executor.running import evaluate
+from ..ir.graph import Node, Value, all_nodes
+from ..ir.tensor import SparseTensor
+from ..ir.types import Array
+from ..rewriting.base import Miss, graph_pass
+from ..support.errors import WorkbenchError, plural, quote
+from .facts import why_unrepeatable
+from .runtime_differences import disputed_case
+
+# A constant this small takes about as much of the file as the nodes that compute it.
+SMALL_BYTES = 256
+# Bounds on the work of folding: a value that is only passed through, a chain of them, and a Loop.
+_MAX_PASSING_BYTES = 64 << 20
+_MAX_CHAIN = 32
+_MAX_ITERATIONS = 1000
+
+
+@graph_pass(
+    example="""(float[2] x) => (float[2] y) <float[2] w = {4, 9}> {
+        root = Sqrt(w)
+        y = Mul(x, root)
+    }""",
+)
+def const_elimination(editor: Editor) -> Iterator[Change | Miss]:
+    """Replace a node that reads only constants by its result.
+
+    Not folded: random ops, custom ops, DequantizeLinear (the weights would be floats again), and
+    results that would make the file larger. An input with a default is not a constant.
+    """
+    # The nodes behind each value that is constant but too large to store. A reader of it may
+    # still be folded, as in ReduceSum(ConstantOfShape(...)).
+    unstored: dict[Value, list[Node]] = {}
+    for node in editor.visit():
+        if node.op == "Constant" or node.problem or not any(map(editor.is_used, node.outputs)):
+            continue
+        if not all(value.tensor is not None or value in unstored for value in node.reads):
+            continue
+        if node.op == "Identity":  # noop_elimination needs no copy for it
+            if not editor.can_forward(node.output, node.inputs[0]) or node.inputs[0] in unstored:
+                continue
+            same = {node.output: node.inputs[0]}
+            yield Change("Identity of a constant is that constant.", node, replace=same)
+            continue
+        chain = [*dict.fromkeys(n for value in node.reads for n in unstored.get(value, ())), node]
+        try:
+            yield _folded(editor, chain)
+        except _TooLarge as miss:
+            if len(chain) < _MAX_CHAIN and _may_pass(node):
+                unstored.update(dict.fromkeys(node.outputs, chain))
+            yield Miss(miss.reason, node)
+        except Miss as miss:
+            yield Miss(miss.reason, node)
+
+
+class _TooLarge(Miss):
+    pass
+
+
+def _folded(editor: Editor, chain: list[Node]) -> Change:
+    node = chain[-1]
+    if obstacle := _why_kept(editor, node):
+        raise Miss(obstacle)
+    room = SMALL_BYTES + _freed_bytes(editor, chain)
+    _check_room(_result_bytes(node) or 0, room)
+    results = _compute(editor, chain)
+    wanted = {value: results[value] for value in node.outputs if editor.is_used(value)}
+    for value, array in wanted.items():
+        if not isinstance(array, np.ndarray) or value.type.container:
+            raise Miss("its result is not a tensor, so it cannot be stored")
+        if value.dtype is not None and value.dtype != array.dtype:
+            raise Miss(f"computing it gave {array.dtype}, where {value.dtype} is expected")
+    _check_room(sum(map(_stored_bytes, wanted.values())), room)
+    b = ChangeBuilder(editor, node)
+    weights = {value: b.weight(array, value.name) for value, array in wanted.items()}
+    return b.change(f"{node.label} depends on no input, so its result is stored.", weights)
+
+
+def _why_kept(editor: Editor, node: Node) -> str | None:
+    inner = [n for body in node.bodies.values() for n in all_nodes(body)]
+    if any(n.op in ("Loop", "Scan") or not _may_pass(n) for n in inner):
+        return "there is no telling how much work its body is"
+    if any(n.op == "DequantizeLinear" for n in (node, *inner)):
+        return "folding DequantizeLinear would turn quantised weights back into floats"
+    if node.function_key in editor.header.functions and any(
+        n.op_type == "DequantizeLinear" for f in editor.header.functions.values() for n in f.node
+    ):
+        return "the function may dequantise weights, and folding would turn them back into floats"
+    if node.op in ("Div", "Mod") and 0 in (node.input(1).type.data or ()):
+        return "it divides an integer by zero"
+    return why_unrepeatable(node, editor.header)
+
+
+def _compute(editor: Editor, chain: list[Node]) -> dict[Value, Any]:
+    results: dict[Value, Any] = {}
+    try:
+        for node in chain:
+            given = [v.tensor.array(keep=False) if v.tensor else results[v] for v in node.reads]
+            made = evaluate(node, given, editor.header, max_iterations=_MAX_ITERATIONS)
+            if case := disputed_case(node, given, made):
+                raise Miss(f"runtimes disagree on {case}")
+            results.update(zip(node.outputs, made, strict=False))
+    except (WorkbenchError, MemoryError) as error:
+        raise Miss(f"it could not be computed: {error}") from None
+    return results
+
+
+def _check_room(needed: int, room: int) -> None:
+    if needed > room:
+        raise _TooLarge(f"storing its result of {plural(needed, 'byte')} would grow the file")
+
+
+def _stored_bytes(array: Array) -> int:
+    return sum(len(str(text)) for text in array.flat) if array.dtype.kind == "O" else array.nbytes
+
+
+def _result_bytes(node: Node) -> int | None:
+    total = 0
+    for value in filter(None, node.outputs):
+        if value.type.static_shape is None or value.dtype is None:
+            return None
+        total += math.prod(value.type.static_shape) * value.dtype.itemsize
+    return total
+
+
+def _may_pass(node: Node) -> bool:
+    size = _result_bytes(node)
+    return size is not None and size <= _MAX_PASSING_BYTES
+
+
+def _freed_bytes(editor: Editor, chain: list[Node]) -> int:
+    """The size of the constants that nothing needs once the last node of `chain` is folded."""
+    going = {chain[-1].id}
+    for node in reversed(chain[:-1]):
+        if all(_goes_with(editor, value, going) for value in node.outputs):
+            going.add(node.id)
+    freed = 0
+    for value in {value for node in chain if node.id in going for value in node.reads}:
+        if value.tensor is None or editor.value(value.id) is None:  # an outer graph keeps it
+            continue
+        if _goes_with(editor, value, going):
+            freed += value.tensor.nbytes
+        elif value.tensor.nbytes > SMALL_BYTES and _is_cut_up(editor, value):
+            freed += _result_bytes(chain[-1]) or 0
+    return freed
+
+
+def _goes_with(editor: Editor, value: Value, going: set[int]) -> bool:
+    if editor.is_output(value) or editor.reader_count(value) > len(going):
+        return False
+    return all(reader.id in going for reader in editor.readers(value))
+
+
+def _is_cut_up(editor: Editor, value: Value) -> bool:
+    """Whether its readers all take parts of it, which together are no larger than it is."""
+    assert value.tensor is not None
+    total = 0
+    for reader in editor.readers(value):
+        size = _result_bytes(reader)
+        if reader.op not in ("Slice", "Gather") or size is None:
+            return False
+        total += size if all(read.is_constant for read in reader.reads) else value.tensor.nbytes
+    return total <= value.tensor.nbytes and not editor.is_output(value)
+
+
+@graph_pass(
+    example="""(float[2] x) => (float[2] y) <float[2] a = {2, 3}, float[2] b = {2, 3}> {
+        scaled = Mul(x, a)
+        y = Add(scaled, b)
+    }""",
+)
+def const_deduplication(editor: Editor) -> Iterator[Change | Miss]:
+    """Store constants that are the same, bit for bit, only once."""
+    constants = editor.weights + [node.output for node in editor.nodes("Constant")]
+    groups: dict[Hashable, list[Value]] = {}
+    for value in constants:
+        if value.tensor is None or isinstance(value.tensor, SparseTensor):
+            continue
+        if editor.reader_count(value) and not editor.is_output(value):
+            groups.setdefault(value.type, []).append(value)
+    for group in groups.values():
+        for first, *copies in _equal_sets(group) if len(group) > 1 else ():
+            reason = f"{quote(first.name)} stands in for {plural(len(copies), 'equal constant')}."
+            at = editor.producer(copies[0])
+            yield Change(reason, at, replace=dict.fromkeys(copies, first))
+
+
+def _equal_sets(values: list[Value]) -> list[list[Value]]:
+    """Those of `values`, all of one type, that are equal. Most differ in their first entries."""
+    sets = [values]
+    for key in (_first_entries, _digest):
+        split: dict[Hashable, list[Value]] = {}
+        for index, alike in enumerate(sets):
+            for value in alike:
+                split.setdefault((index, _readable(key, value)), []).append(value)
+        sets = [alike for alike in split.values() if len(alike) > 1]
+    return sets
+
+
+def _readable(key: Callable[[Array], Hashable], value: Value) -> Hashable:
+    assert value.tensor is not None
+    try:
+        return key(value.tensor.array(keep=False).reshape(-1))
+    except WorkbenchError:  # its weights file is missing, so it equals nothing
+        return value.id
+
+
+def _first_entries(flat: Array) -> Hashable:
+    return tuple(flat[:16]) if flat.dtype.kind == "O" else flat[:16].tobytes()
+
+
+def _digest(flat: Array) -> Hashable:
+    if flat.dtype.kind == "O":
+        return tuple(flat)
+    return hashlib.sha256(flat.view(np.uint8).data).digest()
+
+
+def small_contents(value: Value) -> Hashable:
+    """A key that is equal for equal small constants; None for any other value."""
+    if value.type.data is not None:
+        return value.type
+    if value.tensor is None or value.tensor.size > 16:
+        return None
+    return value.type, _readable(_first_entries, value)

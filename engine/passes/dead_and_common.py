@@ -1,0 +1,119 @@
+"""Removing what is never read, and what is computed twice."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+
+from ..editing.editor import Change, Editor
+from ..ir.graph import Node, Value, all_graphs
+from ..ir.header import FunctionKey, Header
+from ..ir.schemas import default_attributes
+from ..rewriting.base import Miss, graph_pass
+from ..rewriting.matcher import COMMUTATIVE
+from ..support.errors import plural, quote
+from .constant_folding import small_contents
+from .facts import is_opaque, why_unrepeatable
+
+
+@graph_pass(example="(float[2,4] x) => (float[2,4] y) { unread = Exp(x) y = Relu(x) }")
+def dead_code_elimination(editor: Editor) -> Iterator[Change | Miss]:
+    """Remove nodes, weights and functions that no output depends on.
+
+    A custom op stays even when nothing reads it, since it may have an effect of its own.
+    """
+    needed, dead = set(editor.outputs), []
+    for node in reversed(editor.nodes()):
+        if not needed.isdisjoint(node.outputs):
+            needed.update(node.reads)
+        elif node.domain and is_opaque(node, editor.header):
+            needed.update(node.reads)
+            yield Miss("nothing reads it, but a custom op may have an effect of its own", node)
+        else:
+            dead.append(node)
+    weights = [weight for weight in editor.weights if weight not in needed]
+    if dead or weights:
+        names = [node.label for node in reversed(dead)] + [quote(w.name) for w in weights]
+        more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
+        reason = f"No output depends on {', '.join(names[:3])}{more}."
+        at = dead[0] if dead else None
+        yield Change(reason, at, remove=dead, remove_weights=weights, sweep=False)
+    yield from drop_uncalled_functions(editor)
+
+
+def drop_uncalled_functions(editor: Editor) -> Iterator[Change]:
+    functions = editor.header.functions
+    if not functions or editor.host is not None:
+        return
+    called: set[FunctionKey] = set()
+    waiting = [node.proto for graph in all_graphs(editor.graph()) for node in graph.nodes]
+    while waiting:
+        proto = waiting.pop()
+        waiting += [inner for attribute in proto.attribute for inner in attribute.g.node]
+        key = (proto.domain, proto.op_type, proto.overload)
+        if key in functions and key not in called:
+            called.add(key)
+            waiting += functions[key].node
+    if unused := len(functions) - len(called):
+        kept = {key: function for key, function in functions.items() if key in called}
+        reason = f"Nothing calls {plural(unused, 'local function')}."
+        yield Change(reason, header=replace(editor.header, functions=kept))
+
+
+@graph_pass(
+    example="(float[2,4] x) => (float[2,4] y) { a = Exp(x) b = Exp(x) y = Add(a, b) }",
+)
+def remove_redundant_ops(editor: Editor) -> Iterator[Change | Miss]:
+    """Of two nodes with the same op, attributes and inputs, keep the first.
+
+    Never merged: random ops, custom ops, DequantizeLinear, and nodes whose annotations differ.
+    """
+    seen: dict[Hashable, list[Node]] = {}
+    for node in editor.visit():
+        if node.op == "Constant" or node.bodies or node.problem:
+            continue
+        earlier = seen.setdefault(_op_and_inputs(node), [])
+        alike = (editor.current(n) for n in earlier if _same_settings(n, node, editor.header))
+        twin = next(filter(None, alike), None)
+        if twin is None:
+            earlier.append(node)
+        elif obstacle := why_unrepeatable(node, editor.header):
+            yield Miss(obstacle, node, [twin])
+        elif node.op == "DequantizeLinear":
+            yield Miss("runtimes fuse each DequantizeLinear into its own reader", node, [twin])
+        elif twin.annotations != node.annotations:
+            yield Miss(f"its annotations differ from those of {twin.label}", node, [twin])
+        elif not any(editor.is_output(v) and _needs_its_node(node, v) for v in node.outputs):
+            pairs = {a: b for a, b in zip(node.outputs, twin.outputs, strict=True) if a}
+            yield Change(f"{twin.label} already computes this.", node, replace=pairs)
+
+
+def _needs_its_node(node: Node, output: Value) -> bool:
+    """An Identity would carry the output's name instead, and an early one takes only tensors."""
+    return node.op == "Identity" or output.type.container is not None
+
+
+def _op_and_inputs(node: Node) -> Hashable:
+    """Small constants count by their contents, since exporters write each anew."""
+    inputs = [_identity(value) for value in node.inputs]
+    # Max and Min may pick either operand where one is NaN, so their order matters.
+    # So it does before opset 7, where an attribute makes the second operand broadcast.
+    if node.op in COMMUTATIVE and node.op not in ("Max", "Min") and not node.proto.attribute:
+        return node.op, len(inputs), frozenset(inputs) if len(inputs) == 2 else tuple(inputs)
+    return node.op, node.proto.overload, tuple(inputs), tuple(map(bool, node.outputs))
+
+
+def _identity(value: Value) -> Hashable:
+    return value.id if value.tensor is None else small_contents(value) or value.id
+
+
+def _same_settings(a: Node, b: Node, header: Header) -> bool:
+    first, second = ({x.name: x for x in node.proto.attribute} for node in (a, b))
+    defaults = default_attributes(a.op_type, a.domain, header.opsets.get(a.domain))
+    for name in first.keys() | second.keys():
+        if name in first and name in second:
+            if first[name].SerializeToString() != second[name].SerializeToString():
+                return False
+        elif name not in defaults or (a if name in first else b).attributes[name] != defaults[name]:
+            return False
+    return True

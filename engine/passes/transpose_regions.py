@@ -1,0 +1,215 @@
+"""Groups of ops that work in any axis order, and what it takes to run them in another.
+
+A region reads values through Transposes of one permutation. Run in the layout from before those,
+it no longer needs them, nor the Transposes after it that go back; but each other value that
+enters or leaves it needs a new one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..builder.change_builder import ChangeBuilder
+from ..builder.handle import ValueHandle
+from ..editing.editor import Change, Editor
+from ..ir.graph import Node, Value
+from ..ir.tensor import SparseTensor
+from ..shapes.arithmetic import BINARY_OPS, REDUCE_OPS, VARIADIC_OPS
+from ..support.errors import plural
+from .constant_folding import SMALL_BYTES
+from .facts import UNARY_OPS, given_ints
+
+Perm = tuple[int, ...]
+
+_ALL_INPUTS_ARE_DATA = frozenset({*BINARY_OPS, *VARIADIC_OPS, "Where", "PRelu", "Concat"})
+# The ops with an `axis`, and its default. Before opset 13, Softmax flattens from its axis on.
+_ALONG_AN_AXIS = {"Concat": 1, "Split": 0, "Softmax": -1, "LogSoftmax": -1}
+
+
+def perm_of(node: Node) -> Perm | None:
+    perm, rank = node.attributes.get("perm"), node.inputs[0].rank
+    if perm is None:
+        return None if rank is None else tuple(reversed(range(rank)))
+    return tuple(perm)
+
+
+def _data(node: Node) -> Sequence[Value]:
+    return node.inputs if node.op in _ALL_INPUTS_ARE_DATA else node.inputs[:1]
+
+
+def _works_in_any_order(node: Node, rank: int, opset: int) -> bool:
+    if node.problem or opset < 7 or any(value.rank != rank for value in node.outputs):
+        return False
+    if any(value.rank != rank and not _can_be_relaid(value) for value in _data(node)):
+        return False
+    if node.op in REDUCE_OPS:
+        return bool(given_ints(node, "axes"))
+    if node.op == "Pad":
+        return not node.input(3) and given_ints(node, "pads") is not None
+    if node.op in ("Softmax", "LogSoftmax"):
+        return opset >= 13
+    return node.op in UNARY_OPS or node.op in _ALL_INPUTS_ARE_DATA or node.op == "Split"
+
+
+def _can_be_relaid(value: Value) -> bool:
+    return value.is_constant or _is_single(value)
+
+
+def _is_single(value: Value) -> bool:
+    return value.dims is not None and all(size == 1 for size in value.dims)
+
+
+@dataclass
+class Region:
+    editor: Editor
+    perm: Perm
+    nodes: dict[int, Node]  # in running order
+
+    @staticmethod
+    def around(
+        editor: Editor, starts: Iterable[Node], perm: Perm, tried: set[tuple[int, Perm]]
+    ) -> Region:
+        """The ops that are connected to `starts`, and that follow a Transpose by `perm`."""
+        found, waiting = [], list(starts)
+        while waiting:
+            node = waiting.pop()
+            if (node.id, perm) in tried:
+                continue
+            tried.add((node.id, perm))
+            if _works_in_any_order(node, len(perm), editor.header.opset):
+                found.append(node)
+                for value in (*_data(node), *node.outputs):
+                    if not _can_be_relaid(value) and (value.id, perm) not in tried:
+                        tried.add((value.id, perm))
+                        waiting += filter(None, (editor.producer(value), *editor.readers(value)))
+        region = Region(editor, perm, {})
+        for node in sorted(found, key=editor.place):
+            if any(region._makes(v) or region._entry(v) for v in _data(node)):
+                region.nodes[node.id] = node
+        return region
+
+    def between_transposes(self) -> Region:
+        """Only the nodes that lead on to a Transpose."""
+        kept: dict[int, Node] = {}
+        for node in reversed(self.nodes.values()):
+            readers = (r for value in node.outputs for r in self.editor.readers(value))
+            if any(reader.id in kept or _is_transpose(reader) for reader in readers):
+                kept[node.id] = node
+        return Region(self.editor, self.perm, dict(reversed(kept.items())))
+
+    def saving(self) -> int:
+        """How many fewer Transposes there would be."""
+        saved = 0
+        entering = {v for node in self.nodes.values() for v in _data(node) if not self._makes(v)}
+        for value in entering:
+            if self._entry(value):
+                saved += not self._is_needed_outside(value, merging=False)
+            elif not self._is_relaid_for_free(value):  # a Transpose, and perhaps an Unsqueeze
+                saved -= 1 + (value.rank != len(self.perm))
+        for node in self.nodes.values():
+            for value in node.outputs:
+                saved += sum(map(self._goes_back, self.editor.readers(value)))
+                saved -= self._is_needed_outside(value, merging=True)
+        return saved
+
+    def change(self, at: Node) -> Change:
+        b = ChangeBuilder(self.editor, next(reversed(self.nodes.values())))
+        relaid: dict[Value, ValueHandle] = {}
+        replaced: dict[Value, ValueHandle] = {}
+        for node in self.nodes.values():
+            for value in _data(node):
+                if value not in relaid:
+                    relaid[value] = self._brought_in(b, value)
+            made = self._relaid_node(b, node, [relaid[value] for value in _data(node)])
+            relaid.update(
+                zip(node.outputs, made if isinstance(made, tuple) else [made], strict=True)
+            )
+            for value in node.outputs:
+                replaced |= self._brought_out(b, value, relaid[value])
+        reason = (
+            f"{plural(len(self.nodes), 'op')} after {at.label} can work in the layout from before "
+            f"it, which saves {plural(self.saving(), 'Transpose')}."
+        )
+        return b.change(reason, replaced, remove=list(self.nodes.values()))
+
+    def _makes(self, value: Value) -> bool:
+        maker = self.editor.producer(value)
+        return maker is not None and maker.id in self.nodes
+
+    def _entry(self, value: Value) -> Node | None:
+        maker = self.editor.producer(value)
+        return maker if maker and _is_transpose(maker) and perm_of(maker) == self.perm else None
+
+    def _goes_back(self, reader: Node) -> bool:
+        return _is_transpose(reader) and perm_of(reader) == self._inverse
+
+    @property
+    def _inverse(self) -> Perm:
+        return tuple(map(self.perm.index, range(len(self.perm))))
+
+    def _is_needed_outside(self, value: Value, merging: bool) -> bool:
+        """With `merging`, a Transpose that reads it doesn't count: it can take ours in."""
+        return self.editor.is_output(value) or any(
+            not (merging and _is_transpose(reader))
+            and (reader.id not in self.nodes or value in reader.inputs[len(_data(reader)) :])
+            for reader in self.editor.readers(value)
+        )
+
+    def _is_relaid_for_free(self, value: Value) -> bool:
+        if value.tensor is None or _is_single(value):
+            return _is_single(value)
+        if value.tensor.nbytes <= SMALL_BYTES:
+            return True
+        is_own = self.editor.value(value.id) is not None
+        is_dense = not isinstance(value.tensor, SparseTensor)
+        return is_own and is_dense and not self._is_needed_outside(value, merging=False)
+
+    def _brought_in(self, b: ChangeBuilder, value: Value) -> ValueHandle:
+        if entry := self._entry(value):
+            return b.wire(entry.inputs[0])
+        if _is_single(value):
+            return b.wire(value)
+        if value.tensor is None or not self._is_relaid_for_free(value):
+            missing = list(range(len(self.perm) - len(value.dims or ())))
+            full = b.Unsqueeze(value, axes=missing) if missing else value
+            return b.Transpose(full, perm=list(self._inverse))
+        array = value.tensor.array(keep=False)
+        array = array.reshape((1,) * (len(self.perm) - array.ndim) + array.shape)
+        return b.weight(array.transpose(self._inverse), value.name)
+
+    def _brought_out(
+        self, b: ChangeBuilder, value: Value, relaid: ValueHandle
+    ) -> dict[Value, ValueHandle]:
+        found = {}
+        for reader in filter(_is_transpose, self.editor.readers(value)):
+            perm = [self.perm[axis] for axis in perm_of(reader) or ()]
+            found[reader.output] = (
+                relaid if perm == sorted(perm) else b.Transpose(relaid, perm=perm)
+            )
+        if self._is_needed_outside(value, merging=True):
+            found[value] = b.Transpose(relaid, perm=list(self.perm))
+        return found
+
+    def _relaid_node(self, b: ChangeBuilder, node: Node, data: list[ValueHandle]) -> Any:
+        inputs: list[Any] = [*data, *(value or None for value in node.inputs[len(data) :])]
+        if node.op in _ALONG_AN_AXIS:
+            axis = node.attributes.get("axis", _ALONG_AN_AXIS[node.op])
+            return b.copy(node, inputs, axis=self.perm[axis])
+        if node.op in REDUCE_OPS:
+            name, numbers = "axes", [self.perm[axis] for axis in given_ints(node, "axes") or ()]
+        elif node.op == "Pad":
+            pads = np.reshape(given_ints(node, "pads") or (), (2, -1))
+            name, numbers = "pads", pads[:, list(self._inverse)].ravel().tolist()
+        else:
+            return b.copy(node, inputs)
+        if node.input(1):
+            return b.copy(node, [inputs[0], numbers, *inputs[2:]])
+        return b.copy(node, inputs, **{name: numbers})
+
+
+def _is_transpose(node: Node) -> bool:
+    return node.op == "Transpose" and not node.problem

@@ -1,0 +1,1 @@
+"""Errors, names, limits and progress: what every layer needs, and no graph."""

@@ -1,0 +1,300 @@
+"""What the picture shows: which graphs, how they are folded, and what is selected and found."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+from ...engine.ir.graph import Graph, Node, Value, all_graphs, all_nodes, own_values
+from ...engine.support.errors import WorkbenchError, printable, quote, suggest
+from ...renderers.comparison import Comparison
+from ...renderers.navigation import entrances, search
+from ...renderers.scene import Scene, build_scene
+from ...renderers.view import View
+
+if TYPE_CHECKING:
+    from .session import Session
+
+_SCENES_KEPT = 6  # a click may arrive for a picture that has since been replaced
+
+
+class Scope(NamedTuple):
+    key: str
+    is_open: bool
+    nodes: Sequence[Node] = ()  # what it hides
+
+
+Item: TypeAlias = Node | Value | Scope
+
+
+@dataclass(frozen=True, eq=False)
+class Pane:
+    key: int
+    title: str
+    scene: Scene
+
+    def parts(self, item: Item | None) -> list[str]:
+        """The ids of the cards or boxes that show an item."""
+        scene = self.scene
+        if isinstance(item, Scope):
+            folded = [card.id for card in scene.cards.values() if card.scope == item.key]
+            boxes = [box.id for box in scene.boxes.values() if box.scope == item.key]
+            return folded or boxes or [part for n in item.nodes[:50] for part in self.parts(n)]
+        if item is None:
+            return []
+        # An output has a card of its own, beside its maker's.
+        own = [c.id for c in scene.cards.values() if c.value is item and c.kind != "stub"]
+        return own or list(filter(None, [scene.card_of(item)]))
+
+
+class Aim(NamedTuple):
+    """Where the viewer should look. With no item, it is the change or else the start."""
+
+    serial: int
+    how: str = "centre"  # or "reveal": only if it is out of sight
+    item: Item | None = None
+
+
+class ViewState:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._serial = itertools.count().__next__
+        self._panes: dict[tuple[object, ...], list[Pane]] = {}
+        self._records: tuple[Graph, dict[int, Node | Value]] | None = None
+        self._found: tuple[object, list[Node | Value]] = (None, [])
+        self._step_comparison: tuple[object, Comparison] | None = None
+        self._views = [View(), View()]  # of one graph, and of two side by side
+        self.query = ""
+        self.repaints = 0
+        self.reset()
+
+    def reset(self) -> None:
+        """Start afresh, for another model."""
+        self._views = [View(direction=self._views[0].direction)] * 2
+        self.trail: list[tuple[str, Graph, View]] = []  # what was entered, and the view left for it
+        self.selection: Item | None = None
+        self.side_by_side = self._session.document.diff is not None
+        self.aim = Aim(self._serial())
+
+    # What is shown
+
+    @property
+    def comparison(self) -> Comparison:
+        """The change that the timeline stands at: one step, or the whole."""
+        step = self._session.step
+        if step is None:
+            return self._session.document.comparison
+        if self._step_comparison is None or self._step_comparison[0] is not step:
+            self._step_comparison = step, Comparison.of(step)
+        return self._step_comparison[1]
+
+    @property
+    def subject(self) -> Graph | Comparison:
+        session = self._session
+        if self.trail:
+            return self.trail[-1][1]
+        if session.position == 0:
+            return session.document.original
+        if session.step is not None or (self.side_by_side and session.document.has_change):
+            return self.comparison
+        return session.graph
+
+    @property
+    def view(self) -> View:
+        return self._views[not isinstance(self.subject, Graph)]
+
+    @view.setter
+    def view(self, view: View) -> None:
+        self._views = [replace(other, direction=view.direction) for other in self._views]
+        self._views[not isinstance(self.subject, Graph)] = view
+
+    @property
+    def graphs(self) -> tuple[Graph, ...]:
+        """Those in the picture, the newer first."""
+        subject = self.subject
+        return (subject,) if isinstance(subject, Graph) else (subject.after, subject.before)
+
+    def panes(self) -> list[Pane]:
+        subject = self.subject
+        key = subject, self.view
+        if key not in self._panes:
+            if isinstance(subject, Graph):
+                titled = [("", build_scene(subject, self.view))]
+            else:
+                titled = list(zip(("Before", "After"), subject.scenes(self.view), strict=True))
+            self._panes[key] = [Pane(self._serial(), title, scene) for title, scene in titled]
+            if len(self._panes) > _SCENES_KEPT:
+                del self._panes[next(iter(self._panes))]
+        return self._panes[key]
+
+    def follow_graph(self) -> None:
+        """After a change to the graph: keep the selection, if it is still there."""
+        self.leave(0)
+        if isinstance(self.selection, Node | Value):
+            self.selection = self.current(self.selection.id)
+        alone = self._views[0]
+        if alone.around and self.current(alone.around[0]) is None:
+            alone = replace(alone, around=())
+        self._views = [alone, View(direction=alone.direction)]
+        if any(len(panes) > 1 for panes in list(self._panes.values())[-1:]):
+            self.aim = Aim(self._serial())
+
+    def follow_timeline(self) -> None:
+        self.leave(0)
+        self.selection = None
+        self._views[1] = View(direction=self._views[1].direction)
+        self.aim = Aim(self._serial())
+
+    def current(self, record_id: int) -> Node | Value | None:
+        """The node or value with this id in the latest graph."""
+        return self._by_id().get(record_id)
+
+    def _by_id(self) -> dict[int, Node | Value]:
+        graph = self._session.graph
+        if self._records is None or self._records[0] is not graph:
+            records: list[Node | Value] = [*all_nodes(graph)]
+            records += (value for inner in all_graphs(graph) for value in own_values(inner))
+            self._records = graph, {record.id: record for record in records}
+        return self._records[1]
+
+    # Selecting
+
+    def find(self, pane_key: int, part: str) -> Item | None:
+        """What an element of a picture stands for."""
+        panes = (pane for panes in self._panes.values() for pane in panes)
+        scene = next((pane.scene for pane in panes if pane.key == pane_key), None)
+        if scene is None:
+            return None
+        if part in scene.boxes:
+            return Scope(scene.boxes[part].scope, is_open=True)
+        if part in scene.edges:
+            return scene.edges[part].value
+        card = scene.cards[part]
+        if card.scope is not None:
+            return Scope(card.scope, is_open=False, nodes=card.nodes)
+        return card.value or card.node or next(iter(card.values), None)
+
+    def select(self, item: Item | None) -> None:
+        self.selection = item
+        self.repaint()
+
+    def repaint(self) -> None:
+        """The browser marks what was clicked before it hears from us, and must be set right."""
+        self.repaints += 1
+
+    def reveal(self, item: Node | Value) -> None:
+        """Select it and bring it into sight, opening the scopes that hide it."""
+        if self.trail and not any(pane.parts(item) for pane in self.panes()):
+            self.leave(0)
+        self.selection = item
+        cards = [(p.scene, p.scene.cards[part]) for p in self.panes() for part in p.parts(item)]
+        if not any(card.scope is None for _, card in cards):
+            nodes = [node for graph in self.graphs for node in _nodes_showing(graph, item)]
+            ids = tuple(node.id for node in nodes[:1])
+            around = ids if self.view.around or not cards else ()
+            self.view = replace(self._settled_view(), reveal=ids, around=around)
+        self.aim = Aim(self._serial(), "reveal", item)
+
+    def named(self, wanted: object) -> Node | Value:
+        """The node or value of the latest graph that a user's object or name stands for."""
+        record = getattr(wanted, "_value", wanted)  # a builder's value wraps a record
+        if isinstance(record, Node | Value):
+            if (found := self.current(record.id)) is not None:
+                return found
+            wanted = record.name
+        if not isinstance(wanted, str):
+            raise WorkbenchError(f"Select a node, a value, a name or None, not {quote(wanted)}.")
+        records = list(self._by_id().values())
+        matching = [record for record in records if record.name == wanted and wanted]
+        if not matching:
+            hint = suggest(wanted, (record.name for record in records[:5000]))
+            raise WorkbenchError(f"The graph has no node or value {quote(wanted)}.{hint}")
+        return matching[0]
+
+    # Searching
+
+    def search(self, text: str) -> None:
+        self.query = text.strip()
+
+    @property
+    def matches(self) -> list[Node | Value]:
+        key = self.graphs[0], self.query
+        if self._found[0] != key:
+            self._found = key, search(*key)
+        return self._found[1]
+
+    def next_match(self) -> None:
+        if matches := self.matches:
+            after = matches.index(self.selection) + 1 if self.selection in matches else 0
+            self.reveal(matches[after % len(matches)])
+
+    # Folding and entering
+
+    def open(self, item: Item | None) -> None:
+        """Open or fold a scope, or enter a node's first body or its function."""
+        if isinstance(item, Scope):
+            view = self._settled_view()
+            self.view = view.folding(item.key) if item.is_open else view.opening(item.key)
+            self.selection = item._replace(is_open=not item.is_open)
+            self.aim = Aim(self._serial(), "centre", self.selection)
+        elif isinstance(item, Node) and (inner := entrances(self.graphs[0], item)):
+            self.enter(item, next(iter(inner)))
+
+    def fold_all(self) -> None:
+        self.view = View(direction=self.view.direction)
+        self.selection = None
+        self.aim = Aim(self._serial())
+
+    def enter(self, node: Node, name: str) -> None:
+        inner = entrances(self.graphs[0], node)[name]
+        label = printable(name if name == node.op_type else f"{node.op_type} {name}", 40)
+        self.trail.append((label, inner, self._views[0]))
+        self.fold_all()
+
+    def leave(self, depth: int | None = None) -> None:
+        """Go back out to `depth`, or by one level: of a neighbourhood first, then of a body."""
+        if depth is None and self.view.around:
+            self.view = replace(self.view, around=(), reveal=self.view.around)
+            self.aim = Aim(self._serial(), "centre", self.selection)
+            return
+        depth = max(len(self.trail) - 1, 0) if depth is None else depth
+        if depth < len(self.trail):
+            self._views[0] = replace(self.trail[depth][2], direction=self._views[0].direction)
+            del self.trail[depth:]
+            self.selection, self.aim = None, Aim(self._serial())
+
+    def show_neighbourhood(self, radius: int = 2) -> None:
+        around = self.view.around
+        if isinstance(self.selection, Node):
+            around = (self.selection.id,)
+        self.view = replace(self.view, around=around, radius=max(radius, 1))
+        self.aim = Aim(self._serial(), "centre", self.selection)
+
+    def turn(self) -> None:
+        self.view = replace(
+            self.view, direction="right" if self.view.direction == "down" else "down"
+        )
+        self.aim = Aim(self._serial(), "centre", self.selection)
+
+    def toggle_side_by_side(self) -> None:
+        self.side_by_side = not self.side_by_side
+        self._session.go_to(self._session.end)
+        self.follow_timeline()
+
+    def _settled_view(self) -> View:
+        """The view with all that is open now listed as open, so that it stays so."""
+        return replace(
+            self.panes()[-1].scene.view, around=self.view.around, radius=self.view.radius
+        )
+
+
+def _nodes_showing(graph: Graph, item: Node | Value) -> list[Node]:
+    """The node itself; for a value, the op that makes it or else those that read it."""
+    if isinstance(item, Node) and item.op != "Constant":
+        return [item]
+    value = item.output if isinstance(item, Node) else item
+    nodes = list(all_nodes(graph))
+    makers = [node for node in nodes if value in node.outputs and node.op != "Constant"]
+    return makers or [node for node in nodes if value in node.inputs]
