@@ -10,8 +10,17 @@ from typing import NamedTuple
 from .ir.graph import Graph, Node, Value, all_graphs, all_nodes
 from .ir.header import Header
 from .ir.tensor import TRACKED_ENTRIES
+from .ir.traits import (
+    CONV_OPS,
+    FLOPS_PER_ENTRY,
+    GLOBAL_POOL_OPS,
+    MATMUL_OPS,
+    POOL_OPS,
+    RECURRENT_OPS,
+    REDUCE_OPS,
+)
 from .ir.types import is_float
-from .shapes.functions import function_body
+from .shapes.infer import function_body
 
 
 class Costs(NamedTuple):
@@ -52,32 +61,6 @@ def count_parameters(values: Iterable[Value]) -> int:
     return total
 
 
-# Ops that move, pick or make entries, and do no arithmetic on them.
-_FREE_OPS = """
-    BitCast Cast CastLike CenterCropPad Compress Concat ConcatFromSequence Constant
-    ConstantOfShape DepthToSpace Dropout Expand EyeLike Flatten Gather GatherElements GatherND
-    Identity NonZero OneHot Optional OptionalGetElement OptionalHasElement Pad Range Reshape
-    ReverseSequence Scatter ScatterElements ScatterND SequenceAt SequenceConstruct SequenceEmpty
-    SequenceErase SequenceInsert SequenceLength Shape Size Slice SpaceToDepth Split
-    SplitToSequence Squeeze Tile Transpose Trilu Unsqueeze
-"""
-_FREE = frozenset(_FREE_OPS.split())
-# FLOPs for each entry of the result, where that is not one.
-_PER_ENTRY = {
-    "BatchNormalization": 2,
-    "DequantizeLinear": 2,
-    "Gelu": 5,
-    "GroupNormalization": 7,
-    "InstanceNormalization": 7,
-    "LayerNormalization": 7,
-    "LogSoftmax": 5,
-    "QuantizeLinear": 2,
-    "RMSNormalization": 4,
-    "Softmax": 5,
-    "Swish": 2,
-}
-
-
 class _UnknownRank(Exception):
     pass
 
@@ -107,7 +90,8 @@ class _FlopCounter:
         return math.prod(self.sizes(value))
 
     def _of_node(self, node: Node, header: Header) -> int:
-        if node.op in _FREE or (node.outputs and node.output.type.data is not None):
+        per_entry = FLOPS_PER_ENTRY.get(node.op, 1)
+        if not per_entry or (node.outputs and node.output.type.data is not None):
             return 0  # the second is arithmetic on shapes
         if node.bodies:
             return max(map(self.of_graph, node.bodies.values()))
@@ -117,9 +101,7 @@ class _FlopCounter:
             raise _UnknownRank
         if formula := _FORMULAS.get(node.op):
             return formula(self, node)
-        if node.op.startswith(("Reduce", "Global", "Arg")):
-            return self.entries(node.inputs[0])
-        return self.entries(node.output) * _PER_ENTRY.get(node.op, 1)
+        return self.entries(node.output) * per_entry
 
     def _of_call(self, node: Node, header: Header) -> int:
         attributes = tuple(a.SerializeToString() for a in node.proto.attribute)
@@ -153,6 +135,10 @@ def _pool(count: _FlopCounter, node: Node) -> int:
     return count.entries(node.output) * int(math.prod(node.attributes.get("kernel_shape", ())))
 
 
+def _reduction(count: _FlopCounter, node: Node) -> int:
+    return count.entries(node.inputs[0])
+
+
 def _recurrent(count: _FlopCounter, node: Node) -> int:
     steps = math.prod(count.sizes(node.inputs[0])[:2])
     return 2 * steps * (count.entries(node.inputs[1]) + count.entries(node.inputs[2]))
@@ -179,10 +165,11 @@ def _einsum(count: _FlopCounter, node: Node) -> int:
 
 
 _FORMULAS: dict[str, Callable[[_FlopCounter, Node], int]] = {
-    **dict.fromkeys(("Conv", "ConvInteger", "ConvTranspose", "QLinearConv"), _conv),
-    **dict.fromkeys(("MatMul", "MatMulInteger", "QLinearMatMul"), _matmul),
-    **dict.fromkeys(("AveragePool", "LpPool", "MaxPool"), _pool),
-    **dict.fromkeys(("GRU", "LSTM", "RNN"), _recurrent),
+    **dict.fromkeys((*CONV_OPS, "ConvTranspose"), _conv),
+    **dict.fromkeys(MATMUL_OPS, _matmul),
+    **dict.fromkeys(POOL_OPS, _pool),
+    **dict.fromkeys(RECURRENT_OPS, _recurrent),
+    **dict.fromkeys((*REDUCE_OPS, *GLOBAL_POOL_OPS, "ArgMax", "ArgMin"), _reduction),
     "Attention": _attention,
     "Einsum": _einsum,
     "Gemm": _gemm,

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterable
 
 from .checks.blame import judge
-from .editing.step import History
+from .checks.history import History
 from .files.loading import Source, load
 from .passes import catalogue
 from .passes.opset_upgrade import upgrade_pass

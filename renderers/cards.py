@@ -10,30 +10,16 @@ from typing import NamedTuple
 from ..engine.costs import count_parameters
 from ..engine.ir.graph import Node, Value
 from ..engine.ir.header import Header
+from ..engine.ir.traits import BROADCASTING_OPS, COMMUTATIVE_OPS, family_of
 from ..engine.support.errors import plural, printable
 from . import labels
-from .families import family_of
 from .markup import short_count
 from .outline import Group, with_bodies
 
 _ROWS_OF_A_KIND = 5
 
 # Their operands look alike but cannot be swapped, so a picture says which is which.
-ORDER_MATTERS = frozenset(
-    {
-        "Div",
-        "Gemm",
-        "Greater",
-        "GreaterOrEqual",
-        "Less",
-        "LessOrEqual",
-        "MatMul",
-        "Mod",
-        "Pow",
-        "Sub",
-        "Where",
-    }
-)
+ORDER_MATTERS = BROADCASTING_OPS - COMMUTATIVE_OPS | {"Gemm", "MatMul"}
 
 
 class Row(NamedTuple):

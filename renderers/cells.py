@@ -12,8 +12,9 @@ from functools import singledispatch
 
 from ..engine.builder.builder import Builder
 from ..engine.checks.diff import Diff
+from ..engine.checks.history import History
 from ..engine.checks.verdict import Verdict
-from ..engine.editing.step import History, Step
+from ..engine.editing.step import Step
 from ..engine.executor.trace import Trace
 from ..engine.ir.graph import Graph
 from ..engine.passes.catalogue import Catalogue

@@ -7,7 +7,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ..engine.checks.diff import Diff, diff
-from ..engine.editing.step import History, Step
+from ..engine.checks.history import History
+from ..engine.editing.changes import what_changed
+from ..engine.editing.step import Step
 from ..engine.ir.graph import Graph, Node, Value
 from .outline import outline_of
 from .scene import Scene, build_scene
@@ -57,7 +59,7 @@ class Comparison:
         if self.changed is not None:
             return {old: self.changed[old.id] for old in self.partners if old.id in self.changed}
         edited = ((old, new) for old, new in self.partners.items() if old is not new)
-        return {old: what for old, new in edited if (what := _what_changed(old, new))}
+        return {old: what for old, new in edited if (what := what_changed(old, new))}
 
     @cached_property
     def marks(self) -> tuple[dict[int, str], dict[int, str]]:
@@ -140,27 +142,3 @@ def _ops(graph: Graph) -> list[Node]:
 def _ports(graph: Graph) -> set[int]:
     """The ids of the values that may have cards of their own."""
     return {value.id for value in (*graph.inputs, *graph.weights, *outline_of(graph).constants)}
-
-
-def _what_changed(old: Node, new: Node) -> str:
-    if old.op != new.op:
-        return f"was {old.op_type}"
-    found = []
-    if old.proto is not new.proto and old.proto.attribute != new.proto.attribute:
-        found.append("attributes")
-    if len(old.inputs) != len(new.inputs):
-        found.append("inputs")
-    elif any(map(_is_other_weight, old.inputs, new.inputs)):
-        found.append("weights")
-    if [value.dtype for value in old.outputs] != [value.dtype for value in new.outputs]:
-        found.append("outputs")
-    return f"other {' and '.join(found)}" if found else ""
-
-
-def _is_other_weight(old: Value, new: Value) -> bool:
-    """Merging equal constants is no change to their readers. Large ones are not read to tell."""
-    if old.tensor is None or new.tensor is None or old.tensor is new.tensor:
-        return False
-    if old.tensor.is_external or new.tensor.is_external or old.type != new.type:
-        return True
-    return old.tensor.array(keep=False).tobytes() != new.tensor.array(keep=False).tobytes()

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 
-from ..engine.ir.graph import Graph, Node, Value, all_graphs, all_nodes
-from ..engine.shapes.functions import function_body
-from .outline import FOLD_PAST, is_constant, outline_of, with_bodies
+from ..engine.ir.graph import Graph, Node, Value, all_graphs, all_nodes, is_constant
+from ..engine.shapes.infer import function_body
+from .outline import FOLD_PAST, outline_of, with_bodies
 
 _SHAPE_SEPARATOR = re.compile(r"\s*[,×]\s*|(?<=[\d?])\s*x\s*|\s*x\s*(?=[\d?])")
 _CROWD = 24  # of a value's readers, only this many count as its neighbours
@@ -71,13 +71,13 @@ def neighbourhood(graph: Graph, ids: Collection[int], radius: int) -> list[Node]
     ]
     for value, constant in outline.constants.items():
         if constant.id in wanted:
-            centre += outline.readers.get(value, [])[:_CROWD]
+            centre += outline.index.readers(value)[:_CROWD]
     kept = dict.fromkeys(centre[:FOLD_PAST])
     ring = list(kept)
     for _ in range(min(radius, FOLD_PAST)):
-        near = [outline.producers[v] for node in ring for v in node.reads if v in outline.producers]
+        near = [n for node in ring for v in node.reads if (n := outline.index.producer(v))]
         for value in (value for node in ring for value in node.outputs):
-            near += outline.readers.get(value, [])[:_CROWD]
+            near += outline.index.readers(value)[:_CROWD]
         ring = [node for node in dict.fromkeys(near) if node not in kept]
         ring = ring[: FOLD_PAST - len(kept)]
         kept.update(dict.fromkeys(ring))

@@ -14,8 +14,8 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property, reduce
 from weakref import WeakKeyDictionary
 
-from ..engine.ir.graph import Graph, Node, Value, all_nodes
-from ..engine.ir.problems import Problem
+from ..engine.ir.graph import Graph, Node, Problem, Value, all_nodes, is_constant
+from ..engine.ir.index import index_of
 from .scopes import ScopePath, scopes_of, shared_scope
 
 FOLD_PAST = 200  # a graph with more ops than this starts folded
@@ -113,6 +113,7 @@ class Outline:
             for body in node.bodies.values():
                 self.all_ops += outline_of(body).all_ops
         self.size = len(self.all_ops)
+        self.index = index_of(graph)
         self.problems: list[Problem] | None = None  # see `problems_of`
 
     @cached_property
@@ -125,18 +126,6 @@ class Outline:
     @cached_property
     def root(self) -> Group:
         return Group(list(self.paths), self.paths, ())
-
-    @cached_property
-    def producers(self) -> dict[Value, Node]:
-        return {value: node for node in self.ops for value in node.outputs if value}
-
-    @cached_property
-    def readers(self) -> dict[Value, list[Node]]:
-        readers: dict[Value, list[Node]] = {}
-        for node in self.ops:
-            for value in node.reads:
-                readers.setdefault(value, []).append(node)
-        return readers
 
 
 _outlines: WeakKeyDictionary[Graph, Outline] = WeakKeyDictionary()
@@ -152,11 +141,6 @@ def problems_of(graph: Graph) -> list[Problem]:
     if outline.problems is None:
         outline.problems = graph.problems
     return outline.problems
-
-
-def is_constant(node: Node) -> bool:
-    """A Constant node is shown as a weight is, unless it is broken."""
-    return node.op == "Constant" and len(node.outputs) == 1 and node.output.is_constant
 
 
 def nodes_of(member: Group | Node) -> list[Node]:

@@ -11,7 +11,8 @@ from typing import Any
 
 from ..engine.builder.builder import Builder
 from ..engine.checks.diff import Diff, diff
-from ..engine.editing.step import History, Step
+from ..engine.checks.history import History
+from ..engine.editing.step import Step
 from ..engine.executor.trace import Trace
 from ..engine.files.atomic import as_path, write_atomically
 from ..engine.files.loading import Source, load

@@ -11,7 +11,8 @@ from importlib import resources
 from typing import NamedTuple
 
 from ..engine.checks.diff import Diff
-from ..engine.editing.step import History, Step
+from ..engine.checks.history import History
+from ..engine.editing.step import Step
 from ..engine.ir.graph import Node, all_nodes
 from ..engine.support.errors import plural
 from ..engine.support.progress import report

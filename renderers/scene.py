@@ -153,7 +153,7 @@ class _PanelMaker:
         kept = set(nodes)
         for node in nodes:
             for value in node.outputs[:_FAN_IN]:
-                if not kept.issuperset(self.outline.readers.get(value, ())):
+                if not kept.issuperset(self.outline.index.readers(value)):
                     self._connect(value, self._add(cards.stub_card(value)))
         self._add_outputs([value for value in self.graph.outputs if value in self.sources])
 
@@ -200,12 +200,12 @@ class _PanelMaker:
         card.bodies = [self._body(node, name) for name in cards.body_names(node)[:_PORTS]]
 
     def _add_scope(self, group: Group, box: Box | None) -> None:
-        inside, readers = set(group.nodes), self.outline.readers
+        inside, readers = set(group.nodes), self.outline.index.readers
         results = [
             value
             for node in group.nodes
             for value in node.outputs
-            if value in self.results or not inside.issuperset(readers.get(value, ()))
+            if value in self.results or not inside.issuperset(readers(value))
         ]
         # One edge from each card, and that for the value that says most.
         read = sorted((v for v in group.reads if not self._is_row(v)), key=_importance)
@@ -293,7 +293,7 @@ class _PanelMaker:
         return value.is_constant or value in self.as_weights
 
     def _unread(self, value: Value) -> bool:
-        return value not in self.outline.readers
+        return not self.outline.index.reader_count(value)
 
     @cached_property
     def _named_twice(self) -> set[Value]:

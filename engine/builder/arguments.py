@@ -11,7 +11,7 @@ import onnx
 from onnx import AttributeProto
 
 from ..ir.attributes import encode_attribute
-from ..ir.graph import ABSENT, Value
+from ..ir.graph import ABSENT, Problem, Value
 from ..ir.schemas import NEWEST_OPSET
 from ..ir.types import DType, element_code, is_float
 from ..shapes.standard import is_dtype_problem
@@ -46,7 +46,7 @@ _PLAIN_TYPES = frozenset({int, float, str})
 _shared: dict[object, AttributeProto] = {}
 
 
-def refuse_misfit(b: OpMaker, problem: str | None, where: str = "") -> None:
+def refuse_misfit(b: OpMaker, problem: Problem | None, where: str = "") -> None:
     """A draft keeps dtypes that don't fit, for a pass to repair. All else is refused."""
     if problem and not (b.header.draft and is_dtype_problem(problem)):
         raise WorkbenchError(where + problem)

@@ -15,7 +15,8 @@ from ..ir.header import Header
 from ..ir.types import Type, type_from_proto
 from ..shapes.call import Misfit
 from ..shapes.control import common_type, one_step
-from ..shapes.retype import conflict, retype_graph
+from ..shapes.infer import retype_graph
+from ..shapes.refinement import conflict
 from ..support.errors import WorkbenchError, plural, quote
 from .arguments import attribute_proto, refuse_misfit
 from .forms import OpForm

@@ -8,9 +8,8 @@ from typing import Any
 
 from ..editing.recordings import remember
 from ..files.loading import Source, load
-from ..ir.graph import Graph
+from ..ir.graph import Graph, Problem
 from ..ir.header import Header
-from ..ir.problems import Problem
 from ..ir.schemas import NEWEST_OPSET, plain_domain
 from ..support.display import Drawn
 from ..support.errors import WorkbenchError, plural, quote

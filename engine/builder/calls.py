@@ -15,7 +15,7 @@ from ..ir.graph import ABSENT, NO_BODIES, Graph, Node, Value
 from ..ir.types import Type, type_from_proto, with_symbols
 from ..shapes.infer import infer
 from ..shapes.reader import constant_tensor
-from ..shapes.retype import conflict
+from ..shapes.refinement import conflict
 from ..support.errors import WorkbenchError, printable, quote
 from .annotations import checked_annotations
 from .arguments import (

@@ -10,7 +10,7 @@ import onnx
 
 from ..ir.header import Header
 from ..ir.schemas import ML_DOMAIN, NEWEST_OPSET, first_opsets
-from ..shapes.arithmetic import BINARY_OPS
+from ..ir.traits import BINARY_OPS
 from ..support.errors import WorkbenchError, quote, suggest
 from . import composites  # noqa: F401 (it fills BUILT_IN)
 from .arguments import NeedsLaterOpset

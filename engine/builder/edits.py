@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..editing.editor import Change
-from ..ir.graph import ABSENT, Node, Value, all_nodes
+from ..ir.graph import ABSENT, Node, Value, all_nodes, rewired
 from ..ir.tensor import Tensor
 from ..ir.types import Type
-from ..shapes.retype import retyped, rewired
+from ..shapes.infer import retyped
 from ..support.errors import WorkbenchError, plural, quote
 from .arguments import refuse_misfit
 from .bodies import described

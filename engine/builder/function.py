@@ -14,10 +14,9 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, helper, n
 
 from ..files.writer import to_model
 from ..ir.attributes import decode_attribute
-from ..ir.graph import Graph, Value, all_nodes
+from ..ir.graph import Graph, Value, all_nodes, rewired
 from ..ir.schemas import COMPOSITE_DOMAIN
 from ..ir.types import DTYPES, is_float
-from ..shapes.retype import rewired
 from ..support.errors import WorkbenchError, plural, quote, suggest
 from .arguments import attribute_proto, free_attribute, input_values
 from .bodies import merged_header, results_of, spliced, wants_builder

@@ -14,7 +14,7 @@ from ..ir.graph import Graph, Node, Value
 from ..ir.header import Header
 from ..ir.tensor import Tensor
 from ..ir.types import DTYPES, Type, with_symbols
-from ..shapes.retype import conflict
+from ..shapes.refinement import conflict
 from ..support.errors import WorkbenchError, printable, quote, suggest
 from .annotations import Annotating
 from .declarations import checked_name, declared_type

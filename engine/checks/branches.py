@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ..ir.graph import Graph, all_nodes
+from ..sampling.sampler import Sample
 from ..support.errors import WorkbenchError
 from .diff import diff_of
 from .pairing import Pairing
-from .runs import Branch, Runner, Sample
+from .runs import Branch, Runner
 from .trial import Trial
 from .verdict import Verdict
 
@@ -64,7 +65,8 @@ def force_untaken(
             old.forced = {pairing.nodes[holder]: taken for holder, taken in path}
             new.forced = dict(path)
             try:
-                status, text, *_ = Trial(old, sample, adapt).compare_with(new)
+                outcome = Trial(old, sample, adapt).compare_with(new)
+                status, text = outcome.status, outcome.text
             except WorkbenchError:
                 pass
             finally:

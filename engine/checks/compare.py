@@ -12,17 +12,16 @@ import numpy as np
 from ..editing.step import Step
 from ..files.loading import Source, load
 from ..ir.dims import MaybeDim
-from ..ir.graph import Graph, Node, all_nodes
-from ..sampling.sampler import Inputs, Sampler, given_feeds
-from ..shapes.retype import rewired
+from ..ir.graph import Graph, Node, all_nodes, rewired
+from ..sampling.sampler import Inputs, Sample, Sampler, given_feeds
 from ..support.errors import WorkbenchError, plural, quote
 from ..support.progress import report
 from .branches import force_untaken, untaken
 from .interface import interface_changes, new_problem
 from .locate import Locator
 from .pairing import pair_ports
-from .runs import Runner, Sample
-from .trial import SWAMPED, Outcome, Trial, share_streams
+from .runs import Runner, is_unsupported
+from .trial import Outcome, OutcomeKind, Trial, share_streams
 from .verdict import Verdict
 
 _SMALL_NODES, _SMALL_ENTRIES = 200, 100_000
@@ -83,9 +82,7 @@ class Check:
         self.sampler = Sampler(_common_inputs(old.graph, new.graph) if self.changes else old.graph)
         self.fault: tuple[Trial, Outcome] | None = None
         self.agreed: list[tuple[Sample, Outcome]] = []
-        self.skipped_samples: list[
-            tuple[Sample, str]
-        ] = []  # the samples that said nothing, and why
+        self.skipped_samples: list[tuple[Sample, Outcome]] = []  # they said nothing
         self.finite = [0.0] * len(old.graph.outputs)  # the best share that each output had
         self._tried = False
 
@@ -138,7 +135,7 @@ class Check:
         try:
             yield from samples
         except WorkbenchError as error:
-            self.skipped_samples.append((Sample({}, ""), f"no inputs could be made. {error}"))
+            self._skip(Sample({}, ""), f"no inputs could be made. {error}")
 
     def _is_small(self) -> bool:
         nodes = list(all_nodes(self.old.graph))
@@ -151,22 +148,24 @@ class Check:
         try:
             trial = Trial(self.old, sample, self.adapt)
         except WorkbenchError as error:
-            self.skipped_samples.append((sample, f"the original cannot be run. {error}"))
+            kind = OutcomeKind.UNSUPPORTED if is_unsupported(error) else OutcomeKind.UNSUITED
+            self._skip(sample, f"the original cannot be run. {error}", kind)
             return
         outcome, shares = trial.compare_with(self.new), trial.finite_shares()
         if outcome.status == "differs" and sample.extreme and trial.overflows():
-            self.skipped_samples.append(
-                (sample, "the original overflows")
-            )  # we asked too much of it
+            self._skip(sample, "the original overflows")  # we asked too much of it
         elif outcome.status == "differs":
             self.fault = trial, outcome
         elif outcome.status == "unchecked":
-            self.skipped_samples.append((sample, outcome.text))
+            self.skipped_samples.append((sample, outcome))
         elif not any(shares):
-            self.skipped_samples.append((sample, "the outputs are all NaN, infinite or empty"))
+            self._skip(sample, "the outputs are all NaN, infinite or empty")
         else:
             self.agreed.append((sample, outcome))
             self.finite = list(map(max, self.finite, shares))
+
+    def _skip(self, sample: Sample, why: str, kind: OutcomeKind = OutcomeKind.UNSUITED) -> None:
+        self.skipped_samples.append((sample, Outcome(kind, why.rstrip("."))))
 
     def explain(
         self, trial: Trial, outcome: Outcome, new: Runner, node: Node | None = None
@@ -181,7 +180,7 @@ class Check:
                 partial(list, locator.errors()),
             )
         notes = [f"The first node that differs is {node.label}."] if node else []
-        if self.problem is not None and new is self.new and "fails" not in outcome.text:
+        if self.problem is not None and new is self.new and outcome.kind is not OutcomeKind.FAILS:
             notes.append(self.problem[0])
         if self.changes:
             notes.append(self._changed())
@@ -208,9 +207,10 @@ class Check:
         usual = [outcome for sample, outcome in self.agreed if not sample.extreme]
         gaps = [outcome.largest or 0.0 for _, outcome in self.agreed]
         largest = max((outcome.largest or 0.0 for outcome in usual), default=0.0) or max(gaps)
-        swamped = [s for s, why in self.skipped_samples if why == SWAMPED and not s.extreme]
-        if len(swamped) >= max(len(usual), 1) or any(sample.given for sample in swamped):
-            return Verdict("unchecked", f"The outputs could not be judged: {SWAMPED}.")
+        swamped = [(s, why) for s, why in self.skipped_samples if why.kind is OutcomeKind.SWAMPED]
+        ordinary = [sample for sample, _ in swamped if not sample.extreme]
+        if len(ordinary) >= max(len(usual), 1) or any(sample.given for sample in ordinary):
+            return Verdict("unchecked", f"The outputs could not be judged: {swamped[0][1].text}.")
         sample = self.agreed[0][0]
         doubt, notes = force_untaken(self.old, self.new, sample, self.adapt)
         if doubt is not None:
@@ -226,7 +226,7 @@ class Check:
         )
 
     def _reservations(self) -> Iterator[str]:
-        if any(outcome.amplified for _, outcome in self.agreed):
+        if any(outcome.kind is OutcomeKind.AMPLIFIED for _, outcome in self.agreed):
             yield "The model's own quantising or thresholds amplify that rounding."
         if self.changes:
             yield f"The interface changed, as was asked. {self._changed()}"
@@ -236,14 +236,14 @@ class Check:
                 break
         for sample, why in self.skipped_samples:
             if sample.given:
-                yield f"Your inputs said nothing: {why.rstrip('.')}."
+                yield f"Your inputs said nothing: {why.text}."
                 break
 
     def _no_verdict(self) -> Verdict:
-        why = self.skipped_samples[0][1].rstrip(".")
-        futile = self.given or self.old.graph.problems or "kernel" in why or "backend" in why
+        why = self.skipped_samples[0][1]
+        futile = self.given or self.old.graph.problems or why.kind is OutcomeKind.UNSUPPORTED
         hint = () if futile else ("Try giving `inputs` that suit it.",)
-        return Verdict("unchecked", f"The outputs were not checked: {why}.", notes=hint)
+        return Verdict("unchecked", f"The outputs were not checked: {why.text}.", notes=hint)
 
 
 def _errors(old: Runner, new: Runner, sample: Sample, adapt: bool) -> list[tuple[Node, float]]:

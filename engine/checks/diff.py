@@ -1,14 +1,5 @@
 """The nodes that were added, removed and changed between two graphs.
 
-For the renderers and the widget, a Diff also has:
-
-    _before, _after   the two graphs
-    pairs            {node of _after: its partner in _before}, changed or not, bodies included;
-                      Constant nodes count as weights, so they are never paired, added or removed
-    changes          {changed node of _after: Changed(kinds, text)}
-    notes            sentences on what is not a node: inputs, outputs, opsets, unread weights
-    summary()        "1 added, 2 removed, 1 changed"
-
 Two revisions of one history are paired by node id, without reading their weights.
 """
 
@@ -21,11 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..files.loading import Source, load
-from ..ir.graph import Graph, Node, Value
+from ..ir.attribute_reader import attributes_of
+from ..ir.graph import Graph, Node, Value, working_nodes
 from ..ir.types import is_float, is_integer
 from ..support.display import Drawn
 from ..support.errors import WorkbenchError, printable, quote
-from .fingerprints import attributes, frozen, operands, working_nodes
+from .fingerprints import frozen, operands
 from .pairing import Pairing, pair_ports
 
 _SOURCES_KEPT = 32
@@ -54,13 +46,14 @@ class Diff(Drawn):
     changed: tuple[Node, ...]
     before: Graph
     after: Graph
+    # Each node after, bodies included, with its partner before. Constant nodes count as weights.
     pairs: Mapping[Node, Node]
     changes: Mapping[Node, Changed]
-    notes: tuple[str, ...]
-    frame_differs: bool  # a note tells of a change, other than to a name
+    notes: tuple[str, ...]  # on what is not a node: inputs, outputs, opsets, unread weights
+    signature_differs: bool  # a note tells of a change, other than to a name
 
     def __bool__(self) -> bool:
-        return bool(self.added or self.removed or self.changed or self.frame_differs)
+        return bool(self.added or self.removed or self.changed or self.signature_differs)
 
     def summary(self) -> str:
         counts = {"added": self.added, "removed": self.removed, "changed": self.changed}
@@ -102,12 +95,14 @@ def diff_of(pairing: Pairing) -> Diff:
         if node in pairing.nodes and (found := list(reader.changes(pairing.nodes[node], node))):
             kinds = tuple(dict.fromkeys(kind for kind, _ in found))
             changes[node] = Changed(kinds, printable("; ".join(text for _, text in found), 400))
-    frame = list(reader.frame_changes())
-    notes = [*frame, *_renamed(pairing.old, pairing.new)]
+    signature = list(reader.signature_changes())
+    notes = [*signature, *_renamed(pairing.old, pairing.new)]
     if pairing.fingerprints.skipped_weights:
         notes.append("Some weights could not be read: only their types and shapes were compared.")
     nodes = tuple(added), tuple(removed), tuple(changes)
-    return Diff(*nodes, pairing.old, pairing.new, pairing.nodes, changes, tuple(notes), bool(frame))
+    return Diff(
+        *nodes, pairing.old, pairing.new, pairing.nodes, changes, tuple(notes), bool(signature)
+    )
 
 
 class _Reader:
@@ -138,7 +133,7 @@ class _Reader:
                 yield "wiring", f"its {name} returns other values"
 
     def _attribute_changes(self, old: Node, new: Node) -> Iterator[tuple[str, str]]:
-        before, after = attributes(old, self.headers[0]), attributes(new, self.headers[1])
+        before, after = attributes_of(old, self.headers[0]), attributes_of(new, self.headers[1])
         for name in sorted(before.keys() | after.keys()):
             if frozen(before.get(name)) != frozen(after.get(name)):
                 yield "attribute", f"{name}: {_shown(before.get(name))} → {_shown(after.get(name))}"
@@ -182,7 +177,7 @@ class _Reader:
             return old.is_constant or sources is None or old in sources
         return False
 
-    def frame_changes(self) -> Iterator[str]:
+    def signature_changes(self) -> Iterator[str]:
         old, new = self.pairing.old, self.pairing.new
         for what, before, after in _ports(old, new):
             pairs = pair_ports(before, after)

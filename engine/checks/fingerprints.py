@@ -9,11 +9,11 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ..ir.graph import Graph, Node, Value, all_graphs, own_values
+from ..ir.attribute_reader import attributes_of
+from ..ir.graph import Graph, Node, Value, all_graphs, own_values, working_nodes
 from ..ir.header import Header
-from ..ir.schemas import default_attributes
 from ..ir.tensor import Tensor
-from ..shapes.functions import function_body
+from ..shapes.infer import function_body
 from ..support.errors import WorkbenchError
 from ..support.progress import checkpoint
 
@@ -35,7 +35,7 @@ class Fingerprints:
 
     def node(self, node: Node, header: Header) -> int:
         if (node, header) not in self._nodes:
-            given = attributes(node, header).items()
+            given = attributes_of(node, header).items()
             key = (
                 node.op,
                 tuple(sorted((name, frozen(value)) for name, value in given)),
@@ -101,23 +101,12 @@ class Fingerprints:
         return self.number(tuple(known.get(v, self.weight(v)) for v in graph.outputs))
 
 
-def working_nodes(graph: Graph) -> list[Node]:
-    """All but the Constant nodes, which count as weights."""
-    return [node for node in graph.nodes if node.op != "Constant" or not node.output.is_constant]
-
-
 def operands(node: Node) -> tuple[Value, ...]:
     """The inputs, less those left out at the end."""
     inputs = node.inputs
     while inputs and not inputs[-1]:
         inputs = inputs[:-1]
     return inputs
-
-
-def attributes(node: Node, header: Header) -> dict[str, Any]:
-    """The attributes in force, whether they are spelt out or left to their defaults."""
-    defaults = default_attributes(node.op_type, node.domain, header.opsets.get(node.domain))
-    return defaults | node.attributes if node.proto.attribute else defaults
 
 
 def frozen(attribute: Any) -> Hashable:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from ..executor.feeds import container_of
 from ..ir.graph import Graph, Node, Value, all_nodes
 from ..ir.types import Type
+from ..shapes.refinement import conflict
 from ..support.errors import quote
 from .pairing import pair_ports
 
@@ -53,15 +54,7 @@ def _narrowed(old: Type, new: Type) -> bool:
 
 
 def _contradicts(old: Type, new: Type) -> bool:
-    if not (old.is_known and new.is_known):
-        return False
-    if old.element != new.element:
-        return True
-    if old.dims is None or new.dims is None:
-        return False
-    sizes = zip(old.dims, new.dims, strict=False)
-    unequal = any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in sizes)
-    return unequal or len(old.dims) != len(new.dims)
+    return old.is_known and new.is_known and conflict(old, new)
 
 
 def new_problem(old: Graph, new: Graph) -> tuple[str, Node | None] | None:

@@ -17,11 +17,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..ir.graph import Node, Value, all_nodes
+from ..ir.index import Index
 from ..ir.types import Array
+from ..sampling.sampler import Sample
 from ..support.errors import WorkbenchError
 from .diff import diff_of
 from .pairing import Pairing
-from .runs import Probe, Runner, Sample
+from .runs import Probe, Runner
 from .tolerance import beyond_rounding, gap, is_inexact, mismatch, parts, relative_error, widened
 from .trial import Trial
 
@@ -80,7 +82,7 @@ class Locator:
         self.limit = max(_ENTRIES_KEPT // (len(self.nodes) + 1), 256)
         self.before = _Recording(trial.old, trial.sample, self.limit, None)
         self.after = _Recording(new, trial.sample_for(new.graph), self.limit, None)
-        self.maker = {value: node for node in self.nodes for value in node.outputs if value}
+        self.producer = Index(self.nodes).producer
         self.expected: dict[Value, dict[Value, None]] = defaultdict(dict)
         for node, partner in self.pairing.nodes.items():
             if node.op == partner.op:
@@ -108,16 +110,16 @@ class Locator:
         starts = failed.reads if failed else [output] if output else self.new.graph.outputs
         wrong = self._wrong_above(list(starts))
         if not wrong:
-            return failed or next(filter(None, map(self.maker.get, starts)), None)
-        first = self.maker[min(wrong, key=wrong.__getitem__)]
-        return first if first in self._touched else self._quiet_cause(first) or first
+            return failed or next(filter(None, map(self.producer, starts)), None)
+        first = self.producer(min(wrong, key=wrong.__getitem__))
+        return first if not first or first in self._touched else self._quiet_cause(first) or first
 
     def _wrong_above(self, pending: list[Value]) -> dict[Value, int]:
         """When each value first went wrong. The search ends at those that are right."""
         wrong, visited = {}, set(pending)
         while pending:
             value = pending.pop()
-            if (node := self.maker.get(value)) is None or not self.after.get(value):
+            if (node := self.producer(value)) is None or not self.after.get(value):
                 continue
             times = [self._goes_wrong(twin, value) for twin in self._twins(value)]
             if None in times:
@@ -138,7 +140,7 @@ class Locator:
         suspects: dict[Node, float] = {}
         while pending:
             value = pending.pop()
-            if (maker := self.maker.get(value)) is None or (error := self._error(value)) == 0:
+            if (maker := self.producer(value)) is None or (error := self._error(value)) == 0:
                 continue
             if maker in self._touched and error is not None:
                 suspects[maker] = error
@@ -210,14 +212,16 @@ class Locator:
         return None
 
     def _noise(self, value: Value, run: int, seen: _Seen) -> Array | None:
-        nudged = (seen for noisy in self._noisy for seen in noisy.get(value, [])[run : run + 1])
-        gaps = [gap(seen.entries, other.entries) for other in nudged if other.shape == seen.shape]
+        perturbed = (seen for noisy in self._noisy for seen in noisy.get(value, [])[run : run + 1])
+        gaps = [
+            gap(seen.entries, other.entries) for other in perturbed if other.shape == seen.shape
+        ]
         return np.maximum.reduce(gaps) if gaps else None
 
     @cached_property
     def _noisy(self) -> list[_Recording]:
         trial = self.trial
-        probes = (trial.nudge(self.new, seed) for seed in range(_NOISY_RUNS))
+        probes = (trial.perturbation(self.new, seed) for seed in range(_NOISY_RUNS))
         return [_Recording(trial.old, trial.sample, self.limit, probe) for probe in probes]
 
 

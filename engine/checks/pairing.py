@@ -9,16 +9,16 @@ stage is linear in the size of the graphs.
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
-from ..ir.graph import Graph, Node, Value
+from ..ir.graph import Graph, Node, Value, working_nodes
 from ..ir.header import Header
+from ..ir.index import index_of, slots
 from ..support.progress import checkpoint
-from .fingerprints import Fingerprints, operands, working_nodes
+from .fingerprints import Fingerprints, operands
 
 T = TypeVar("T")
-_CAPTURED = -1  # the slot at which a node reads what its bodies capture
 
 
 class Pairing:
@@ -33,7 +33,7 @@ class Pairing:
         self.nodes: dict[Node, Node] = {}
         self.values: dict[Value, Value] = {}
         self.scopes: list[tuple[Graph, Graph]] = []  # the two graphs, then their paired bodies
-        self._paired_old: set[Value] = set()
+        self.paired_old: set[Value] = set()
         self._pair_scope(old, new, pair_ports(old.inputs, new.inputs), self.outputs(old, new))
 
     def outputs(self, old: Graph, new: Graph) -> list[tuple[Value, Value]]:
@@ -51,7 +51,7 @@ class Pairing:
     ) -> None:
         self.scopes.append((old, new))
         for a, b in inputs:
-            self._pair_values(a, b)
+            self.pair_values(a, b)
         _Matcher(self, old, new, outputs).match()
         for node in new.nodes:
             partner = self.nodes.get(node)
@@ -60,10 +60,10 @@ class Pairing:
                     ports = zip(other.inputs, body.inputs, strict=False)
                     self._pair_scope(other, body, ports, self.outputs(other, body))
 
-    def _pair_values(self, old: Value, new: Value) -> None:
+    def pair_values(self, old: Value, new: Value) -> None:
         if old and new:
             self.values[new] = old
-            self._paired_old.add(old)
+            self.paired_old.add(old)
 
 
 def pair_ports(old: Sequence[Value], new: Sequence[Value]) -> list[tuple[Value, Value]]:
@@ -104,11 +104,7 @@ class _Side:
         self.nodes = working_nodes(graph)
         self.free = dict.fromkeys(self.nodes)
         self.pair_number: dict[Node, int] = {}
-        self.maker = {value: node for node in self.nodes for value in node.outputs if value}
-        self.readers: dict[Value, list[tuple[Node, int]]] = defaultdict(list)
-        for node in self.nodes:
-            for slot, value in _slots(node):
-                self.readers[value].append((node, slot))
+        self.index = index_of(graph)
         self.ports = _grouped(range(len(outputs)), outputs.__getitem__)
         self.up: dict[Node, int] = {}
         self.down: dict[Node, int] = {}
@@ -119,13 +115,13 @@ class _Side:
     def hash_free_nodes(self) -> None:
         number = self.fingerprints.number
         for node in self.free:
-            reads = sorted((slot, number(self._origin(value))) for slot, value in _slots(node))
+            reads = sorted((slot, number(self._origin(value))) for slot, value in slots(node))
             self.up[node] = number((self.label(node), tuple(reads)))
         for node in reversed(self.free):
             self.down[node] = number((self.label(node), self.uses(node, self.down)))
 
     def _origin(self, value: Value) -> Hashable:
-        maker = self.maker.get(value)
+        maker = self.index.producer(value)
         if maker is not None and maker in self.free:
             return self.up[maker], maker.outputs.index(value)
         return self.token(value)
@@ -135,7 +131,7 @@ class _Side:
         found = []
         for index, value in enumerate(node.outputs):
             found += [(index, 0, port, 0) for port in self.ports.get(value, ())]
-            for reader, slot in self.readers.get(value, ()):
+            for reader, slot in self.index.uses(value):
                 if reader not in self.free:
                     found.append((index, 1, self.pair_number[reader], slot))
                 elif reader in free_readers:
@@ -143,31 +139,25 @@ class _Side:
         return tuple(sorted(found))
 
     def free_makers(self, values: Iterable[tuple[int, Value]]) -> list[tuple[Node, int]]:
-        makers = ((self.maker.get(value), slot) for slot, value in values)
+        makers = ((self.index.producer(value), slot) for slot, value in values)
         return [(node, slot) for node, slot in makers if node is not None and node in self.free]
 
     def free_readers(self, value: Value) -> list[tuple[Node, int]]:
-        return [use for use in self.readers.get(value, ()) if use[0] in self.free]
+        return [use for use in self.index.uses(value) if use[0] in self.free]
 
     def gaps(self, below: bool) -> dict[Node, int]:
         """For each free node, the nearest pair above or below it. Shallow nodes come first."""
         nearest, depth = dict(self.pair_number), dict[Node, int]()
         for node in self.free:
-            depth[node] = 1 + max((depth[m] for m, _ in self.free_makers(_slots(node))), default=0)
+            depth[node] = 1 + max((depth[m] for m, _ in self.free_makers(slots(node))), default=0)
         for node in reversed(self.free) if below else self.free:
             if below:
-                readers = (r for value in node.outputs for r, _ in self.readers.get(value, ()))
+                readers = (r for value in node.outputs for r in self.index.readers(value))
                 nearest[node] = min((nearest[reader] for reader in readers), default=1 << 62)
             else:
-                makers = filter(None, map(self.maker.get, node.reads))
+                makers = filter(None, map(self.index.producer, node.reads))
                 nearest[node] = max((nearest[maker] for maker in makers), default=-1)
         return {node: nearest[node] for node in sorted(self.free, key=depth.__getitem__)}
-
-
-def _slots(node: Node) -> Iterator[tuple[int, Value]]:
-    given = [(slot, value) for slot, value in enumerate(node.inputs) if value]
-    yield from given
-    yield from ((_CAPTURED, value) for value in node.reads[len(given) :])
 
 
 Key = Callable[[_Side, Node], Hashable]
@@ -190,7 +180,7 @@ class _Matcher:
         self, pairing: Pairing, old: Graph, new: Graph, outputs: list[tuple[Value, Value]]
     ) -> None:
         def old_token(value: Value) -> Value | None:
-            return value if value in pairing._paired_old else None
+            return value if value in pairing.paired_old else None
 
         self.pairing, fingerprints = pairing, pairing.fingerprints
         old_outputs, new_outputs = [a for a, _ in outputs], [b for _, b in outputs]
@@ -229,9 +219,9 @@ class _Matcher:
         del a.free[old], b.free[new]
         a.pair_number[old] = b.pair_number[new] = self.place[old]
         self.pairing.nodes[new] = old
-        self._look_at(a.free_makers(_slots(old)), b.free_makers(_slots(new)))
+        self._look_at(a.free_makers(slots(old)), b.free_makers(slots(new)))
         for x, y in zip(old.outputs, new.outputs, strict=False):
-            self.pairing._pair_values(x, y)
+            self.pairing.pair_values(x, y)
             self._look_at(a.free_readers(x), b.free_readers(y))
 
     def _look_at(self, old: list[tuple[Node, int]], new: list[tuple[Node, int]]) -> None:

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from ..ir.graph import Graph, Node, Value, own_values
-from ..shapes.retype import rewired
+from ..editing.changes import is_edited, only_in
+from ..ir.graph import Graph, Node, Value, own_values, rewired, working_nodes
 from ..support.names import Names
-from .fingerprints import working_nodes
 
 
 def free_values(nodes: Sequence[Node], outputs: Iterable[Value] = ()) -> list[Value]:
@@ -38,7 +37,8 @@ def changed_regions(old: Graph, new: Graph) -> tuple[Graph, Graph] | None:
 
     Each input has the id of the value of `old` that it stands for. None if there is no such part.
     """
-    gone, come = _only_in(old, new), _only_in(new, old)
+    gone = only_in(working_nodes(old), new.nodes, is_edited)
+    come = only_in(working_nodes(new), old.nodes, is_edited)
     if len(gone) == len(working_nodes(old)) or old.header.functions != new.header.functions:
         return None
     before, after = ({value.id: value for value in own_values(graph)} for graph in (old, new))
@@ -60,19 +60,3 @@ def changed_regions(old: Graph, new: Graph) -> tuple[Graph, Graph] | None:
     }
     inputs = {value: fed[value.id] for value in free}
     return cut(old, gone, inputs, outputs[0]), cut(new, come, inputs, outputs[1])
-
-
-def _only_in(graph: Graph, other: Graph) -> list[Node]:
-    """A node that only learnt more of its types is still the same node."""
-
-    def essence(node: Node) -> object:
-        values = [(value.id, value.tensor) for value in node.inputs]
-        return id(node.proto), values, [value.id for value in node.outputs], dict(node.bodies)
-
-    others = {node.id: node for node in other.nodes}
-    return [
-        node
-        for node in working_nodes(graph)
-        if (twin := others.get(node.id)) is not node
-        and (not twin or essence(twin) != essence(node))
-    ]

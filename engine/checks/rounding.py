@@ -1,12 +1,13 @@
 """Finding out how much rounding can move a graph's values, by running it with more of it.
 
 No fixed tolerance suits both a three-node graph and a deep network. So the original is run again
-with each arithmetic op's operands and results nudged by a few units in the last place: how far an
-entry then moves is how far an honest rewrite may move it.
+with each arithmetic op's operands and results perturbed by a few units in the last place: how far
+an entry then moves is how far an honest rewrite may move it.
 
-Some ops jump: the last bit of its input decides whether a quantiser gives 17 or 18, and such a flip
-grows as it travels on. Both the nudged run and the new graph therefore have the inputs of these ops
-snapped to the original's, in the new graph only where they agree with those up to rounding.
+Some ops are discontinuous: the last bit of its input decides whether a quantiser gives 17 or 18,
+and such a flip grows as it travels on. Both the perturbed run and the new graph therefore have the
+inputs of these ops aligned with the original's, in the new graph only where they agree with those
+up to rounding.
 """
 
 from __future__ import annotations
@@ -20,36 +21,18 @@ from typing import Any
 import numpy as np
 
 from ..ir.graph import Node
+from ..ir.traits import (
+    APPROXIMATED_OPS,
+    ARITHMETIC_OPS,
+    DISCONTINUOUS_OPS,
+    EXACT_OPS,
+    GROWING_OPS,
+    OFFSET_OPS,
+    SATURATING_OPS,
+)
 from ..ir.types import Array, is_float
 from .runs import Probe
 from .tolerance import beyond_rounding, gap, is_inexact, limits, mismatch, roundoff, widened
-
-_JUMPING = frozenset(
-    """ArgMax ArgMin Bernoulli Cast CastLike Ceil DynamicQuantizeLinear Equal Floor Greater
-    GreaterOrEqual Hardmax Less LessOrEqual Mod Multinomial NonMaxSuppression NonZero QuantizeLinear
-    Range Round Shrink Sign ThresholdedRelu TopK Unique""".split()  # noqa: SIM905
-)
-# These only move, pick or count entries.
-_EXACT = frozenset(
-    """Abs Clip Compress Concat ConstantOfShape DepthToSpace Dropout Expand EyeLike Flatten Gather
-    GatherElements GatherND Identity IsInf IsNaN Max MaxPool Min Neg OneHot Pad ReduceMax ReduceMin
-    Relu Reshape ScatterElements ScatterND Shape Size Slice SpaceToDepth Split Squeeze Tile
-    Transpose Trilu Unsqueeze Where""".split()  # noqa: SIM905
-)
-# All their operands are numbers to compute with. Other ops also take scales, exponents and bounds.
-_ARITHMETIC = frozenset(
-    """Add BatchNormalization Conv ConvTranspose Div Einsum Gemm GroupNormalization
-    InstanceNormalization LayerNormalization MatMul Mean Mul Sub Sum""".split()  # noqa: SIM905
-)
-_GROWING = _ARITHMETIC - {"Add", "Div"} | {"Cosh", "Exp", "Pow", "Sinh"}  # two masks add up to -inf
-# Their formulas add 1 to something, so a tiny result is only as exact as 1 is.
-_WITH_ONE = frozenset({"Celu", "Elu", "Gelu", "HardSigmoid", "HardSwish", "LogSoftmax", "Mish"})
-_WITH_ONE |= {"Selu", "Softplus"}
-# Runtimes approximate these, to about the same absolute error.
-_APPROXIMATED = _WITH_ONE | {"Cos", "Erf", "GRU", "LSTM", "Log", "RNN", "Sigmoid", "Sin", "Swish"}
-_APPROXIMATED |= {"Tanh"}
-# Far from zero they give whole numbers, but only by rounding.
-_SATURATING = frozenset({"Erf", "Sigmoid", "Tanh"})
 
 _TABLE_SIZE = 1 << 18
 _LARGE_WEIGHT = 1 << 16
@@ -58,48 +41,50 @@ _CANDIDATES = 64
 
 
 class Discontinuities(Probe):
-    """Records the float inputs of the ops that jump, in the order in which they run."""
+    """Records the float inputs of the discontinuous ops, in the order in which they run."""
 
     def __init__(self) -> None:
         self.inputs: list[Array] = []
         self.noise: dict[int, Array] = {}
 
     def before(self, node: Node, inputs: list[Any]) -> None:
-        self.inputs += [inputs[slot] for slot in _jumping_slots(node, inputs)]
+        self.inputs += [inputs[slot] for slot in _discontinuous_slots(node, inputs)]
 
 
 class Perturb(Probe):
-    """Adds rounding to a run of the graph whose `jumps` were recorded."""
+    """Adds rounding to a run of the graph whose discontinuities were `recorded`."""
 
-    def __init__(self, jumps: Discontinuities, seed: int, approximate: bool) -> None:
-        self.jumps = jumps
-        self.recorded = enumerate(jumps.inputs)
+    def __init__(self, recorded: Discontinuities, seed: int, approximate: bool) -> None:
+        self.recorded = recorded
+        self.pending = enumerate(recorded.inputs)
         self.random = random.Random(seed)
-        self.absolute = _APPROXIMATED if approximate else _WITH_ONE
+        self.absolute = APPROXIMATED_OPS if approximate else OFFSET_OPS
 
     def before(self, node: Node, inputs: list[Any]) -> None:
-        for slot, (index, was) in zip(_jumping_slots(node, inputs), self.recorded, strict=False):
+        for slot, (index, was) in zip(
+            _discontinuous_slots(node, inputs), self.pending, strict=False
+        ):
             if was.shape == inputs[slot].shape:
-                noise = self.jumps.noise
+                noise = self.recorded.noise
                 noise[index] = np.maximum(gap(was, inputs[slot]), noise.get(index, 0))
                 # A small float has steps so fine that the noise of other small floats must pass.
                 if not (node.op in ("Cast", "CastLike") and is_float(node.output.dtype)):
                     inputs[slot] = was
-        if node.op not in _JUMPING and node.op not in _EXACT:
-            for slot, x in enumerate(inputs if node.op in _ARITHMETIC else inputs[:1]):
+        if node.op not in DISCONTINUOUS_OPS and node.op not in EXACT_OPS:
+            for slot, x in enumerate(inputs if node.op in ARITHMETIC_OPS else inputs[:1]):
                 if not is_inexact(x) or (x.size > _LARGE_WEIGHT and node.inputs[slot].is_constant):
                     continue
                 if not _is_counted(x):
-                    inputs[slot] = self._nudged(x, False)
+                    inputs[slot] = self._perturbed(x, False)
 
     def after(self, node: Node, result: Any) -> Any:
-        if node.op in _JUMPING or node.op in _EXACT or not is_inexact(result):
+        if node.op in DISCONTINUOUS_OPS or node.op in EXACT_OPS or not is_inexact(result):
             return result
-        if node.op not in _SATURATING and _is_counted(result):
+        if node.op not in SATURATING_OPS and _is_counted(result):
             return result
-        return self._nudged(result, node.op in self.absolute)
+        return self._perturbed(result, node.op in self.absolute)
 
-    def _nudged(self, x: Array, absolute: bool) -> Array:
+    def _perturbed(self, x: Array, absolute: bool) -> Array:
         if not x.size:
             return x
         start = self.random.randrange(_TABLE_SIZE)
@@ -125,7 +110,7 @@ class Overflow(Probe):
     _finite = False
 
     def before(self, node: Node, inputs: list[Any]) -> None:
-        grows = node.op in _GROWING or node.op.startswith("Reduce")
+        grows = node.op in GROWING_OPS
         self._finite = grows and all(np.isfinite(widened(x)).all() for x in inputs if is_inexact(x))
 
     def after(self, node: Node, result: Any) -> Any:
@@ -135,22 +120,22 @@ class Overflow(Probe):
 
 
 class Align(Probe):
-    """Gives the jumping ops of another graph the recorded inputs that agree with their own."""
+    """Gives another graph's discontinuous ops the recorded inputs that agree with their own."""
 
-    def __init__(self, jumps: Discontinuities) -> None:
-        self.jumps = jumps
+    def __init__(self, recorded: Discontinuities) -> None:
+        self.recorded = recorded
         self.waiting: dict[object, list[int]] = defaultdict(list)
-        for index, x in enumerate(jumps.inputs):
+        for index, x in enumerate(recorded.inputs):
             self.waiting[x.dtype, x.size].append(index)
         self.latest: dict[object, int] = defaultdict(int)
         self.sizes: dict[int, tuple[float, float]] = {}
 
     def before(self, node: Node, inputs: list[Any]) -> None:
-        for slot in _jumping_slots(node, inputs):
+        for slot in _discontinuous_slots(node, inputs):
             if not node.inputs[slot].is_constant:
-                inputs[slot] = self._snapped(inputs[slot])
+                inputs[slot] = self._aligned(inputs[slot])
 
-    def _snapped(self, x: Array) -> Array:
+    def _aligned(self, x: Array) -> Array:
         key = x.dtype, x.size
         candidates = self.waiting.get(key, [])
         size, near = _mean_size(x), _outwards(self.latest[key], len(candidates))
@@ -161,22 +146,22 @@ class Align(Probe):
             for place in near:
                 if (twin := self._twin(x.ravel()[mine], candidates[place], order)) is not None:
                     self.latest[key] = place
-                    snapped = np.empty(x.size, x.dtype)
-                    snapped[mine] = twin
-                    return snapped.reshape(x.shape)
+                    aligned = np.empty(x.size, x.dtype)
+                    aligned[mine] = twin
+                    return aligned.reshape(x.shape)
         return x
 
     def _may_agree(self, size: float, index: int) -> bool:
         """A quick test that does not depend on the order of the entries."""
         if index not in self.sizes:
-            was, noise = self.jumps.inputs[index], self.jumps.noise.get(index, np.zeros(1))
+            was, noise = self.recorded.inputs[index], self.recorded.noise.get(index, np.zeros(1))
             mean = _mean_size(was)
             self.sizes[index] = mean, 10 * (_mean_size(noise) + mean * roundoff(was.dtype))
         mean, slack = self.sizes[index]
         return abs(size - mean) <= slack
 
     def _twin(self, x: Array, index: int, order: Callable[[Array], Any]) -> Array | None:
-        was, noise = self.jumps.inputs[index].ravel(), self.jumps.noise.get(index)
+        was, noise = self.recorded.inputs[index].ravel(), self.recorded.noise.get(index)
         theirs = order(was)
         twin: Array = was[theirs]
         if mismatch(twin, x) or noise is None:
@@ -202,13 +187,13 @@ def _mean_size(x: Array) -> float:
 
 
 def _outwards(middle: int, count: int) -> list[int]:
-    """Both graphs meet their jumps in about the same order, so the next one is near the last."""
+    """Both graphs meet these ops in about the same order, so the next one is near the last."""
     near = range(max(middle - _CANDIDATES, 0), min(middle + _CANDIDATES, count))
     return sorted(near, key=lambda place: abs(place - middle - 0.75))
 
 
-def _jumping_slots(node: Node, inputs: Sequence[Any]) -> list[int]:
-    if node.op in _JUMPING:
+def _discontinuous_slots(node: Node, inputs: Sequence[Any]) -> list[int]:
+    if node.op in DISCONTINUOUS_OPS:
         if node.op == "Cast" and node.output.dtype in (np.float32, np.float64):
             return []
         return [slot for slot, x in enumerate(inputs) if is_inexact(x)]
@@ -219,6 +204,6 @@ def _jumping_slots(node: Node, inputs: Sequence[Any]) -> list[int]:
 
 @cache
 def _table() -> Array:
-    """Drawing afresh for every tensor would cost more than the run. No nudge is near zero."""
+    """Drawing afresh for every tensor would cost more than the run. No draw is near zero."""
     rng, count = np.random.default_rng(0), 2 * _TABLE_SIZE
     return np.asarray(rng.uniform(0.25, 1, count) * rng.choice([-1, 1], count), np.float32)

@@ -14,25 +14,14 @@ from ..executor.binding import Bound
 from ..executor.custom import find_custom
 from ..executor.feeds import check_feeds, require
 from ..executor.plan import Context, Plan, Ran, Values
-from ..executor.randomness import is_random
 from ..executor.running import choose_binder, compute
 from ..ir.graph import Graph, Node, Value, all_graphs, all_nodes
 from ..ir.header import Header
-from ..support.errors import WorkbenchError, quote
+from ..ir.traits import SHAPE_READING_OPS, is_random
+from ..sampling.sampler import Sample
+from ..support.errors import Unsupported, WorkbenchError, quote
 
 Branch = tuple[Node, bool]  # an If, and its condition
-
-# They read a value's shape and type, but not its entries.
-_SHAPE_READERS = frozenset({"Shape", "Size", "RandomNormalLike", "RandomUniformLike", "EyeLike"})
-
-
-class Sample(NamedTuple):
-    feeds: Mapping[str, Any]
-    title: str  # as in "On seeded inputs, ..."
-    seed: int = 0
-    max_iterations: int = 20_000
-    given: bool = False  # all of it came from the user
-    extreme: bool = False  # made to bring out faults, and unlike what the graph is meant for
 
 
 class Probe:
@@ -43,10 +32,6 @@ class Probe:
 
     def after(self, node: Node, result: Any) -> Any:
         return result
-
-
-class Unsupported(WorkbenchError):
-    """We cannot run an op, which says nothing against the graph."""
 
 
 class Run(NamedTuple):
@@ -106,7 +91,7 @@ class Runner:
             for node in reversed(graph.nodes):
                 if needed.isdisjoint(node.outputs):
                     idle.add(node)
-                elif node.op not in _SHAPE_READERS:
+                elif node.op not in SHAPE_READING_OPS:
                     needed.update(node.reads)
         return idle
 

@@ -10,17 +10,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..editing.step import History
 from ..files.loading import Source, load
-from ..ir.graph import Graph, Node, Value, all_nodes
+from ..ir.graph import Graph, Node, Value, all_nodes, rewired, working_nodes
 from ..ir.tensor import Tensor
 from ..ir.types import Type, with_symbols
 from ..sampling.sampler import Inputs, Sampler, given_feeds
-from ..shapes.retype import retype_graph, rewired
+from ..shapes.infer import retype_graph
 from ..support.errors import WorkbenchError, printable, quote
 from ..support.names import Names
 from ..support.progress import report
-from .fingerprints import working_nodes
+from .history import History
 from .regions import cut, free_values
 from .runs import Runner
 from .verdict import Verdict

@@ -14,12 +14,12 @@ import numpy as np
 from ..editing.step import Step
 from ..executor.feeds import read_only
 from ..ir.graph import Graph, Node, Value, all_nodes, own_values
-from ..sampling.sampler import Inputs, Sampler, fitting_feeds
+from ..sampling.sampler import Inputs, Sample, Sampler, fitting_feeds
 from ..support.errors import WorkbenchError
 from .compare import Check, may_adapt
 from .interface import interface_changes, new_problem
 from .regions import changed_regions
-from .runs import Runner, Sample
+from .runs import Runner
 from .tolerance import parts
 from .verdict import Verdict
 

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..executor.plan import describe
 from ..ir.graph import Graph, Value, all_nodes
-from ..ir.types import Array, is_float, type_from_proto
+from ..ir.types import Array, Type, is_float, type_from_proto
+from ..sampling.sampler import Sample
+from ..shapes.refinement import conflict
 from ..support.errors import WorkbenchError, plural, quote
 from .pairing import Pairing, pair_ports
 from .rounding import Align, Discontinuities, Overflow, Perturb
-from .runs import Run, Runner, Sample, is_unsupported
+from .runs import Run, Runner, is_unsupported
 from .tolerance import (
     beyond_rounding,
     gap,
@@ -32,7 +35,7 @@ _MANY, _FAR_BEYOND = 64, 50
 _ROUNDING_LIMIT = 1e-3
 _COARSE_LIMIT = 0.1
 
-SWAMPED = "they differ, but so much of the original's is rounding error that this may be all"
+_SWAMPED = "they differ, but so much of the original's is rounding error that this may be all"
 
 
 class _Pair(NamedTuple):
@@ -42,12 +45,29 @@ class _Pair(NamedTuple):
     place: tuple[Value, int]  # the original's output, and which of the tensors in it
 
 
+class OutcomeKind(Enum):
+    """How a sample came out."""
+
+    SAME = auto()
+    AMPLIFIED = auto()  # the same, but for flips at discontinuous ops
+    WRONG = auto()  # an output differs, or random draws were lost
+    FAILS = auto()  # only the original runs
+    UNSUPPORTED = auto()  # we cannot run an op, whatever the inputs
+    SWAMPED = auto()  # rounding may hide a difference
+    UNSUITED = auto()  # the sample does not suit the original
+
+
 class Outcome(NamedTuple):
-    status: Status
+    kind: OutcomeKind
     text: str = ""  # what differs, or why nothing could be told: a sentence without its full stop
     largest: float | None = None
     output: Value | None = None  # the one that differs, in the new graph
-    amplified: bool = False  # the same, but for flips at ops that jump
+
+    @property
+    def status(self) -> Status:
+        if self.kind in (OutcomeKind.SAME, OutcomeKind.AMPLIFIED):
+            return "same"
+        return "differs" if self.kind in (OutcomeKind.WRONG, OutcomeKind.FAILS) else "unchecked"
 
 
 class Trial:
@@ -58,8 +78,8 @@ class Trial:
 
     def __init__(self, old: Runner, sample: Sample, adapt: bool = False) -> None:
         self.old, self.sample, self.adapt = old, sample, adapt
-        self.jumps = Discontinuities()
-        self.expected = old.run(sample, self.jumps)
+        self.recorded = Discontinuities()
+        self.expected = old.run(sample, self.recorded)
         self._noise: dict[tuple[Value, int], Array] = {}
         self._noisy_runs = 0
 
@@ -90,13 +110,19 @@ class Trial:
             run = new.run(sample)
         except WorkbenchError as error:
             if new.graph is self.old.graph:
-                return Outcome("unchecked", f"one backend cannot run it. {_bare(error)}")
+                return Outcome(
+                    OutcomeKind.UNSUPPORTED, f"one backend cannot run it. {_bare(error)}"
+                )
             if is_unsupported(error):
-                return Outcome("unchecked", f"the new graph cannot be run. {_bare(error)}")
-            return Outcome("differs", f"the new graph fails. {_bare(error)}")
+                return Outcome(
+                    OutcomeKind.UNSUPPORTED, f"the new graph cannot be run. {_bare(error)}"
+                )
+            return Outcome(OutcomeKind.FAILS, f"the new graph fails. {_bare(error)}")
         if run.draws < self.expected.draws:
             was = plural(self.expected.draws, "random draw")
-            return Outcome("differs", f"{was} became {run.draws}: random ops were lost or merged")
+            return Outcome(
+                OutcomeKind.WRONG, f"{was} became {run.draws}: random ops were lost or merged"
+            )
         pairs = self._pairs(new.graph, run)
         for value, expected, actual, _ in pairs:
             if text := mismatch(expected, actual) or self._misdeclared(value, actual):
@@ -133,27 +159,27 @@ class Trial:
         largest = max((float(gap(a, b).max(initial=0)) for _, a, b, _ in floats), default=0.0)
         fault = self._fault(floats, largest)
         if fault is None and not self._noisy_runs:
-            return Outcome("same", largest=largest)
+            return Outcome(OutcomeKind.SAME, largest=largest)
         error = max((relative_error(a, b) for _, a, b, _ in floats), default=0.0)
-        may_flip = bool(self.jumps.inputs) and error < _flip_limit(self.old.graph)
+        may_flip = bool(self.recorded.inputs) and error < _flip_limit(self.old.graph)
         while fault is not None:
             if self._needs_noise(floats):
                 self._add_noise(new)
                 fault = self._fault(floats, largest)
-            if fault is not None and may_flip and self._agrees_when_snapped(new, sample):
-                return Outcome("same", largest=largest, amplified=True)
+            if fault is not None and may_flip and self._agrees_when_aligned(new, sample):
+                return Outcome(OutcomeKind.AMPLIFIED, largest=largest)
             if fault is not None and not self._needs_noise(floats):
                 return fault
         if error > (_COARSE_LIMIT if _has_small_floats(self.old.graph) else _ROUNDING_LIMIT):
-            return Outcome("unchecked", SWAMPED, largest)
-        return Outcome("same", largest=largest)
+            return Outcome(OutcomeKind.SWAMPED, _SWAMPED, largest)
+        return Outcome(OutcomeKind.SAME, largest=largest)
 
     def _needs_noise(self, floats: list[_Pair]) -> bool:
         """Another noisy run refines the estimate, which cannot excuse an error far beyond it."""
         return self._noisy_runs < _NOISY_RUNS and not any(
             beyond_rounding(a, b, _FAR_BEYOND * self._noise[place].max()) is not None
             for _, a, b, place in floats
-            if a.size >= _MANY and place in self._noise and not self.jumps.inputs
+            if a.size >= _MANY and place in self._noise and not self.recorded.inputs
         )
 
     def _fault(self, floats: list[_Pair], largest: float | None) -> Outcome | None:
@@ -162,22 +188,22 @@ class Trial:
                 return _differs(value, str(worst_entry(a, b, errors)), largest)
         return None
 
-    def _agrees_when_snapped(self, new: Runner, sample: Sample) -> bool:
+    def _agrees_when_aligned(self, new: Runner, sample: Sample) -> bool:
         try:
-            pairs = self._pairs(new.graph, new.run(sample, Align(self.jumps)))
+            pairs = self._pairs(new.graph, new.run(sample, Align(self.recorded)))
         except WorkbenchError:
             return False
         if any(mismatch(a, b) for _, a, b, _ in pairs):
             return False
         return self._fault(list(_floats(pairs)), None) is None
 
-    def nudge(self, new: Runner, seed: int) -> Perturb:
-        return Perturb(self.jumps, seed, approximate=new.backend != self.old.backend)
+    def perturbation(self, new: Runner, seed: int) -> Perturb:
+        return Perturb(self.recorded, seed, approximate=new.backend != self.old.backend)
 
     def _add_noise(self, new: Runner) -> None:
         self._noisy_runs += 1
         try:
-            run = self.old.run(self.sample, self.nudge(new, self._noisy_runs))
+            run = self.old.run(self.sample, self.perturbation(new, self._noisy_runs))
         except WorkbenchError:
             return
         for _, a, b, place in _floats(self._pairs(self.old.graph, run)):
@@ -197,7 +223,7 @@ def share_streams(old: Runner, new: Runner) -> None:
 
 
 def _differs(output: Value, text: str, largest: float | None) -> Outcome:
-    return Outcome("differs", f"the output {quote(output.name)} {text}", largest, output)
+    return Outcome(OutcomeKind.WRONG, f"the output {quote(output.name)} {text}", largest, output)
 
 
 def _bare(error: Exception) -> str:
@@ -222,10 +248,7 @@ def _fits(value: Value, actual: Any) -> bool:
     declared = type_from_proto(value.info.type)
     if declared.dtype not in (None, actual.dtype) and actual.dtype.kind not in "OU":
         return False
-    if declared.dims is None:
-        return True
-    sizes = zip(declared.dims, actual.shape, strict=False)
-    return len(declared.dims) == actual.ndim and all(d == n for d, n in sizes if isinstance(d, int))
+    return not conflict(Type(dims=declared.dims), Type(dims=actual.shape))
 
 
 def _flip_limit(graph: Graph) -> float:

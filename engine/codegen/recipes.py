@@ -22,7 +22,7 @@ from ..ir.schemas import COMPOSITE_DOMAIN, ML_DOMAIN
 from ..ir.tensor import Tensor
 from ..ir.types import DTYPES, Type, element_name, type_from_proto
 from ..shapes.infer import infer
-from ..shapes.retype import conflict
+from ..shapes.refinement import conflict
 from ..shapes.standard import is_dtype_problem
 from ..support.errors import WorkbenchError
 from .spelling import entries, is_spelt_exactly, spelt

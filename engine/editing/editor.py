@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import heapq
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -12,13 +13,13 @@ from functools import cached_property
 from onnx import NodeProto
 
 from ..ir.attributes import ANNOTATION_PREFIX
-from ..ir.graph import Graph, Node, Value, all_graphs, new_id, own_values
+from ..ir.graph import Graph, Node, Value, all_graphs, new_id, own_values, rewired, sorted_nodes
 from ..ir.header import Header
 from ..ir.tensor import SparseTensor
-from ..shapes.retype import refined, retyped, rewired, with_type
+from ..shapes.infer import retyped
+from ..shapes.refinement import refined, with_type
 from ..support.errors import WorkbenchError, quote
 from ..support.names import Names
-from ..support.ordering import in_running_order
 from .patch import IndexedGraph, Patch, Place, Placed, Signature
 from .revision import Revision
 
@@ -314,8 +315,7 @@ class Editor(IndexedGraph):
         for added in change.add if entries else ():
             node = self.current(added)
             if node is not None and self._was[node.id] is None and not node.proto.metadata_props:
-                proto = NodeProto()
-                proto.CopyFrom(node.proto)
+                proto = copy.deepcopy(node.proto)
                 for key, value in entries.items():
                     proto.metadata_props.add(key=key, value=value)
                 self._set_node(replace(node, proto=proto))
@@ -366,9 +366,6 @@ class Editor(IndexedGraph):
     def _reorder(self) -> None:
         nodes = self.nodes()
         places = [self.place(node) for node in nodes]
-        ordered = in_running_order(
-            nodes, lambda n: n.reads, lambda n: filter(None, n.outputs), lambda n: n.label
-        )
-        for node, was_here, place in zip(ordered, nodes, places, strict=True):
+        for node, was_here, place in zip(sorted_nodes(nodes), nodes, places, strict=True):
             if node is not was_here:
                 self._set_node(node, place)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ..ir.graph import Graph, Node, Value
 from ..ir.header import Header
+from ..ir.index import Index
 
 # Nodes run in the order of their places. Tuples leave room between any two, so that inserting a
 # node renumbers no other.
@@ -46,16 +47,15 @@ class Patch(NamedTuple):
         )
 
 
-class IndexedGraph:
+class IndexedGraph(Index):
     """A graph with its producers and readers indexed, so that a patch costs its own size."""
 
     def __init__(self, graph: Graph) -> None:
+        super().__init__()
         self._proto = graph.proto
         self._placed: dict[int, Placed] = {}
         self._by_op: dict[str, dict[int, None]] = {}
         self._hosts: dict[int, None] = {}
-        self._producers: dict[int, Node] = {}  # by value id
-        self._readers: dict[Value, dict[int, Node]] = {}
         self._weights: dict[int, Value] = {value.id: value for value in graph.weights}
         self._set_signature(Signature(graph.name, graph.inputs, graph.outputs, graph.header))
         for index, node in enumerate(graph.nodes):
@@ -89,6 +89,9 @@ class IndexedGraph:
         placed.sort(key=lambda pair: pair[1])
         return [node for node, _ in placed]
 
+    def has_any(self, ops: Iterable[str]) -> bool:
+        return any(map(self._by_op.get, ops))
+
     def visit(self, *ops: str) -> Iterator[Node]:
         """Like `nodes`, for use while editing: each node as it is when its turn comes."""
         for node in self.nodes(*ops):
@@ -114,17 +117,6 @@ class IndexedGraph:
         """Compare two places to see which node runs first."""
         return self._placed[node.id][1]
 
-    def producer(self, value: Value) -> Node | None:
-        """None for an input, a weight, or a value of an enclosing graph."""
-        return self._producers.get(value.id)
-
-    def readers(self, value: Value) -> list[Node]:
-        """The nodes that read `value`, themselves or in their bodies, in no particular order."""
-        return list(self._readers.get(value, {}).values())
-
-    def reader_count(self, value: Value) -> int:
-        return len(self._readers.get(value, ()))
-
     def is_output(self, value: Value) -> bool:
         return value in self._outputs
 
@@ -141,7 +133,10 @@ class IndexedGraph:
             self._take(node.id)
         for node, place in patch.added:
             self._put(node, place)
-        self._swap_weights(patch.weights_removed, patch.weights_added)
+        for value in patch.weights_removed:
+            del self._weights[value.id]
+        for value in patch.weights_added:
+            self._weights[value.id] = value
         if patch.signature_after is not self.signature:
             self._set_signature(patch.signature_after)
 
@@ -150,23 +145,13 @@ class IndexedGraph:
         self._inputs = {value.id: value for value in signature.inputs}
         self._outputs = set(signature.outputs)
 
-    def _swap_weights(self, removed: Iterable[Value], added: Iterable[Value]) -> None:
-        for value in removed:
-            del self._weights[value.id]
-        for value in added:
-            self._weights[value.id] = value
-
     def _put(self, node: Node, place: Place) -> None:
         node_id = node.id
         self._placed[node_id] = (node, place)
         self._by_op.setdefault(node.op, {})[node_id] = None
         if node.bodies:
             self._hosts[node_id] = None
-        for value in node.reads:
-            self._readers.setdefault(value, {})[node_id] = node
-        for value in node.outputs:
-            if value:
-                self._producers[value.id] = node
+        self.link(node)
 
     def _take(self, node_id: int) -> Placed:
         placed = self._placed.pop(node_id)
@@ -174,11 +159,5 @@ class IndexedGraph:
         del self._by_op[node.op][node_id]
         if node.bodies:
             del self._hosts[node_id]
-        for value in node.reads:
-            readers = self._readers.get(value)
-            if readers and readers.pop(node_id, None) and not readers:
-                del self._readers[value]
-        for value in node.outputs:
-            if self._producers.get(value.id) is node:
-                del self._producers[value.id]
+        self.unlink(node)
         return placed

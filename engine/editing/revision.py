@@ -5,6 +5,8 @@ from __future__ import annotations
 import threading
 from dataclasses import replace
 
+from cachetools import LRUCache
+
 from ..ir.graph import Graph, Node
 from .patch import IndexedGraph, Patch
 
@@ -43,7 +45,7 @@ class _Replay:
         self.host = host
         self._cursor: IndexedGraph | None = None
         self._applied: list[Patch] = []
-        self._recent: dict[int, tuple[Patch | None, Graph]] = {}
+        self._recent = LRUCache[int, tuple[Patch, Graph]](_GRAPHS_KEPT)
         self._lock = threading.Lock()
 
     def whole_graph(self, revision: Revision) -> Graph:
@@ -53,23 +55,24 @@ class _Replay:
             # Keyed by patch: holding revisions here would make a cycle, and delay freeing weights.
             key = id(revision.patch)
             if key not in self._recent:
-                if len(self._recent) >= _GRAPHS_KEPT:
-                    del self._recent[next(iter(self._recent))]
                 self._recent[key] = (revision.patch, self._in_host(revision))
             return self._recent[key][1]
 
     def _in_host(self, revision: Revision) -> Graph:
-        graph, host = self._own_graph(revision), self.host
+        graph, host = self._walk_to(revision), self.host
         while host is not None:
             when, node, name = host
-            with when.replay._lock:
-                outer = when.replay._own_graph(when)
+            outer = when.replay.own_graph(when)
             holder = replace(node, bodies={**node.bodies, name: graph})
             nodes = tuple(holder if other.id == node.id else other for other in outer.nodes)
             graph, host = replace(outer, nodes=nodes, header=graph.header), when.replay.host
         return graph
 
-    def _own_graph(self, revision: Revision) -> Graph:
+    def own_graph(self, revision: Revision) -> Graph:
+        with self._lock:
+            return self._walk_to(revision)
+
+    def _walk_to(self, revision: Revision) -> Graph:
         if self._cursor is None:
             self._cursor = IndexedGraph(self.start)
         ahead: list[Patch] = []

@@ -1,19 +1,16 @@
-"""The record of a graph's rewrites."""
+"""The record of one rewrite."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
 from ..ir.graph import Graph, Node
 from ..support.display import Drawn
-from ..support.errors import plural, printable
+from ..support.errors import printable
+from .changes import is_redefined, only_in
 from .patch import Patch
 from .revision import Revision
-
-if TYPE_CHECKING:
-    from ..checks.verdict import Verdict
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -59,32 +56,11 @@ def patch_step(
 
 def _only_in(nodes: Sequence[Node], others: Sequence[Node]) -> tuple[Node, ...]:
     """Where a node is on both sides, that includes what is only in its bodies on this one."""
-    by_id, found = {node.id: node for node in others}, []
+    own, found = set(only_in(nodes, others, is_redefined)), []
+    hosts = {other.id: other.bodies for other in others if other.bodies}
     for node in nodes:
-        other = by_id.get(node.id)
-        if other is None or other.proto is not node.proto:
-            found.append(node)
-        for name, body in node.bodies.items() if other else ():
-            if other and (theirs := other.bodies.get(name, body)) is not body:
+        found += [node] * (node in own)
+        for name, theirs in hosts.get(node.id, {}).items():
+            if (body := node.bodies.get(name, theirs)) is not theirs:
                 found += _only_in(body.nodes, theirs.nodes)
     return tuple(found)
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class History(Drawn):
-    """What `optimize` gives: the result, each rewrite on the way, and whether the numbers held.
-
-    >>> b = wb.Builder()
-    >>> history = wb.optimize(b.build(b.Relu(b.input("x", [4]) + 0.0)))
-    >>> history.graph.ops, len(history.steps), history.verdict.status
-    (['Relu'], 1, 'same')
-    """
-
-    original: Graph
-    graph: Graph
-    steps: Sequence[Step]
-    verdict: Verdict = field(kw_only=True)
-
-    def __repr__(self) -> str:
-        counts = f"{len(self.original.ops):,} -> {plural(len(self.graph.ops), 'op')}"
-        return f"<History: {counts} in {plural(len(self.steps), 'step')}. {self.verdict}>"

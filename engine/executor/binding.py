@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any, NamedTuple
+
+from cachetools import LRUCache, cached
 
 from ..ir.graph import Node
 from ..ir.header import Header
@@ -18,7 +21,6 @@ from .reference import reference_kernel
 
 # These attributes have no bearing on what a kernel computes.
 _IGNORED = frozenset({"consumed_inputs", "seed"})
-_CACHE_ENTRIES = 4096
 _CACHED_ATTRIBUTE_BYTES = 1024
 
 
@@ -29,28 +31,22 @@ class Bound(NamedTuple):
     enters_bodies: bool = False  # a generator: see kernels/control.py
 
 
-_cache: dict[object, Bound] = {}
-
-
 def bind(node: Node, header: Header) -> Bound:
     """Networks repeat themselves, so most nodes cost one look-up."""
     if header.opset > NEWEST_OPSET:
         raise WorkbenchError(newer_opset_message(header.opset))
     if header.schema(node.op_type, node.domain) is None:
         return Bound(partial(run_custom, node))
-    if node.bodies:
-        return _bind(node, header)
     attributes = b"".join([attribute.SerializeToString() for attribute in node.proto.attribute])
+    if node.bodies or len(attributes) > _CACHED_ATTRIBUTE_BYTES:
+        return _bind(node, header)
     present = tuple(map(bool, node.inputs)), tuple(map(bool, node.outputs))
-    key = (node.op, header.opsets[node.domain], attributes, present)
-    bound = _cache.get(key)
-    if bound is None:
-        bound = _bind(node, header)
-        if len(_cache) >= _CACHE_ENTRIES:
-            _cache.clear()
-        if len(attributes) <= _CACHED_ATTRIBUTE_BYTES:
-            _cache[key] = bound
-    return bound
+    return _bind_once((node.op, header.opsets[node.domain], attributes, present), node, header)
+
+
+@cached(LRUCache(4096), key=lambda key, node, header: key, lock=threading.Lock())
+def _bind_once(key: Hashable, node: Node, header: Header) -> Bound:
+    return _bind(node, header)
 
 
 def _bind(node: Node, header: Header) -> Bound:

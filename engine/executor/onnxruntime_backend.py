@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -19,13 +19,14 @@ from onnx import GraphProto, ModelProto, TensorProto, helper
 from ..ir.graph import Graph, Node, Value, all_graphs, all_nodes, needed_nodes
 from ..ir.header import Header
 from ..ir.tensor import Tensor
+from ..ir.traits import is_random
 from ..ir.types import DTYPES, Type, element_code, type_to_proto
-from ..support.errors import WorkbenchError, printable, quote, suggest
+from ..support.errors import Unsupported, WorkbenchError, printable, quote, suggest
 from ..support.limits import MAX_PROTO_BYTES
 from ..support.progress import checkpoint
 from .binding import Bound, bind
 from .custom import find_custom
-from .randomness import first_streams, is_random
+from .randomness import first_streams
 from .reference import numbered
 
 _NODE_SESSIONS = 512
@@ -37,7 +38,7 @@ def _onnxruntime() -> Any:
     try:
         import onnxruntime
     except ImportError:
-        raise WorkbenchError("This backend needs onnxruntime: pip install onnxruntime") from None
+        raise Unsupported("This backend needs onnxruntime: pip install onnxruntime") from None
     return onnxruntime
 
 
@@ -60,7 +61,7 @@ class Runtime:
     def __init__(self, providers: Sequence[Any]) -> None:
         self.providers = providers
         self.graph_sessions: WeakKeyDictionary[Graph, tuple[object, Any]] = WeakKeyDictionary()
-        self.node_sessions: dict[bytes, Any] = {}
+        self._node_session = lru_cache(_NODE_SESSIONS)(partial(self._session, one_node=True))
 
     def run(self, graph: Graph, feeds: Mapping[Value, Any], wanted: Sequence[Value]) -> list[Any]:
         outputs = tuple(dict.fromkeys(wanted))
@@ -93,12 +94,7 @@ class Runtime:
                 type_ = Type(element_code(x.dtype)) if isinstance(x, np.ndarray) else value.type
                 model.graph.input.add(name=name, type=type_to_proto(type_))
                 feeds[name] = x
-        serialized = model.SerializeToString()
-        if (session := self.node_sessions.get(serialized)) is None:
-            if len(self.node_sessions) >= _NODE_SESSIONS:
-                self.node_sessions.clear()
-            session = self.node_sessions[serialized] = self._session(serialized, one_node=True)
-        results = iter(_call(session, feeds))
+        results = iter(_call(self._node_session(model.SerializeToString()), feeds))
         return tuple(next(results) if value else None for value in node.outputs)
 
     def _graph_session(self, graph: Graph, outputs: tuple[Value, ...]) -> Any:

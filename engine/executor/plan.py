@@ -11,14 +11,15 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..ir.graph import ABSENT, Graph, Node, Value, needed_nodes
+from ..ir.graph import ABSENT, Graph, Node, Value, is_constant, needed_nodes
 from ..ir.header import Header
+from ..ir.traits import is_random
 from ..ir.types import DType, shape_text
-from ..shapes.functions import function_body
+from ..shapes.infer import function_body
 from ..support.errors import WorkbenchError, plural, printable
 from ..support.progress import checkpoint
 from .binding import Bound
-from .randomness import first_streams, is_random, stream, streams_by_body
+from .randomness import first_streams, stream, streams_by_body
 from .reference import reference_kernel
 
 # Below this, a new array costs less than finding out whether an old one can be overwritten.
@@ -214,7 +215,7 @@ class Plan:
         tasks = [
             Task(node, header, binder, streams.get(node, 0))
             for node in needed_nodes(graph.nodes, self.wanted)
-            if not (node.op == "Constant" and node.output.is_constant)
+            if not (is_constant(node))
         ]
         self.steps = schedule(tasks, self.wanted)
         read = {*self.wanted, *(value for task in tasks for value in task.node.reads)}

@@ -13,14 +13,8 @@ import numpy as np
 
 from ..ir.graph import Graph, Node, needed_nodes, ruled_out_branch
 from ..ir.header import Header
-from ..ir.schemas import RANDOM_OPS
-from ..shapes.functions import function_body
-
-
-def is_random(node: Node) -> bool:
-    if node.op == "Dropout":
-        return bool(node.input(2)) and node.input(2).type.data != (0,)
-    return node.op in RANDOM_OPS
+from ..ir.traits import RANDOM_OPS, is_random
+from ..shapes.infer import function_body
 
 
 def first_streams(graph: Graph, header: Header) -> dict[Node, int]:
@@ -67,10 +61,10 @@ def _live_streams(graph: Graph, header: Header) -> int:
 
 def _may_draw(header: Header) -> bool:
     """Whether any local function might. Expanding each call to find out would be slow."""
-    if "may draw" not in header.call_types:
-        header.call_types["may draw"] = any(
+    if header.calls.may_draw is None:
+        header.calls.may_draw = any(
             node.op_type in (*RANDOM_OPS, "Dropout", "If", "Loop", "Scan", "SequenceMap")
             for function in header.functions.values()
             for node in function.node
         )
-    return bool(header.call_types["may draw"])
+    return header.calls.may_draw

@@ -5,12 +5,15 @@ from __future__ import annotations
 import itertools
 import numbers
 import random
+import threading
 from collections.abc import Iterable, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from cachetools import LRUCache
+
 from ..builder.handle import ValueHandle, item_id
-from ..ir.graph import Graph, Node, Value, all_graphs, own_values
+from ..ir.graph import Graph, Node, Value, all_graphs, is_constant, own_values
 from ..ir.header import Header
 from ..support.errors import WorkbenchError, quote, suggest
 from . import onnxruntime_backend
@@ -20,7 +23,8 @@ from .plan import Binder, Context, Plan, Task, Values, numpy_settings
 
 _PLANS_PER_GRAPH = 8
 
-_plans: WeakKeyDictionary[Graph, dict[object, Plan]] = WeakKeyDictionary()
+_plans: WeakKeyDictionary[Graph, LRUCache[object, Plan]] = WeakKeyDictionary()
+_plans_lock = threading.Lock()
 _names: WeakKeyDictionary[Graph, dict[str, Value]] = WeakKeyDictionary()
 
 
@@ -85,7 +89,7 @@ def evaluate(
 
     A result may be a read-only view of one of the values.
     """
-    if node.op == "Constant" and node.output.is_constant:
+    if is_constant(node):
         return [node.output.array]
     given = Values(zip(node.reads, values, strict=True))
     with numpy_settings():
@@ -141,10 +145,12 @@ def find_values(graph: Graph, wanted: object) -> list[Value]:
 
 
 def _plan(graph: Graph, wanted: tuple[Value, ...], binder: Binder) -> Plan:
-    plans = _plans.setdefault(graph, {})
-    plan = plans.get((wanted, binder))
+    with _plans_lock:
+        if graph not in _plans:
+            _plans[graph] = LRUCache(_PLANS_PER_GRAPH)
+        plan = _plans[graph].get((wanted, binder))
     if plan is None:
-        if len(plans) >= _PLANS_PER_GRAPH:
-            plans.clear()
-        plan = plans[wanted, binder] = Plan(graph, graph.header, binder, wanted)
+        plan = Plan(graph, graph.header, binder, wanted)
+        with _plans_lock:
+            _plans[graph][wanted, binder] = plan
     return plan

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
@@ -11,15 +12,18 @@ from google.protobuf.message import DecodeError, EncodeError
 from onnx import ModelProto
 
 from ..ir.graph import Graph
+from ..ir.header import Header
+from ..ir.schemas import plain_domain
 from ..ir.tensor import Buffer
-from ..shapes.reader import read_model
+from ..shapes.infer import read_graph
 from ..support.errors import WorkbenchError, plural, printable, quote, suggest
 from ..support.gc_pause import without_garbage_collection
+from ..support.limits import too_deep
 from . import formats
 from .atomic import as_path
 from .external_data import WeightsFolder, fingerprint
 from .proto_stream import LARGE_BYTES, Tokens, missing_bytes, read_skeleton
-from .validation import check_functions, check_names, too_deep
+from .validation import check_functions, check_names
 from .weights import Weights
 
 Source: TypeAlias = Graph | ModelProto | bytes | str | os.PathLike[str]
@@ -129,7 +133,7 @@ def _load_binary(file: BinaryIO, subject: str, weights: Weights) -> Graph:
     check_functions(model)
     try:
         with without_garbage_collection():
-            return read_model(model, weights)
+            return _read_model(model, weights)
     except RecursionError:  # subgraphs that are handed to functions add up their depths
         raise too_deep() from None
 
@@ -139,7 +143,7 @@ def _parse(file: BinaryIO, subject: str, tokens: Tokens[Buffer]) -> ModelProto:
     try:
         model = ModelProto.FromString(skeleton)
     except DecodeError as error:
-        if "depth" in str(error).lower():
+        if "depth" in str(error).lower():  # protobuf tells its errors apart only by their text
             raise too_deep() from None
         if not skeleton.startswith(b"\x08"):
             raise WorkbenchError(f"{subject} is not an ONNX model.") from None
@@ -154,3 +158,24 @@ def _parse(file: BinaryIO, subject: str, tokens: Tokens[Buffer]) -> ModelProto:
 
 def _subject(name: str) -> str:
     return quote(name) if name else "The file"
+
+
+def _read_model(model: ModelProto, weights: Weights) -> Graph:
+    """The graph in `model`, which is taken apart: pass a copy that nobody else holds."""
+    for kept in (*model.functions, *model.training_info):
+        weights.embed(kept)
+    header = Header(
+        # Before IR 3 a model named no opset, and meant the first.
+        opsets={plain_domain(entry.domain): entry.version for entry in model.opset_import}
+        or {"": 1},
+        ir_version=model.ir_version,
+        functions={(f.domain, f.name, f.overload): f for f in model.functions},
+        proto=model,
+    )
+    graph = read_graph(model.graph, header, weights=weights)
+    model.ClearField("graph")
+    if weights.folder.files:
+        header = replace(header, weights_apart=True, unreadable=weights.unreadable)
+        graph = replace(graph, header=header)
+    object.__setattr__(graph, "as_loaded", True)
+    return graph

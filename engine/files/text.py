@@ -13,11 +13,10 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto
 
 from ..support.errors import WorkbenchError, printable
-from ..support.limits import MAX_PROTO_BYTES
+from ..support.limits import MAX_PROTO_BYTES, too_deep
 from . import onnxtxt
 from .formats import JSON, ONNXTXT, TEXTPROTO, decode_text
 from .round_trip import describe, find_losses
-from .validation import too_deep
 
 _TITLES = {JSON: "ONNX's JSON", TEXTPROTO: "ONNX's textproto", ONNXTXT: "ONNX's text syntax"}
 _JSON_FLOATS = re.compile(r'"(f|floats|float_data|floatData)":\s*(\[[^][]*+|[-+.e\d]+)')
@@ -51,6 +50,7 @@ def parse_text(file: BinaryIO, format_: str, subject: str) -> ModelProto:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise WorkbenchError(f"{subject} is not UTF-8 text: see line {line}.") from None
     except (*_REFUSALS, RecursionError, DecodeError) as error:
+        # These parsers tell their errors apart only by their text.
         if re.search("too deep|recursion depth|MaxDepth", str(error).split("\n")[-1], re.I):
             raise too_deep() from None
         raise WorkbenchError(

@@ -14,7 +14,7 @@ from ..ir.header import FunctionKey
 from ..ir.tensor import Tensor
 from ..ir.types import DTYPES, element_name, shape_text
 from ..support.errors import WorkbenchError, plural, quote
-from ..support.limits import MAX_INLINED_NODES, MAX_NESTING, MAX_RANK
+from ..support.limits import MAX_INLINED_NODES, MAX_NESTING, check_rank, too_deep
 from ..support.ordering import in_running_order
 
 _FREE_TEXT = ("doc_string", "producer_name", "producer_version")
@@ -53,11 +53,6 @@ def check_shape(tensor: Tensor) -> None:
         raise WorkbenchError(f"Tensor {quote(name)} has a negative size: {shape_text(shape)}.")
 
 
-def check_rank(name: str, rank: int) -> None:
-    if rank > MAX_RANK:
-        raise WorkbenchError(f"Value {quote(name)} has {rank:,} axes, and the limit is {MAX_RANK}.")
-
-
 def check_size(tensor: Tensor, raw_size: int) -> None:
     """Compare what a tensor declares with what it holds, without decoding it."""
     proto = tensor.proto
@@ -82,12 +77,6 @@ def _listed_count(tensor: Tensor) -> int:
     if tensor.proto.data_type in LISTED_AS_BYTES:
         return tensor.nbytes
     return tensor.size * (2 if tensor.dtype.kind == "c" else 1)
-
-
-def too_deep() -> WorkbenchError:
-    return WorkbenchError(
-        f"Subgraphs or functions are nested over {MAX_NESTING} deep, which is the limit."
-    )
 
 
 def check_functions(model: ModelProto) -> None:

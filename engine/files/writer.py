@@ -20,11 +20,10 @@ from ..ir.header import Header
 from ..ir.schemas import plain_domain
 from ..ir.tensor import SparseTensor, Tensor
 from ..ir.types import Type, type_from_proto, type_to_proto
-from ..shapes.retype import conflict
+from ..shapes.refinement import conflict
 from ..support.errors import WorkbenchError, quote
-from ..support.limits import MAX_NESTING
+from ..support.limits import MAX_NESTING, too_deep
 from ..support.names import Names
-from .validation import too_deep
 
 # Fills a TensorProto that already describes the tensor with its bytes, or with where they are.
 PutData = Callable[[Tensor, TensorProto], None]

@@ -7,13 +7,13 @@ from typing import Any
 
 from onnx import FunctionProto
 
+from ..editing.cloning import Cloner
 from ..executor.randomness import count_streams
 from ..files.writer import to_node
 from ..ir.graph import Graph, Node
 from ..ir.header import Header
 from ..ir.types import type_to_proto
-from ..shapes.functions import expand
-from ..shapes.retype import rewired
+from ..shapes.infer import expand
 from .rules import Backward
 
 
@@ -31,10 +31,9 @@ def body_of(b: Backward) -> Graph:
             b.refuse(f"its body does not fit these inputs, at {inner.label}")
         if inner.op != "Constant" and _version(inner, body.header) != _version(inner, header):
             b.refuse(f"its body holds {inner.op_type} as another opset defines it")
-    made = (value for inner in body.nodes for value in inner.outputs if value)
-    fresh = {value: replace(value, name=b._value_name(b._node_name(value.name))) for value in made}
-    nodes = (replace(rewired(n, fresh), name=b._node_name(n.op_type)) for n in body.nodes)
-    return replace(body, nodes=tuple(nodes), outputs=tuple(fresh.get(v, v) for v in body.outputs))
+    cloner = Cloner(body.header, lambda name: b._value_name(b._node_name(name)))
+    nodes = tuple(cloner.node(inner, b._node_name(inner.op_type)) for inner in body.nodes)
+    return replace(body, nodes=nodes, outputs=tuple(map(cloner.find, body.outputs)))
 
 
 def _version(node: Node, header: Header) -> int | None:

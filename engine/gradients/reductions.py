@@ -9,6 +9,8 @@ import numpy as np
 
 from ..builder.handle import ValueHandle
 from ..ir import dims
+from ..ir.attribute_reader import integers_of
+from ..ir.traits import GLOBAL_POOL_OPS
 from .rules import Backward, Gradients, gradient
 
 _Reduction = Callable[[Backward, ValueHandle, ValueHandle, ValueHandle, list[int]], ValueHandle]
@@ -35,9 +37,12 @@ def _reduction(*ops: str) -> Callable[[_Reduction], _Reduction]:
 
 def _reduced_axes(b: Backward, x: ValueHandle, given: ValueHandle | None) -> list[int]:
     rank = b.rank_of(x)
-    if b.node.op.startswith("Global"):
+    if b.node.op in GLOBAL_POOL_OPS:
         return list(range(2, rank))
-    axes = b.integers("axes", given) or ([] if b.attribute("noop_with_empty_axes") else range(rank))
+    named = integers_of(b.node, "axes", b.header)
+    if given and named is None:
+        b.refuse("its axes are not known until run time")
+    axes = named or ([] if b.attribute("noop_with_empty_axes") else range(rank))
     return sorted({axis % rank for axis in axes})
 
 

@@ -14,9 +14,9 @@ import numpy as np
 from ..builder.change_builder import ChangeBuilder
 from ..builder.handle import ValueHandle
 from ..editing.editor import Editor
+from ..ir.attribute_reader import attribute_of
 from ..ir.dims import MaybeDim
 from ..ir.graph import Node
-from ..rewriting.matcher import attribute_of
 from ..support.errors import WorkbenchError, quote
 
 Gradients = Sequence[ValueHandle | None]
@@ -57,16 +57,6 @@ class Backward(ChangeBuilder):
 
     def attribute(self, name: str) -> Any:
         return attribute_of(self.node, name, self.header)
-
-    def integers(self, name: str, given: ValueHandle | None) -> list[int] | None:
-        """Axes and the like, which an opset has as an attribute or as an input."""
-        if given is None:
-            found: list[int] | None = self.attribute(name)
-            return found
-        entries = given.type.data
-        if entries is None or not all(isinstance(entry, int) for entry in entries):
-            self.refuse(f"its {name} are not known until run time")
-        return [int(entry or 0) for entry in entries]
 
     def dims_of(self, x: ValueHandle) -> tuple[MaybeDim, ...]:
         if x.dims is None:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..builder.handle import ValueHandle
+from ..ir.windows import extent_of, same_padding
 from .layout import scattered
 from .rules import Backward, Gradients, gradient
 
@@ -17,10 +18,6 @@ class _Window(NamedTuple):
     dilations: list[int]
     pads: list[int]
     group: int
-
-    @property
-    def extents(self) -> list[int]:
-        return [(k - 1) * d + 1 for k, d in zip(self.kernel, self.dilations, strict=True)]
 
     def attributes(self, **changes: Any) -> dict[str, Any]:
         """For a Conv or ConvTranspose, without those that only repeat the defaults."""
@@ -45,12 +42,9 @@ def _window(b: Backward, x: ValueHandle, kernel: Any, group: int) -> _Window:
         return window
     strided = [1 if s == 1 else size for s, size in zip(strides, b.dims_of(x)[2:], strict=True)]
     sizes = _numbers(b, strided, "with auto_pad and strides, its input's size")
-    totals = [
-        max(extent - (size % stride or stride), 0)
-        for size, extent, stride in zip(sizes, window.extents, strides, strict=True)
-    ]
-    less, more = [t // 2 for t in totals], [t - t // 2 for t in totals]
-    return window._replace(pads=less + more if mode == "SAME_UPPER" else more + less)
+    extents = map(extent_of, window.kernel, dilations)
+    pairs = [same_padding(*axis, mode) for axis in zip(sizes, extents, strides, strict=True)]
+    return window._replace(pads=[pair[side] for side in (0, 1) for pair in pairs])
 
 
 def _cropped(b: Backward, g: ValueHandle, like: ValueHandle) -> ValueHandle:

@@ -9,15 +9,16 @@ from __future__ import annotations
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, ValueInfoProto
 
 from ..support.display import Drawn
 from ..support.errors import plural, printable, quote
+from ..support.ordering import in_running_order
 from . import metadata
 from .attributes import decode_attribute, read_annotations
 from .dims import MaybeDim
@@ -28,7 +29,6 @@ from .types import Array, DType, Shape, Type
 
 if TYPE_CHECKING:
     from ..executor.trace import Trace
-    from .problems import Problem
 
 new_id = itertools.count(1).__next__
 
@@ -94,6 +94,21 @@ def constant(name: str, array: Array) -> Value:
     return Value(name, tensor.type(), tensor)
 
 
+ProblemKind = Literal["dtype", "misfit", "name", "opset"]  # a Cast would solve the first
+
+
+class Problem(str):
+    """A sentence that says what is wrong. `node` is where, for one of a graph's `problems`."""
+
+    kind: ProblemKind
+    node: Node | None
+
+    def __new__(cls, text: str, kind: ProblemKind = "misfit", node: Node | None = None) -> Problem:
+        problem = super().__new__(cls, text)
+        problem.kind, problem.node = kind, node
+        return problem
+
+
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Node:
     """One op in a graph."""
@@ -106,7 +121,7 @@ class Node:
     proto: NodeProto
     bodies: Mapping[str, Graph] = field(default_factory=lambda: NO_BODIES)
     source: str | None = None  # "file:line: code" of the builder call that made it
-    problem: str | None = None  # why its inputs or attributes don't fit, in a draft or a bad file
+    problem: Problem | None = None  # why its inputs or attributes don't fit the op
     id: int = field(default_factory=new_id)
     op: str = field(init=False)  # "Conv", or "domain.Name" for an op outside the standard domain
     reads: tuple[Value, ...] = field(init=False)  # the inputs it has, then what its bodies capture
@@ -339,6 +354,13 @@ def all_nodes(graph: Graph) -> Iterator[Node]:
             yield from all_nodes(body)
 
 
+def sorted_nodes(nodes: Sequence[Node]) -> list[Node]:
+    """Each node after those that it reads. An order that already works is kept."""
+    return in_running_order(
+        nodes, lambda n: n.reads, lambda n: filter(None, n.outputs), lambda n: n.label
+    )
+
+
 def needed_nodes(nodes: Sequence[Node], wanted: Iterable[Value]) -> list[Node]:
     """The nodes that `wanted` depends on, in order."""
     needed, found = set(filter(None, wanted)), []
@@ -361,3 +383,36 @@ def ruled_out_branch(node: Node) -> str | None:
     """The body that an If never runs, if its condition is known."""
     condition = node.input(0).type.data if node.op == "If" else None
     return "then_branch" if condition == (0,) else "else_branch" if condition == (1,) else None
+
+
+def rewired(node: Node, changes: Mapping[Value, Value]) -> Node:
+    """`node` with values swapped wherever it reads or makes them, in its bodies too."""
+    bodies = {name: _rewired_graph(body, changes) for name, body in node.bodies.items()}
+    return Node(
+        node.name,
+        tuple([changes.get(value, value) for value in node.inputs]),
+        tuple([changes.get(value, value) for value in node.outputs]),
+        node.proto,
+        bodies or node.bodies,
+        node.source,
+        node.problem,
+        node.id,
+    )
+
+
+def _rewired_graph(graph: Graph, changes: Mapping[Value, Value]) -> Graph:
+    if not any(value in changes for value in graph.captures):
+        return graph
+    nodes = (rewired(n, changes) if any(v in changes for v in n.reads) else n for n in graph.nodes)
+    outputs = (changes.get(value, value) for value in graph.outputs)
+    return replace(graph, nodes=tuple(nodes), outputs=tuple(outputs))
+
+
+def is_constant(node: Node) -> bool:
+    """True for a Constant node, unless it is broken."""
+    return node.op == "Constant" and len(node.outputs) == 1 and node.output.is_constant
+
+
+def working_nodes(graph: Graph) -> list[Node]:
+    """All but the Constant nodes, which count as weights."""
+    return [node for node in graph.nodes if not is_constant(node)]

@@ -18,6 +18,16 @@ FunctionKey = tuple[str, str, str]  # domain, name, overload
 _IR_WITH_METADATA = 10
 
 
+@dataclass
+class CallMemo:
+    """What has been found out about a model's functions, so that nested calls are expanded once."""
+
+    types: dict[Any, Any] = field(default_factory=dict)  # of the outputs of each distinct call
+    open: list[int] = field(default_factory=list)  # the functions that are being expanded
+    most_types: int = 0  # where the outermost of those gives up
+    may_draw: bool | None = None  # whether any function might draw random numbers
+
+
 @dataclass(frozen=True, eq=False)
 class Header:
     opsets: Mapping[str, int]
@@ -27,8 +37,7 @@ class Header:
     draft: bool = False  # made by Builder(strict=False)
     weights_apart: bool = False  # it came with a weights file, so it is saved with one
     unreadable: str | None = None  # why a tensor in an attribute or a function lacks its data
-    # Output types of function calls, so that calls nested in calls are worked out once.
-    call_types: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
+    calls: CallMemo = field(default_factory=CallMemo, init=False, repr=False)
 
     @staticmethod
     def new(opset: int, draft: bool = False) -> Header:

@@ -6,20 +6,14 @@ from collections import ChainMap
 from collections.abc import Iterator
 
 from ..support.errors import quote
-from .graph import Graph, Node, ruled_out_branch
+from .graph import Graph, Node, Problem, ruled_out_branch
 from .schemas import NEWEST_OPSET
 
 
-class Problem(str):
-    """A sentence that says what is wrong. `node` is where, if it is at a node."""
-
-    node: Node | None
-
-
 def find_problems(graph: Graph) -> list[Problem]:
-    found = [_problem(f"{n.label}: {n.problem}", n) for n in _reached(graph) if n.problem]
+    found = [Problem(f"{n.label}: {p}", p.kind, n) for n in _reached(graph) if (p := n.problem)]
     if graph.opset > NEWEST_OPSET:
-        found.insert(0, _problem(newer_opset_message(graph.opset)))
+        found.insert(0, Problem(newer_opset_message(graph.opset), "opset"))
     return [*found, *_duplicate_names(graph, ChainMap())]
 
 
@@ -43,23 +37,18 @@ def _duplicate_names(graph: Graph, outer: ChainMap[str, None]) -> Iterator[Probl
     own: dict[str, None] = {}
     for value in (*graph.inputs, *graph.weights):  # a body's inputs may shadow outer names
         if value.name in own:
-            yield _problem(f"Two values are named {quote(value.name)}.")
+            yield Problem(f"Two values are named {quote(value.name)}.", "name")
         own[value.name] = None
     visible = outer.new_child(own)
     nodes: set[str] = set()
     for node in graph.nodes:
         if node.name and node.name in nodes:
-            yield _problem(f"{node.label}: another node has the same name.", node)
+            yield Problem(f"{node.label}: another node has the same name.", "name", node)
         nodes.add(node.name)
         for body in node.bodies.values():
             yield from _duplicate_names(body, visible)
         for value in filter(None, node.outputs):
             if value.name in visible:
-                yield _problem(f"{node.label}: another value is named {quote(value.name)}.", node)
+                text = f"{node.label}: another value is named {quote(value.name)}."
+                yield Problem(text, "name", node)
             own[value.name] = None
-
-
-def _problem(message: str, node: Node | None = None) -> Problem:
-    problem = Problem(message)
-    problem.node = node
-    return problem

@@ -14,18 +14,6 @@ NEWEST_OPSET = onnx.defs.onnx_opset_version()
 ML_DOMAIN = "ai.onnx.ml"
 COMPOSITE_DOMAIN = "workbench"
 
-# Two runs of these differ, so they are never folded or merged. Dropout draws only in training.
-RANDOM_OPS = frozenset(
-    {
-        "Bernoulli",
-        "Multinomial",
-        "RandomNormal",
-        "RandomNormalLike",
-        "RandomUniform",
-        "RandomUniformLike",
-    }
-)
-
 
 def plain_domain(domain: str) -> str:
     """The standard domain has two spellings; we use the empty one."""
@@ -61,3 +49,11 @@ def default_attributes(op_type: str, domain: str, version: int | None) -> dict[s
     return {
         name: decode_attribute(a.default_value) for name, a in attributes if a.default_value.type
     }
+
+
+@lru_cache(maxsize=8192)
+def input_position(op_type: str, domain: str, version: int | None, name: str) -> int | None:
+    """Which input has this name. Many an attribute, such as `axes`, became one in a later opset."""
+    schema = find_schema(op_type, domain, version)
+    names = [formal.name for formal in schema.inputs] if schema else []
+    return names.index(name) if name in names else None

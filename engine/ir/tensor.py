@@ -30,6 +30,10 @@ _PACKED_BITS = {
 }
 
 
+class DataUnreadable(WorkbenchError):
+    """A tensor was left without its data, since its weights file could not be read."""
+
+
 class Outside(Protocol):
     """Bytes that stay in a weights file until they are needed."""
 
@@ -128,7 +132,7 @@ class Tensor:
         code, dtype = self.proto.data_type, self.dtype
         for entry in self.proto.external_data[:]:
             if entry.key == UNREADABLE:  # a file may come with this key too
-                raise WorkbenchError(printable(entry.value, 4000))
+                raise DataUnreadable(printable(entry.value, 4000))
         try:
             if code == TensorProto.STRING:  # onnx would pad each to the longest, and drop NULs
                 strings = [entry.decode() for entry in self.proto.string_data]

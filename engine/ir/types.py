@@ -93,6 +93,12 @@ class Type(NamedTuple):
         return sizes if sizes == self.dims else None
 
     @property
+    def ints(self) -> list[int] | None:
+        """The entries of a small integer tensor, if they are the same numbers in every run."""
+        numbers = [entry for entry in self.data or () if isinstance(entry, int)]
+        return numbers if self.data is not None and len(numbers) == len(self.data) else None
+
+    @property
     def is_known(self) -> bool:
         return bool(self.element or self.container)
 

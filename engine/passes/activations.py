@@ -9,7 +9,8 @@ import numpy as np
 
 from ..builder.handle import ValueHandle
 from ..ir.graph import Node
-from ..rewriting.rule import Rewrite, rule
+from ..rewriting.rewrite import Rewrite
+from ..rewriting.rule import rule
 from .kit import (
     broadcasts_into,
     dims_of,
@@ -24,6 +25,7 @@ from .kit import (
 
 @rule(
     lambda op, x: x * op.Sigmoid(x),
+    on_type_change="skip",
     example="(float[2,4] x) => (float[2,4] y) { s = Sigmoid(x)  y = Mul(x, s) }",
 )
 def fuse_activation_silu(b: Rewrite, x: ValueHandle) -> ValueHandle:
@@ -34,6 +36,7 @@ def fuse_activation_silu(b: Rewrite, x: ValueHandle) -> ValueHandle:
 
 @rule(
     lambda op, x, alpha: x * op.Sigmoid(op.constant(alpha) * x),
+    on_type_change="skip",
     example="""(float[2,4] x) => (float[2,4] y) <float alpha = {1.702}>
         { a = Mul(x, alpha)  s = Sigmoid(a)  y = Mul(x, s) }""",
 )
@@ -51,6 +54,7 @@ def _half_of(op: Any, x: Any, gate: Any) -> Any:
 
 @rule(
     lambda op, x: _half_of(op, x, 1 + op.Erf(op.either(x / sqrt(2), x * sqrt(0.5)))),
+    on_type_change="skip",
     example="""(float[2,4] x) => (float[2,4] y)
         <float root2 = {1.4142135}, float one = {1}, float half = {0.5}>
         { d = Div(x, root2)  e = Erf(d)  a = Add(e, one)  m = Mul(x, a)  y = Mul(m, half) }""",
@@ -69,6 +73,7 @@ def _tanh_gelu(op: Any, x: Any) -> Any:
 
 @rule(
     _tanh_gelu,
+    on_type_change="skip",
     example="""(float[2,4] x) => (float[2,4] y)
         <float three = {3}, float k = {0.044715}, float root = {0.7978846}, float one = {1},
          float half = {0.5}>
@@ -89,6 +94,7 @@ def _hard_swish(op: Any, x: Any) -> Any:
 
 @rule(
     _hard_swish,
+    on_type_change="skip",
     example="""(float[2,4] x) => (float[2,4] y)
         <float three = {3}, float zero = {0}, float six = {6}>
         { a = Add(x, three)  c = Clip(a, zero, six)  m = Mul(x, c)  y = Div(m, six) }""",
@@ -106,6 +112,7 @@ def _hard_sigmoid(op: Any, x: Any, gated: Any) -> Any:
 
 @rule(
     _hard_sigmoid,
+    on_type_change="skip",
     example="""(float[2,4] x) => (float[2,4] y)
         <float three = {3}, float zero = {0}, float six = {6}>
         { a = Add(x, three)  c = Clip(a, zero, six)  y = Div(c, six) }""",
@@ -128,6 +135,7 @@ def _by_sign(op: Any, x: Any, negative: Any) -> Any:
 @rule(
     lambda op, x, slope: op.Max(x * op.constant(slope), x, name="larger"),
     lambda op, x, slope: _by_sign(op, x, x * op.constant(slope)),
+    on_type_change="skip",
     example="""(float[2,4] x) => (float[2,4] y) <float slope = {0.3}>
         { m = Mul(x, slope)  y = Max(m, x) }""",
 )
@@ -155,6 +163,7 @@ def _prelu(op: Any, x: Any, slope: Any, opposite: Any) -> Any:
 
 @rule(
     _prelu,
+    on_type_change="skip",
     example="""(float[2,3] x) => (float[2,3] y) <float[3] slope = {0.1, 0.2, 0.3}>
         { p = Relu(x)  n = Neg(x)  r = Relu(n)  m = Mul(r, slope)  y = Sub(p, m) }""",
 )
@@ -176,6 +185,7 @@ def fuse_prelu(
 
 @rule(
     lambda op, x, slope: op.PRelu(x, op.constant(slope)),
+    on_type_change="skip",
     example="""(float[2,3] x) => (float[2,3] y) <float[3] slope = {0.25, 0.25, 0.25}>
         { y = PRelu(x, slope) }""",
 )
@@ -194,6 +204,7 @@ def prelu_to_lrelu(b: Rewrite, x: ValueHandle, slope: ValueHandle) -> ValueHandl
 @rule(
     lambda op, x, low, high: op.Clip(op.Relu(x), min=low, max=high, name="clip"),
     lambda op, x, low, high: op.Relu(op.Clip(x, min=low, max=high, name="clip")),
+    on_type_change="skip",
     example="""(float[2,4] x) => (float[2,4] y) <float low = {-1}, float high = {6}>
         { r = Relu(x)  y = Clip(r, low, high) }""",
 )
@@ -212,6 +223,7 @@ def fuse_relu_clip(b: Rewrite, x: ValueHandle, low: Any, high: Any, clip: Node) 
 
 @rule(
     lambda op, x: op.Relu(op.Relu(x, name="first")),
+    on_type_change="skip",
     shared=True,
     example="(float[2,4] x) => (float[2,4] y) { r = Relu(x)  y = Relu(r) }",
 )

@@ -13,15 +13,18 @@ from ..editing.editor import Change, Editor
 from ..ir.dims import mul
 from ..ir.graph import Node, Value
 from ..rewriting.base import Miss, graph_pass, in_turn
-from ..rewriting.local import producer_if, require_one_use
-from ..rewriting.rule import Rewrite, rule
+from ..rewriting.rewrite import Rewrite
+from ..rewriting.rule import rule
 from .kit import (
     as_factor,
     broadcasts_into,
     dims_of,
     floats,
     is_scalar_for,
+    operand_orders,
+    producer_if,
     require_float16_or_32,
+    require_one_use,
     size_of,
 )
 from .masks import attention_mask
@@ -46,7 +49,7 @@ def _scaling(b: Rewrite, value: Value) -> tuple[Value, float] | None:
     node = producer_if(b, value, "Mul", "Div")
     if node is None:
         return None
-    for x, c in (node.inputs, node.inputs[::-1])[: 2 if node.op == "Mul" else 1]:
+    for x, c in operand_orders(node):
         if is_scalar_for(c, x) and floats(c).item() > 0:
             return x, as_factor(node, floats(c)).item()
     return None
@@ -62,6 +65,7 @@ def _is_blown_up(b: Rewrite, value: Value) -> bool:
 
 
 def _read_scores(b: Rewrite, value: Value, depth: int = 0) -> _Scores | None:
+    """Walk up from the Softmax, through masks and then scales, to the product of Q and K."""
     node = producer_if(b, value, "MatMul", "Mul", "Div", "Add", "Where")
     if node is None or depth > _MAX_DEPTH:
         return None
@@ -114,13 +118,36 @@ def _transposed(b: Rewrite, value: Value) -> ValueHandle:
     return b.wire(value) if perm == sorted(perm) else b.Transpose(value, perm=perm)
 
 
+def _queries_and_keys(
+    b: Rewrite, scores: _Scores, v: ValueHandle
+) -> tuple[ValueHandle, ValueHandle, float]:
+    """Q and K as Attention takes them, and all the scales on them and on their product as one."""
+    (query, q_scale), (key, k_scale) = (_scaling(b, x) or (x, 1) for x in scores.product.inputs)
+    b.require(not _is_blown_up(b, query) and not _is_blown_up(b, key), "the scores are not finite")
+    rank = len(dims_of(v))
+    b.require(
+        rank in (3, 4) and query.rank == key.rank == rank, "Q, K and V are not all 3-D or 4-D"
+    )
+    return b.wire(query), _transposed(b, key), scores.scale * q_scale * k_scale
+
+
+def _require_matching_sizes(b: Rewrite, q: ValueHandle, k: ValueHandle, v: ValueHandle) -> None:
+    """MatMul broadcasts its leading axes, and Attention only one head of keys and values."""
+    b.require(
+        dims_of(k)[:-1] == dims_of(v)[:-1]
+        and dims_of(q)[0] == dims_of(k)[0]
+        and (v.rank == 3 or dims_of(k)[1] in (1, dims_of(q)[1])),
+        f"Q, K and V may differ in batch, heads or length: {q.type}, {k.type} and {v.type}",
+    )
+
+
 def _weighted_values(op: Any, logits: Any, v: Any) -> Any:
     weights = op.Softmax(logits, name="softmax")
     return op.either(weights, op.Where(op.IsNaN(weights), 0, weights, name="zeroing")) @ v
 
 
-@rule(_weighted_values)
-def _core(
+@rule(_weighted_values, on_type_change="skip")
+def _fuse_core(
     b: Rewrite, logits: ValueHandle, v: ValueHandle, softmax: Node, zeroing: Node | None
 ) -> ValueHandle:
     scores = _read_scores(b, unwrap(logits))
@@ -129,27 +156,18 @@ def _core(
     for node in scores.nodes:
         require_one_use(b, node)
     require_float16_or_32(b, v, "Attention")
-    (query, q_scale), (key, k_scale) = (_scaling(b, x) or (x, 1) for x in scores.product.inputs)
-    b.require(not _is_blown_up(b, query) and not _is_blown_up(b, key), "the scores are not finite")
-    rank = len(dims_of(v))
+    q, k, scale = _queries_and_keys(b, scores, v)
     b.require(
-        rank in (3, 4) and query.rank == key.rank == rank, "Q, K and V are not all 3-D or 4-D"
+        b.attribute(softmax, "axis") in (-1, len(dims_of(v)) - 1),
+        "the Softmax is not over the keys",
     )
-    b.require(b.attribute(softmax, "axis") in (-1, rank - 1), "the Softmax is not over the keys")
-    q, k = b.wire(query), _transposed(b, key)
-    b.require(
-        dims_of(k)[:-1] == dims_of(v)[:-1]
-        and dims_of(q)[0] == dims_of(k)[0]
-        and (rank == 3 or dims_of(k)[1] in (1, dims_of(q)[1])),
-        f"Q, K and V may differ in batch, heads or length: {q.type}, {k.type} and {v.type}",
-    )
-    scale = scores.scale * q_scale * k_scale
+    _require_matching_sizes(b, q, k, v)
     b.require(1e-20 < scale < 1e20, f"the scale {scale:g} is out of range")
     b.require(b.opset >= 23, f"Attention needs opset 23, and this graph has {b.opset}")
     mask = _added_mask(b, scores)
     if mask is not None:
         mask = attention_mask(b, mask, q, k, nan_is_zeroed=zeroing is not None)
-    heads = 1 if rank == 3 else None
+    heads = 1 if v.rank == 3 else None
     b.because(f"softmax(Q·Kᵀ · {scale:g}{' + mask' * (mask is not None)}) · V is Attention.")
     return b.Attention(q, k, v, mask, scale=scale, q_num_heads=heads, kv_num_heads=heads)
 
@@ -162,9 +180,10 @@ def _core(
         mask,
         name="attention",
     ),
+    on_type_change="skip",
     shared=True,
 )
-def _shared_keys(
+def _absorb_shared_keys(
     b: Rewrite, q: ValueHandle, k: ValueHandle, v: ValueHandle, attention: Node, **found: Any
 ) -> Any:
     b.require(q.rank == k.rank == v.rank == 4, "Q, K and V are not all 4-D")
@@ -192,8 +211,8 @@ def _with_heads(
     return op.Reshape(swapped(op.Attention(*apart, mask, name="attention")), shape, name="merge")
 
 
-@rule(_with_heads, shared=True)
-def _heads(
+@rule(_with_heads, on_type_change="skip", shared=True)
+def _absorb_heads(
     b: Rewrite,
     q: ValueHandle,
     k: ValueHandle,
@@ -235,4 +254,4 @@ def fuse_attention(editor: Editor) -> Iterator[Change | Miss]:
     finite: a NaN score that a Where used to hide now reaches the result. onnxruntime does not run
     Attention on an empty batch or sequence.
     """
-    yield from in_turn(editor, _core, _shared_keys, _heads)
+    yield from in_turn(editor, _fuse_core, _absorb_shared_keys, _absorb_heads)

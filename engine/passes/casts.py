@@ -9,20 +9,17 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from ..builder.handle import ValueHandle
 from ..editing.editor import Change, Editor
-from ..ir.graph import Node, Value
+from ..ir.graph import Node, Value, sorted_nodes
 from ..ir.types import DType, is_float, is_integer
 from ..rewriting.base import Miss, graph_pass
-from ..rewriting.local import Made, has_one_use, node_pass, producer_if, remade
-from ..rewriting.rule import Rewrite
+from ..rewriting.node_pass import Made, node_pass
+from ..rewriting.rewrite import Operand, Rewrite
 from ..shapes.standard import allowed_elements
 from ..support.errors import WorkbenchError, plural, quote
-from ..support.ordering import in_running_order
-from .facts import casts_to_own_type, why_unrepeatable
+from .kit import FLOAT_BITS, can_hold, casts_to_own_type, has_one_use, producer_if, why_unrepeatable
 
-# The bits of the significand and of the exponent.
-_FLOAT_BITS = {"float16": (11, 5), "bfloat16": (8, 8), "float32": (24, 8), "float64": (53, 11)}
+_MOVABLE = ("Cast", "Transpose")
 _FLOAT16_MAX = float(np.finfo(np.float16).max)
 
 
@@ -53,16 +50,21 @@ def cast_optimization(b: Rewrite, node: Node, *, lossy: bool = False) -> Made:
     inner = producer_if(b, x, "Cast")
     obstacle = inner and _why_needed(inner, wanted, lossy)
     if inner and not obstacle:
-        source = inner.inputs[0]
-        how = "is skipped, and so is its rounding" if _why_needed(inner, wanted, False) else ""
-        b.because(f"From {source.dtype} to {wanted}, {x.dtype} {how or 'changes nothing'}.")
-        return source if source.dtype == wanted else remade(b, node, [source])
+        return _without_inner(b, node, inner, wanted)
     if twin := _earlier_twin(b, node):
         b.because(f"{twin.label} already casts {quote(x.name)} to {wanted}.")
         return twin.output
     if obstacle:
         raise Miss(obstacle)
     return None
+
+
+def _without_inner(b: Rewrite, node: Node, inner: Node, wanted: DType) -> Operand:
+    source, middle = inner.inputs[0], inner.output.dtype
+    rounds = _why_needed(inner, wanted, lossy=False)
+    how = "is skipped, and so is its rounding" if rounds else "changes nothing"
+    b.because(f"From {source.dtype} to {wanted}, {middle} {how}.")
+    return source if source.dtype == wanted else b.copy(node, [source])
 
 
 def _earlier_twin(b: Rewrite, node: Node) -> Node | None:
@@ -78,7 +80,7 @@ def _is_ordinary(dtype: DType | None) -> bool:
     """Strings and the 8-bit and 4-bit types have conversion rules of their own."""
     if dtype is None:
         return False
-    return dtype.name in _FLOAT_BITS or dtype.kind in "iub"
+    return dtype.name in FLOAT_BITS or dtype.kind in "iub"
 
 
 def _why_needed(inner: Node, last: DType, lossy: bool) -> str | None:
@@ -92,24 +94,11 @@ def _why_needed(inner: Node, last: DType, lossy: bool) -> str | None:
         return None
     if is_integer(first) and middle.name in ("float32", "float64") and last == np.float16:
         return None  # an integer that these must round is infinite in float16 either way
-    if not holds(middle, first):
+    if not can_hold(middle, first):
         return f"{middle} cannot hold every {first}, so the first Cast changes numbers"
-    if is_integer(first) and is_float(middle) and is_integer(last) and not holds(last, first):
+    if is_integer(first) and is_float(middle) and is_integer(last) and not can_hold(last, first):
         return f"an integer that {last} cannot hold wraps around, and a float does not"
     return None
-
-
-def holds(wide: DType, narrow: DType) -> bool:
-    """Whether every number of type `narrow` is known to be one of type `wide` too."""
-    if narrow == wide or narrow.kind == "b":
-        return True
-    if wide.kind in "iu":
-        return narrow.kind in "iu" and bool(np.can_cast(narrow, wide))
-    digits, exponent = _FLOAT_BITS.get(wide.name, (0, 0))
-    if narrow.kind in "iu":
-        return bool(np.iinfo(narrow).max <= 2**digits)
-    needed = _FLOAT_BITS.get(narrow.name)
-    return needed is not None and needed[0] <= digits and needed[1] <= exponent
 
 
 @graph_pass(
@@ -122,21 +111,8 @@ def holds(wide: DType, narrow: DType) -> bool:
 def topological_reorder(editor: Editor) -> Iterator[Change]:
     """Move each Cast and Transpose down to its first reader, so that its copy lives briefly."""
     nodes = editor.nodes()
-    movable = [node for node in nodes if node.op in ("Cast", "Transpose")]
-    fixed = [node for node in nodes if node.op not in ("Cast", "Transpose")]
-    # Those that only the graph's outputs read go last: Transposes, and then Casts.
-    last = sorted(movable, key=lambda n: (editor.reader_count(n.output) > 0, n.op == "Cast"))
-    order = in_running_order(
-        fixed + last, lambda n: n.reads, lambda n: n.outputs, lambda n: n.label
-    )
-    groups: list[tuple[Node | None, list[Node]]] = [(None, [])]
-    for node in reversed(order):  # later ones move first, so that none passes its reader
-        if node.op in ("Cast", "Transpose"):
-            groups[-1][1].append(node)
-        else:
-            groups.append((node, []))
     index = {node: place for place, node in enumerate(nodes)}
-    for reader, backwards in groups:
+    for reader, backwards in _waiting_groups(editor, nodes):
         group, end = backwards[::-1], index[reader] if reader else len(nodes)
         if nodes[end - len(group) : end] != group:
             more = f" and {plural(len(group) - 1, 'other op')}" * (len(group) > 1)
@@ -144,6 +120,21 @@ def topological_reorder(editor: Editor) -> Iterator[Change]:
             yield Change(
                 f"{group[0].label}{more} can wait until {until}.", reader, group, sweep=False
             )
+
+
+def _waiting_groups(editor: Editor, nodes: list[Node]) -> list[tuple[Node | None, list[Node]]]:
+    """Each other node, with the Casts and Transposes that can wait until it. All go backwards."""
+    movable = [node for node in nodes if node.op in _MOVABLE]
+    fixed = [node for node in nodes if node.op not in _MOVABLE]
+    # Those that only the graph's outputs read go last: Transposes, and then Casts.
+    last = sorted(movable, key=lambda n: (editor.reader_count(n.output) > 0, n.op == "Cast"))
+    groups: list[tuple[Node | None, list[Node]]] = [(None, [])]
+    for node in reversed(sorted_nodes(fixed + last)):  # so that none moves past its reader
+        if node.op in _MOVABLE:
+            groups[-1][1].append(node)
+        else:
+            groups.append((node, []))
+    return groups
 
 
 @node_pass(kind="lossy", example="(float[2,4] x) => (float[2,4] y) { y = Relu(x) }")
@@ -193,7 +184,7 @@ def _may_be_halved(b: Rewrite, node: Node, index: int) -> bool:
     return TensorProto.FLOAT16 in allowed_elements(formal)
 
 
-def _half(b: Rewrite, value: Value) -> ValueHandle | Value:
+def _half(b: Rewrite, value: Value) -> Operand:
     if (cast := producer_if(b, value, "Cast")) and cast.inputs[0].dtype == np.float16:
         return cast.inputs[0]
     if (array := value.array) is not None:

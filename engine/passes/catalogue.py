@@ -40,7 +40,7 @@ THEMES: dict[str, list[Pass]] = {
     "Clean-up": [
         dead_and_common.dead_code_elimination,
         constant_folding.const_elimination,
-        constant_folding.const_deduplication,
+        dead_and_common.const_deduplication,
         noops.noop_elimination,
         dead_and_common.remove_redundant_ops,
         selection.select_optimization,

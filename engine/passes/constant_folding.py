@@ -1,10 +1,9 @@
-"""Computing ahead of time what does not depend on the inputs, and storing it once."""
+"""Computing ahead of time what does not depend on the inputs."""
 
 from __future__ import annotations
 
-import hashlib
 import math
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,15 +12,12 @@ from ..builder.change_builder import ChangeBuilder
 from ..editing.editor import Change, Editor
 from ..executor.running import evaluate
 from ..ir.graph import Node, Value, all_nodes
-from ..ir.tensor import SparseTensor
 from ..ir.types import Array
 from ..rewriting.base import Miss, graph_pass
-from ..support.errors import WorkbenchError, plural, quote
-from .facts import why_unrepeatable
+from ..support.errors import WorkbenchError, plural
+from .kit import SMALL_BYTES, why_unrepeatable
 from .runtime_differences import disputed_case
 
-# A constant this small takes about as much of the file as the nodes that compute it.
-SMALL_BYTES = 256
 # Bounds on the work of folding: a value that is only passed through, a chain of them, and a Loop.
 _MAX_PASSING_BYTES = 64 << 20
 _MAX_CHAIN = 32
@@ -44,25 +40,26 @@ def const_elimination(editor: Editor) -> Iterator[Change | Miss]:
     # still be folded, as in ReduceSum(ConstantOfShape(...)).
     unstored: dict[Value, list[Node]] = {}
     for node in editor.visit():
-        if node.op == "Constant" or node.problem or not any(map(editor.is_used, node.outputs)):
+        if not _reads_only_constants(editor, node, unstored):
             continue
-        if not all(value.tensor is not None or value in unstored for value in node.reads):
-            continue
-        if node.op == "Identity":  # noop_elimination needs no copy for it
-            if not editor.can_forward(node.output, node.inputs[0]) or node.inputs[0] in unstored:
-                continue
-            same = {node.output: node.inputs[0]}
-            yield Change("Identity of a constant is that constant.", node, replace=same)
+        if node.op == "Identity":  # its input can stand for it, with no copy
+            if editor.can_forward(node.output, node.inputs[0]) and node.inputs[0] not in unstored:
+                same = {node.output: node.inputs[0]}
+                yield Change("Identity of a constant is that constant.", node, replace=same)
             continue
         chain = [*dict.fromkeys(n for value in node.reads for n in unstored.get(value, ())), node]
         try:
             yield _folded(editor, chain)
-        except _TooLarge as miss:
-            if len(chain) < _MAX_CHAIN and _may_pass(node):
+        except Miss as miss:
+            if isinstance(miss, _TooLarge) and len(chain) < _MAX_CHAIN and _may_pass(node):
                 unstored.update(dict.fromkeys(node.outputs, chain))
             yield Miss(miss.reason, node)
-        except Miss as miss:
-            yield Miss(miss.reason, node)
+
+
+def _reads_only_constants(editor: Editor, node: Node, unstored: Container[Value]) -> bool:
+    if node.op == "Constant" or node.problem or not any(map(editor.is_used, node.outputs)):
+        return False
+    return all(value.is_constant or value in unstored for value in node.reads)
 
 
 class _TooLarge(Miss):
@@ -70,6 +67,7 @@ class _TooLarge(Miss):
 
 
 def _folded(editor: Editor, chain: list[Node]) -> Change:
+    """Compute the chain, and store what its last node gives if the file has room for that."""
     node = chain[-1]
     if obstacle := _why_kept(editor, node):
         raise Miss(obstacle)
@@ -173,64 +171,3 @@ def _is_cut_up(editor: Editor, value: Value) -> bool:
             return False
         total += size if all(read.is_constant for read in reader.reads) else value.tensor.nbytes
     return total <= value.tensor.nbytes and not editor.is_output(value)
-
-
-@graph_pass(
-    example="""(float[2] x) => (float[2] y) <float[2] a = {2, 3}, float[2] b = {2, 3}> {
-        scaled = Mul(x, a)
-        y = Add(scaled, b)
-    }""",
-)
-def const_deduplication(editor: Editor) -> Iterator[Change | Miss]:
-    """Store constants that are the same, bit for bit, only once."""
-    constants = editor.weights + [node.output for node in editor.nodes("Constant")]
-    groups: dict[Hashable, list[Value]] = {}
-    for value in constants:
-        if value.tensor is None or isinstance(value.tensor, SparseTensor):
-            continue
-        if editor.reader_count(value) and not editor.is_output(value):
-            groups.setdefault(value.type, []).append(value)
-    for group in groups.values():
-        for first, *copies in _equal_sets(group) if len(group) > 1 else ():
-            reason = f"{quote(first.name)} stands in for {plural(len(copies), 'equal constant')}."
-            at = editor.producer(copies[0])
-            yield Change(reason, at, replace=dict.fromkeys(copies, first))
-
-
-def _equal_sets(values: list[Value]) -> list[list[Value]]:
-    """Those of `values`, all of one type, that are equal. Most differ in their first entries."""
-    sets = [values]
-    for key in (_first_entries, _digest):
-        split: dict[Hashable, list[Value]] = {}
-        for index, alike in enumerate(sets):
-            for value in alike:
-                split.setdefault((index, _readable(key, value)), []).append(value)
-        sets = [alike for alike in split.values() if len(alike) > 1]
-    return sets
-
-
-def _readable(key: Callable[[Array], Hashable], value: Value) -> Hashable:
-    assert value.tensor is not None
-    try:
-        return key(value.tensor.array(keep=False).reshape(-1))
-    except WorkbenchError:  # its weights file is missing, so it equals nothing
-        return value.id
-
-
-def _first_entries(flat: Array) -> Hashable:
-    return tuple(flat[:16]) if flat.dtype.kind == "O" else flat[:16].tobytes()
-
-
-def _digest(flat: Array) -> Hashable:
-    if flat.dtype.kind == "O":
-        return tuple(flat)
-    return hashlib.sha256(flat.view(np.uint8).data).digest()
-
-
-def small_contents(value: Value) -> Hashable:
-    """A key that is equal for equal small constants; None for any other value."""
-    if value.type.data is not None:
-        return value.type
-    if value.tensor is None or value.tensor.size > 16:
-        return None
-    return value.type, _readable(_first_entries, value)

@@ -12,13 +12,13 @@ from ..builder.handle import ValueHandle
 from ..editing.editor import Change, Editor
 from ..ir.graph import Node, Value, all_nodes
 from ..rewriting.base import Miss, graph_pass, in_turn
-from ..rewriting.local import Made, node_pass, producer_if
-from ..rewriting.rule import Rewrite
-from ..shapes.functions import function_body
+from ..rewriting.node_pass import Made, node_pass
+from ..rewriting.rewrite import Rewrite
+from ..shapes.infer import function_body
 from ..support.errors import plural, quote
 from .dead_and_common import drop_uncalled_functions
-from .facts import known_ints
-from .inlining import Splicer
+from .inlining import Inliner
+from .kit import producer_if
 
 T = TypeVar("T")
 
@@ -37,15 +37,15 @@ _MAX_PARTS = 256
 )
 def inline_constant_if(b: Rewrite, node: Node) -> Made:
     """An If whose condition is known, if only from shapes, is replaced by the branch it takes."""
-    condition = known_ints(node.inputs[0])
+    condition = node.inputs[0].type.ints
     if not condition:
         raise Miss(f"its condition {quote(node.inputs[0].name)} is known only at run time")
     b.because(f"The condition of {node.label} is always {'true' if condition[0] else 'false'}.")
-    return Splicer(b).splice(node.bodies["then_branch" if condition[0] else "else_branch"])
+    return Inliner(b).inline(node.bodies["then_branch" if condition[0] else "else_branch"])
 
 
 @node_pass()
-def inline_call(b: Rewrite, node: Node) -> Made:
+def _inline_call(b: Rewrite, node: Node) -> Made:
     """A call is replaced by the nodes of its function."""
     if node.function_key not in b.header.functions:
         return None
@@ -64,15 +64,15 @@ def _inlined(b: Rewrite, call: Node, scope: str) -> list[Value]:
         own, outer = (h.schema(inner.op_type, inner.domain) for h in (body.header, b.header))
         same = (own and own.since_version) == (outer and outer.since_version)
         b.require(same, f"its {inner.op_type} is of another opset than the graph's")
-    splicer = Splicer(b, f"{scope}{call.name or call.op_type}/")
+    inliner = Inliner(b, f"{scope}{call.name or call.op_type}/")
     for inner in body.nodes:
         if inner.function_key in b.header.functions:
-            nested = replace(inner, inputs=tuple(map(splicer.find, inner.inputs)))
-            pairs = zip(inner.outputs, _inlined(b, nested, splicer.scope), strict=False)
-            splicer.stands_for.update((old, new) for old, new in pairs if old)
+            nested = replace(inner, inputs=tuple(map(inliner.find, inner.inputs)))
+            pairs = zip(inner.outputs, _inlined(b, nested, inliner.scope), strict=False)
+            inliner.stands_for.update((old, new) for old, new in pairs if old)
         else:
-            splicer.add([inner], [])
-    return [splicer.find(value) for value in body.outputs]
+            inliner.add([inner], [])
+    return [inliner.find(value) for value in body.outputs]
 
 
 @graph_pass(
@@ -88,19 +88,19 @@ def _inlined(b: Rewrite, call: Node, scope: str) -> list[Value]:
 )
 def inline_functions(editor: Editor) -> Iterator[Change | Miss]:
     """Replace each call of a local function or a composite op by its nodes."""
-    yield from inline_call.proposals(editor)
+    yield from _inline_call.proposals(editor)
     yield from drop_uncalled_functions(editor)
 
 
 @node_pass("SplitToSequence")
-def split_directly(b: Rewrite, node: Node) -> Made:
+def _split_directly(b: Rewrite, node: Node) -> Made:
     """A sequence that is only read at fixed places is a Split."""
     readers = sorted(b.readers(node.output), key=b.editor.place)
     if not readers:
         return None
     b.require(not b.editor.is_output(node.output), "the sequence is a graph output")
     for reader in readers:
-        fixed = reader.op == "SequenceAt" and known_ints(reader.inputs[1])
+        fixed = reader.op == "SequenceAt" and reader.inputs[1].type.ints
         b.require(fixed, f"{reader.label} needs the sequence itself")
     squeezes = not b.attribute(node, "keepdims")
     b.require(not (squeezes and node.input(1)), "runtimes disagree on keepdims=0 with a split")
@@ -115,8 +115,8 @@ def split_directly(b: Rewrite, node: Node) -> Made:
 def _split(b: Rewrite, node: Node) -> Sequence[ValueHandle]:
     x, given, axis = node.inputs[0], node.input(1), b.attribute(node, "axis")
     length = None if x.dims is None else x.dims[axis]
-    each = [1] if not given else known_ints(given) if given.rank == 0 else None
-    sizes: Any = known_ints(given) if given.rank == 1 else None
+    each = [1] if not given else given.type.ints if given.rank == 0 else None
+    sizes: Any = given.type.ints if given.rank == 1 else None
     if each and each[0] > 0 and isinstance(length, int):
         b.require(length <= each[0] * _MAX_PARTS, f"it has over {_MAX_PARTS} parts")
         sizes = [min(each[0], length - start) for start in range(0, length, each[0])]
@@ -129,14 +129,14 @@ def _split(b: Rewrite, node: Node) -> Sequence[ValueHandle]:
 
 
 def _item(items: Sequence[T], reader: Node) -> T:
-    place = known_ints(reader.inputs[1])
+    place = reader.inputs[1].type.ints
     if not place or not -len(items) <= place[0] < len(items):
         raise Miss(f"the place that {reader.label} reads is not known to be in the sequence")
     return items[place[0]]
 
 
 @node_pass("SequenceAt", "ConcatFromSequence")
-def skip_sequence(b: Rewrite, node: Node) -> Made:
+def _skip_sequence(b: Rewrite, node: Node) -> Made:
     """Tensors that are put in a sequence only to be taken out again are used directly."""
     built = producer_if(b, node.inputs[0], "SequenceConstruct")
     if built is None:
@@ -158,4 +158,4 @@ def skip_sequence(b: Rewrite, node: Node) -> Made:
 )
 def split_to_sequence_elimination(editor: Editor) -> Iterator[Change | Miss]:
     """A sequence of known length is replaced by its tensors: SplitToSequence becomes Split."""
-    yield from in_turn(editor, split_directly, skip_sequence)
+    yield from in_turn(editor, _split_directly, _skip_sequence)

@@ -9,8 +9,9 @@ import numpy as np
 from ..builder.handle import ValueHandle
 from ..ir.graph import Node
 from ..ir.types import Array
-from ..rewriting.local import node_pass
-from ..rewriting.rule import Rewrite, rule
+from ..rewriting.node_pass import node_pass
+from ..rewriting.rewrite import Rewrite
+from ..rewriting.rule import rule
 from .kit import (
     along_axis,
     as_factor,
@@ -65,6 +66,7 @@ def _fold(b: Rewrite, conv: Node, scale: Array, shift: Array) -> Any:
         *map(op.constant, (gamma, beta, mean, variance)),
         name="norm",
     ),
+    on_type_change="skip",
     example="""(float[1,2,4] x) => (float[1,2,4] y)
         <float[2,2,1] w = {1, 2, 3, 4}, float[2] gamma = {2, 3}, float[2] beta = {1, -1},
          float[2] mean = {0.5, 1}, float[2] variance = {4, 9}>
@@ -78,6 +80,7 @@ def fuse_conv_batchnorm(b: Rewrite, conv: Node, norm: Node) -> Any:
 
 @rule(
     lambda op, x, w, c, bias=None: shifted(op, _conv(op, x, w, bias), c),
+    on_type_change="skip",
     example="""(float[1,2,4] x) => (float[1,2,4] y)
         <float[2,2,1] w = {1, 2, 3, 4}, float[2,1] shift = {1, -1}>
         { c = Conv(x, w)  y = Add(c, shift) }""",
@@ -95,6 +98,7 @@ def fuse_conv_bias(b: Rewrite, conv: Node, add: Node, c: ValueHandle) -> Any:
 
 @rule(
     lambda op, x, w, c, bias=None: rescaled(op, _conv(op, x, op.constant(w), bias), c),
+    on_type_change="skip",
     example="""(float[1,2,4] x) => (float[1,2,4] y)
         <float[2,2,1] w = {1, 2, 3, 4}, float[2] bias = {1, 2}, float[2,1] scale = {2, -3}>
         { c = Conv(x, w, bias)  y = Mul(c, scale) }""",
@@ -111,6 +115,7 @@ def fuse_conv_scale(b: Rewrite, conv: Node, mul: Node, c: ValueHandle) -> Any:
     lambda op, x, w, added, dropped, bias=None: op.Squeeze(
         op.Conv(op.Unsqueeze(x, axes=added), op.constant(w), bias, name="conv"), axes=dropped
     ),
+    on_type_change="skip",
     example="""(float[1,2,5] x) => (float[1,1,4] y)
         <int64[1] axes = {2}, float[1,2,1,2] w = {1, 2, 3, 4}>
         { u = Unsqueeze(x, axes)  c = Conv(u, w)  y = Squeeze(c, axes) }""",

@@ -1,19 +1,23 @@
-"""Removing what is never read, and what is computed twice."""
+"""Removing what is never read, and what is computed or stored twice."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+import hashlib
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
+
+import numpy as np
 
 from ..editing.editor import Change, Editor
 from ..ir.graph import Node, Value, all_graphs
 from ..ir.header import FunctionKey, Header
 from ..ir.schemas import default_attributes
+from ..ir.tensor import SparseTensor
+from ..ir.traits import COMMUTATIVE_OPS
+from ..ir.types import Array
 from ..rewriting.base import Miss, graph_pass
-from ..rewriting.matcher import COMMUTATIVE
-from ..support.errors import plural, quote
-from .constant_folding import small_contents
-from .facts import is_opaque, why_unrepeatable
+from ..support.errors import WorkbenchError, plural, quote
+from .kit import is_opaque, why_unrepeatable
 
 
 @graph_pass(example="(float[2,4] x) => (float[2,4] y) { unread = Exp(x) y = Relu(x) }")
@@ -98,13 +102,13 @@ def _op_and_inputs(node: Node) -> Hashable:
     inputs = [_identity(value) for value in node.inputs]
     # Max and Min may pick either operand where one is NaN, so their order matters.
     # So it does before opset 7, where an attribute makes the second operand broadcast.
-    if node.op in COMMUTATIVE and node.op not in ("Max", "Min") and not node.proto.attribute:
+    if node.op in COMMUTATIVE_OPS and node.op not in ("Max", "Min") and not node.proto.attribute:
         return node.op, len(inputs), frozenset(inputs) if len(inputs) == 2 else tuple(inputs)
     return node.op, node.proto.overload, tuple(inputs), tuple(map(bool, node.outputs))
 
 
 def _identity(value: Value) -> Hashable:
-    return value.id if value.tensor is None else small_contents(value) or value.id
+    return value.id if value.tensor is None else _small_contents(value) or value.id
 
 
 def _same_settings(a: Node, b: Node, header: Header) -> bool:
@@ -117,3 +121,64 @@ def _same_settings(a: Node, b: Node, header: Header) -> bool:
         elif name not in defaults or (a if name in first else b).attributes[name] != defaults[name]:
             return False
     return True
+
+
+@graph_pass(
+    example="""(float[2] x) => (float[2] y) <float[2] a = {2, 3}, float[2] b = {2, 3}> {
+        scaled = Mul(x, a)
+        y = Add(scaled, b)
+    }""",
+)
+def const_deduplication(editor: Editor) -> Iterator[Change | Miss]:
+    """Store constants that are the same, bit for bit, only once."""
+    constants = editor.weights + [node.output for node in editor.nodes("Constant")]
+    groups: dict[Hashable, list[Value]] = {}
+    for value in constants:
+        if value.tensor is None or isinstance(value.tensor, SparseTensor):
+            continue
+        if editor.reader_count(value) and not editor.is_output(value):
+            groups.setdefault(value.type, []).append(value)
+    for group in groups.values():
+        for first, *copies in _equal_sets(group) if len(group) > 1 else ():
+            reason = f"{quote(first.name)} stands in for {plural(len(copies), 'equal constant')}."
+            at = editor.producer(copies[0])
+            yield Change(reason, at, replace=dict.fromkeys(copies, first))
+
+
+def _equal_sets(values: list[Value]) -> list[list[Value]]:
+    """Those of `values`, all of one type, that are equal. Most differ in their first entries."""
+    sets = [values]
+    for key in (_first_entries, _digest):
+        split: dict[Hashable, list[Value]] = {}
+        for index, alike in enumerate(sets):
+            for value in alike:
+                split.setdefault((index, _readable(key, value)), []).append(value)
+        sets = [alike for alike in split.values() if len(alike) > 1]
+    return sets
+
+
+def _readable(key: Callable[[Array], Hashable], value: Value) -> Hashable:
+    assert value.tensor is not None
+    try:
+        return key(value.tensor.array(keep=False).reshape(-1))
+    except WorkbenchError:  # its weights file is missing, so it equals nothing
+        return value.id
+
+
+def _first_entries(flat: Array) -> Hashable:
+    return tuple(flat[:16]) if flat.dtype.kind == "O" else flat[:16].tobytes()
+
+
+def _digest(flat: Array) -> Hashable:
+    if flat.dtype.kind == "O":
+        return tuple(flat)
+    return hashlib.sha256(flat.view(np.uint8).data).digest()
+
+
+def _small_contents(value: Value) -> Hashable:
+    """A key that is equal for equal small constants; None for any other value."""
+    if value.type.data is not None:
+        return value.type
+    if value.tensor is None or value.tensor.size > 16:
+        return None
+    return value.type, _readable(_first_entries, value)

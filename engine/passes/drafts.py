@@ -13,14 +13,13 @@ from ..builder.builder import Builder
 from ..builder.change_builder import ChangeBuilder
 from ..builder.handle import unwrap
 from ..editing.editor import Change, Editor
-from ..ir.graph import Graph, Node, Value, all_graphs, own_values
+from ..ir.graph import Graph, Node, Value, all_graphs, own_values, rewired
 from ..ir.types import DTYPES, DType, element_code, is_float
 from ..rewriting.base import Miss, graph_pass
-from ..shapes.retype import rewired
 from ..shapes.standard import allowed_elements
 from ..support.errors import plural, quote
 from ..support.names import Names
-from .casts import holds
+from .kit import can_hold
 
 
 def _mixed_draft() -> Graph:
@@ -77,8 +76,8 @@ def _common_dtype(values: Sequence[Value]) -> DType:
 def _winner(a: DType, b: DType) -> DType:
     if is_float(a) != is_float(b):
         return a if is_float(a) else b
-    if holds(a, b) or holds(b, a):
-        return a if holds(a, b) else b
+    if can_hold(a, b) or can_hold(b, a):
+        return a if can_hold(a, b) else b
     if is_float(a):  # float16 and bfloat16
         return np.dtype(np.float32)
     both = np.promote_types(a, b)  # a signed and an unsigned integer

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import numbers
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -15,14 +16,14 @@ from ..builder.change_builder import ChangeBuilder
 from ..builder.handle import unwrap
 from ..editing.editor import Change, Editor
 from ..ir import dims
-from ..ir.graph import Value
+from ..ir.graph import Value, rewired
 from ..ir.tensor import Tensor
-from ..ir.types import DTYPES, DType, Type, element_code, is_float, shape_text
+from ..ir.types import DTYPES, Array, DType, Type, element_code, is_float, is_integer, shape_text
 from ..rewriting.base import Miss, graph_pass
 from ..shapes.call import differ
-from ..shapes.retype import rewired, with_type
+from ..shapes.refinement import with_type
 from ..support.errors import WorkbenchError, quote, suggest
-from .casts import holds
+from .kit import can_hold
 
 
 def _named(name: str, values: Iterable[Value], what: str) -> Value:
@@ -85,7 +86,7 @@ def _nearest(dtype: DType, supported: Sequence[DType]) -> DType | None:
     )
     if not alike or dtype.kind in "Oc":
         return None
-    return next((d for d in alike if holds(d, dtype)), alike[-1])
+    return next((d for d in alike if can_hold(d, dtype)), alike[-1])
 
 
 def _as_port(value: Value, element: int) -> Value:
@@ -100,7 +101,7 @@ def _as_port(value: Value, element: int) -> Value:
 def _copy(info: ValueInfoProto | None) -> ValueInfoProto | None:
     if info is None or not info.type.HasField("tensor_type"):
         return None
-    return ValueInfoProto.FromString(info.SerializeToString())
+    return copy.deepcopy(info)
 
 
 def _adjust_input(editor: Editor, value: Value, element: int) -> Change:
@@ -118,7 +119,7 @@ def _adjust_output(editor: Editor, value: Value, element: int) -> Change:
     outputs = [port if other is value else other for other in editor.outputs]
     # Where the output is itself cast to a wider float, that Cast can go straight to the new type.
     old, new = DTYPES[value.type.element], DTYPES[element]
-    narrows = is_float(new) and is_float(old) and holds(old, new)
+    narrows = is_float(new) and is_float(old) and can_hold(old, new)
     if maker and maker.op == "Cast" and narrows and not editor.reader_count(value):
         b.Cast(maker.inputs[0], to=element)
         cast = replace(b._nodes[0], outputs=(port,))
@@ -158,15 +159,10 @@ def insert_image_preprocessing_ops(
     """
     if str(layout).upper() not in _LAYOUTS:
         raise WorkbenchError(f"layout is one of {', '.join(_LAYOUTS)}, not {quote(layout)}.")
-    axis, implied = _LAYOUTS[layout.upper()]
     image = _named(input, editor.inputs, "input") if input else next(iter(editor.inputs), None)
     if image is None or (input is None and np.all(np.equal(scale, 1)) and bias is None):
         return
-    if not is_float(image.dtype) or (image.rank or 0) < 3 or image.dims is None:
-        raise WorkbenchError(f"the image {image!r} must be of floats, with at least three axes.")
-    channels = image.dims[axis] if implied is None else implied
-    if differ(channels, image.dims[axis]):
-        raise WorkbenchError(f"the image {image!r} does not have {layout}'s {implied} channels.")
+    channels = _channels_of(image, layout)
     scope = f"preprocess_{image.name}"
     if done := next((n for n in editor.readers(image) if n.name.startswith(f"{scope}/")), None):
         yield Miss(f"{quote(image.name)} is already preprocessed", done)
@@ -174,16 +170,31 @@ def insert_image_preprocessing_ops(
     b = ChangeBuilder(editor)
     result = b.wire(image)
     for op, what, given, neutral in (("Mul", "scale", scale, 1), ("Add", "bias", bias, 0)):
-        array = np.asarray(neutral if given is None else given, image.dtype).ravel()
-        if array.size != 1 and (not array.size or differ(array.size, channels)):
-            raise WorkbenchError(f"{what} has {array.size} numbers for {channels} channels.")
+        array = _per_channel(image, what, neutral if given is None else given, channels)
         if (array != neutral).any():
-            shaped = array.reshape((-1, *[1] * (-1 - axis)) if array.size > 1 else ())
+            trailing = [1] * (-1 - _LAYOUTS[layout.upper()][0])
+            shaped = array.reshape((-1, *trailing) if array.size > 1 else ())
             result = getattr(b, op)(result, b.weight(shaped, what), name=f"{scope}/{what}")
     if b._nodes and editor.reader_count(image):
         readers = [rewired(node, {image: unwrap(result)}) for node in editor.readers(image)]
         change = b.change(f"{quote(image.name)} is now scaled and shifted first.", update=readers)
         yield replace(change, at=editor.nodes()[0], same_values=True)
+
+
+def _channels_of(image: Value, layout: str) -> dims.MaybeDim:
+    if not is_float(image.dtype) or image.dims is None or len(image.dims) < 3:
+        raise WorkbenchError(f"the image {image!r} must be of floats, with at least three axes.")
+    axis, implied = _LAYOUTS[layout.upper()]
+    if differ(implied, image.dims[axis]):
+        raise WorkbenchError(f"the image {image!r} does not have {layout}'s {implied} channels.")
+    return implied or image.dims[axis]
+
+
+def _per_channel(image: Value, what: str, given: Any, channels: dims.MaybeDim) -> Array:
+    array = np.asarray(given, image.dtype).ravel()
+    if array.size != 1 and (not array.size or differ(array.size, channels)):
+        raise WorkbenchError(f"{what} has {array.size} numbers for {channels} channels.")
+    return array
 
 
 @graph_pass(
@@ -209,7 +220,7 @@ def freeze_initializers(
     weights = {
         value: Value(value.name, value.default.type(), value.default)
         for value in chosen
-        if value.default and (not integers_only or "int" in str(value.dtype))
+        if value.default and (not integers_only or is_integer(value.dtype))
     }
     if weights:
         shown = ", ".join(quote(value.name) for value in list(weights)[:4])
@@ -235,18 +246,7 @@ def fix_input_shapes(
     `shapes` gives an input's name its shape, or a size's name its number: {"x": [1, 4], "N": 1}.
     A named size is fixed in every input that has it. None in a shape leaves that size as it is.
     """
-    sizes: dict[dims.MaybeDim, int] = {}
-    given: dict[Value, Sequence[Any]] = {}
-    for name, wanted in (shapes or {}).items():
-        if isinstance(wanted, numbers.Integral):
-            _fix(sizes, dims.named(name), wanted, f"the size {quote(name)}")
-        else:
-            value = _named(name, editor.inputs, "input")
-            given[value] = wanted
-            if value.rank not in (None, len(wanted)):
-                raise WorkbenchError(f"{shape_text(wanted)} is not of the rank of {value!r}.")
-            for old, new in zip(value.dims or [None] * len(wanted), wanted, strict=True):
-                _fix(sizes, old, new, f"the input {value!r}")
+    sizes, given = _requested(editor, shapes or {})
     fixed: dict[Value, Value] = {}
     for value in editor.inputs:
         shape = given.get(value) if value.dims is None else [sizes.get(d, d) for d in value.dims]
@@ -258,6 +258,25 @@ def fix_input_shapes(
         if outputs:
             reason = f"So the outputs are {', '.join(map(repr, outputs))}."
             yield Change(reason, swap=outputs, same_values=True)
+
+
+def _requested(
+    editor: Editor, shapes: Mapping[str, Any]
+) -> tuple[dict[dims.MaybeDim, int], dict[Value, Sequence[Any]]]:
+    """The number for each symbolic size, and the shape for each input that was named."""
+    sizes: dict[dims.MaybeDim, int] = {}
+    given: dict[Value, Sequence[Any]] = {}
+    for name, wanted in shapes.items():
+        if isinstance(wanted, numbers.Integral):
+            _fix(sizes, dims.named(name), wanted, f"the size {quote(name)}")
+        else:
+            value = _named(name, editor.inputs, "input")
+            given[value] = wanted
+            if value.rank not in (None, len(wanted)):
+                raise WorkbenchError(f"{shape_text(wanted)} is not of the rank of {value!r}.")
+            for old, new in zip(value.dims or [None] * len(wanted), wanted, strict=True):
+                _fix(sizes, old, new, f"the input {value!r}")
+    return sizes, given
 
 
 def _fix(sizes: dict[dims.MaybeDim, int], old: dims.MaybeDim, new: Any, where: str) -> None:

@@ -1,4 +1,4 @@
-"""Guards that the fusions share. Each gives what was asked for, or says why the rule must pass."""
+"""What the passes share. A helper that cannot give what is asked raises a Miss that says why."""
 
 from __future__ import annotations
 
@@ -10,15 +10,98 @@ from ..builder.handle import ValueHandle, unwrap
 from ..editing.editor import Editor
 from ..ir.dims import MaybeDim
 from ..ir.graph import Node, Value
+from ..ir.header import Header
 from ..ir.tensor import SparseTensor
-from ..ir.types import Array, is_float
+from ..ir.traits import COMMUTATIVE_OPS, is_random
+from ..ir.types import Array, DType, is_float
 from ..rewriting.base import Miss
-from ..rewriting.rule import Rewrite
+from ..rewriting.rewrite import Operand, Rewrite
+from ..shapes.infer import function_body
 from ..support.errors import quote
-from .constant_folding import SMALL_BYTES
+
+Perm = tuple[int, ...]
+
+# The bits of the significand and of the exponent.
+FLOAT_BITS = {"float16": (11, 5), "bfloat16": (8, 8), "float32": (24, 8), "float64": (53, 11)}
+# A constant this small takes about as much of the file as the nodes that compute it.
+SMALL_BYTES = 256
 
 
-def require_float(b: Rewrite, x: ValueHandle | Value) -> None:
+# Nodes and their neighbours
+
+
+def producer_if(b: Rewrite, value: Value, *ops: str) -> Node | None:
+    """The node that makes `value`, if it is of one of these ops."""
+    maker = b.editor.producer(value)
+    return maker if maker is not None and maker.op in ops and not maker.problem else None
+
+
+def has_one_use(editor: Editor, value: Value) -> bool:
+    """Whether one node alone needs `value`, so that it goes when that node does."""
+    return editor.reader_count(value) == 1 and not editor.is_output(value)
+
+
+def sole_producer_if(b: Rewrite, value: Value, *ops: str) -> Node | None:
+    """Like `producer_if`, for a value that has one use."""
+    return producer_if(b, value, *ops) if has_one_use(b.editor, value) else None
+
+
+def operand_orders(node: Node) -> list[tuple[Value, ...]]:
+    """A binary op's operands, and the other way round too if that means the same."""
+    return [node.inputs, node.inputs[::-1]] if node.op in COMMUTATIVE_OPS else [node.inputs]
+
+
+def require_one_use(b: Rewrite, inner: Node) -> None:
+    if b.editor.is_output(inner.output):
+        raise Miss(f"the output of {inner.label} is also a graph output")
+    if not has_one_use(b.editor, inner.output):
+        others = (reader for reader in b.readers(inner.output) if reader is not b.at)
+        raise Miss(f"the output of {inner.label} is also read by {next(others).label}")
+
+
+def perm_of(node: Node) -> Perm | None:
+    perm, rank = node.attributes.get("perm"), node.inputs[0].rank
+    if perm is None:
+        return None if rank is None else tuple(reversed(range(rank)))
+    return tuple(perm)
+
+
+def is_opaque(node: Node, header: Header) -> bool:
+    """True for a custom op: nothing is known of what it does."""
+    return (
+        header.schema(node.op_type, node.domain) is None
+        and node.function_key not in header.functions
+    )
+
+
+def why_unrepeatable(node: Node, header: Header) -> str | None:
+    """Why two runs of the node on the same inputs might differ. None if they cannot."""
+    if is_random(node) or (node.op == "Dropout" and is_training_dropout(node, header)):
+        return f"{node.label} draws new random numbers in each run"
+    inner = list(node.bodies.values())
+    if node.domain or header.functions:
+        if is_opaque(node, header):
+            return f"{node.label} is a custom op, which may do anything"
+        inner += filter(None, [function_body(node, header)])
+    reasons = (why_unrepeatable(n, body.header) for body in inner for n in body.nodes)
+    return next(filter(None, reasons), None)
+
+
+def is_training_dropout(node: Node, header: Header) -> bool:
+    return not node.attributes.get("is_test") if header.opset < 7 else is_random(node)
+
+
+def casts_to_own_type(node: Node) -> bool:
+    if node.op not in ("Cast", "CastLike") or node.output.dtype is None:
+        return False
+    # A saturating cast to float8 turns infinities into numbers, even from float8.
+    return node.inputs[0].dtype == node.output.dtype and "e5m2" not in node.output.dtype.name
+
+
+# Types and shapes
+
+
+def require_float(b: Rewrite, x: Operand) -> None:
     """For arithmetic that integers, which truncate and wrap round, do not obey."""
     b.require(
         x.dtype is not None and x.dtype.name in ("float16", "float32", "float64"),
@@ -26,7 +109,7 @@ def require_float(b: Rewrite, x: ValueHandle | Value) -> None:
     )
 
 
-def require_float16_or_32(b: Rewrite, x: ValueHandle | Value, op: str) -> None:
+def require_float16_or_32(b: Rewrite, x: Operand, op: str) -> None:
     """For ops with float32 attributes, which onnxruntime mostly runs on no other types."""
     b.require(
         x.dtype is not None and x.dtype.name in ("float16", "float32"),
@@ -35,31 +118,67 @@ def require_float16_or_32(b: Rewrite, x: ValueHandle | Value, op: str) -> None:
     b.require(0 not in (x.dims or ()), f"{quote(x.name)} is empty, which {op} may refuse")
 
 
-def dims_of(value: ValueHandle | Value) -> tuple[MaybeDim, ...]:
+def dims_of(value: Operand) -> tuple[MaybeDim, ...]:
     if value.dims is None:
         raise Miss(f"the rank of {quote(value.name)} is not known")
     return value.dims
 
 
-def size_of(value: ValueHandle | Value, axis: int) -> int:
+def size_of(value: Operand, axis: int) -> int:
     size = dims_of(value)[axis]
     if not isinstance(size, int):
         raise Miss(f"the size of {quote(value.name)} on axis {axis} is known only at run time")
     return size
 
 
-def entries(constant: ValueHandle | Value) -> Array:
+def can_hold(wide: DType, narrow: DType) -> bool:
+    """Whether every number of type `narrow` is known to be one of type `wide` too."""
+    if narrow == wide or narrow.kind == "b":
+        return True
+    if wide.kind in "iu":
+        return narrow.kind in "iu" and bool(np.can_cast(narrow, wide))
+    digits, exponent = FLOAT_BITS.get(wide.name, (0, 0))
+    if narrow.kind in "iu":
+        return bool(np.iinfo(narrow).max <= 2**digits)
+    needed = FLOAT_BITS.get(narrow.name)
+    return needed is not None and needed[0] <= digits and needed[1] <= exponent
+
+
+def broadcasts_into(small: Operand, dims: tuple[MaybeDim, ...]) -> bool:
+    """True only when broadcasting against `small` cannot make `dims` any larger."""
+    own = dims_of(small)
+    pairs = zip(reversed(own), reversed(dims), strict=False)
+    return len(own) <= len(dims) and all(a in (1, b) for a, b in pairs)
+
+
+def same_shape(a: Value, b: Value) -> bool:
+    """True only when the two have one shape in every run."""
+    return a.dims is not None and a.dims == b.dims
+
+
+# Constants and weights
+
+
+def is_filled_with(value: Value, number: float) -> bool:
+    """Whether `value` is a constant whose entries are all exactly `number`."""
+    if value.tensor is None or value.dtype is None or value.dtype.kind == "O":
+        return False
+    array = value.tensor.array(keep=False)
+    return bool(array.size and array.flat[0] == number and (array == number).all())
+
+
+def entries(constant: Operand) -> Array:
     if constant.array is None:
         raise Miss(f"{quote(constant.name)} is not a constant")
     return constant.array
 
 
-def floats(constant: ValueHandle | Value | None, absent: float = 0.0) -> Array:
+def floats(constant: Operand | None, absent: float = 0.0) -> Array:
     """A small constant as float64, to calculate with."""
     return entries(constant).astype(np.float64) if constant else np.array(absent)
 
 
-def is_scalar_for(constant: ValueHandle | Value, x: ValueHandle | Value) -> bool:
+def is_scalar_for(constant: Operand, x: Operand) -> bool:
     """Whether `constant` is one finite float that leaves the shape of `x` as it is."""
     return (
         constant.is_constant
@@ -70,7 +189,7 @@ def is_scalar_for(constant: ValueHandle | Value, x: ValueHandle | Value) -> bool
     )
 
 
-def scalar(b: Rewrite, constant: ValueHandle | Value, x: ValueHandle | Value) -> float:
+def scalar(b: Rewrite, constant: Operand, x: Operand) -> float:
     b.require(
         is_scalar_for(constant, x),
         f"{constant!r} is not one finite number that leaves the shape of {quote(x.name)} as it is",
@@ -78,7 +197,7 @@ def scalar(b: Rewrite, constant: ValueHandle | Value, x: ValueHandle | Value) ->
     return float(floats(constant).item())
 
 
-def along_axis(b: Rewrite, constant: ValueHandle | Value, rank: int, axis: int, size: int) -> Array:
+def along_axis(b: Rewrite, constant: Operand, rank: int, axis: int, size: int) -> Array:
     """The `size` numbers of a constant that varies on only one axis of a value of this rank."""
     shape = (1,) * (rank - len(dims_of(constant))) + dims_of(constant)
     b.require(len(shape) == rank, f"{constant!r} would add axes to the result")
@@ -89,14 +208,7 @@ def along_axis(b: Rewrite, constant: ValueHandle | Value, rank: int, axis: int, 
     return np.broadcast_to(floats(constant).ravel(), (size,))
 
 
-def broadcasts_into(small: ValueHandle | Value, dims: tuple[MaybeDim, ...]) -> bool:
-    """True only when broadcasting against `small` cannot make `dims` any larger."""
-    own = dims_of(small)
-    pairs = zip(reversed(own), reversed(dims), strict=False)
-    return len(own) <= len(dims) and all(a in (1, b) for a, b in pairs)
-
-
-def cast_weight(b: Rewrite, array: Array, like: ValueHandle | Value) -> Array:
+def cast_weight(b: Rewrite, array: Array, like: Operand) -> Array:
     """New weights in the dtype of `like`, if it can hold them."""
     with np.errstate(all="ignore"):
         result = np.asarray(array).astype(like.dtype, copy=False)
@@ -107,7 +219,7 @@ def cast_weight(b: Rewrite, array: Array, like: ValueHandle | Value) -> Array:
     return result
 
 
-def scaled(b: Rewrite, weight: ValueHandle | Value, factor: Array) -> Array:
+def scaled(b: Rewrite, weight: Operand, factor: Array) -> Array:
     """A weight times `factor`. The old weight must go, or the file would hold both."""
     require_unshared(b, weight)
     array = entries(weight)
@@ -116,13 +228,13 @@ def scaled(b: Rewrite, weight: ValueHandle | Value, factor: Array) -> Array:
     return cast_weight(b, product, weight)
 
 
-def is_unshared(b: Rewrite, weight: ValueHandle | Value) -> bool:
+def is_unshared(b: Rewrite, weight: Operand) -> bool:
     value = unwrap(weight)
     is_dense = not isinstance(value.tensor, SparseTensor)  # a changed copy would be dense
     return (is_dense and _is_read_once(b.editor, value)) or entries(weight).nbytes <= SMALL_BYTES
 
 
-def require_unshared(b: Rewrite, weight: ValueHandle | Value) -> None:
+def require_unshared(b: Rewrite, weight: Operand) -> None:
     b.require(
         is_unshared(b, weight),
         f"the weight {quote(weight.name)} is shared or sparse: a changed copy would grow the file",
@@ -137,6 +249,9 @@ def _is_read_once(editor: Editor, value: Value) -> bool:
     outer, node, _ = editor.host
     uses = node.inputs.count(value) + sum(value in g.captures for g in node.bodies.values())
     return uses == 1 and _is_read_once(outer, value)
+
+
+# Scales and shifts
 
 
 def shifted(op: Any, y: Any, c: Any) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,9 @@ from ..editing.editor import Change, Editor
 from ..ir.graph import Node, Value
 from ..ir.types import Array
 from ..rewriting.base import Miss, graph_pass, in_turn
-from ..rewriting.local import has_one_use, node_pass, producer_if
-from ..rewriting.rule import Rewrite, rule
+from ..rewriting.node_pass import Made, node_pass
+from ..rewriting.rewrite import Rewrite
+from ..rewriting.rule import rule
 from .kit import (
     along_axis,
     as_factor,
@@ -25,6 +26,7 @@ from .kit import (
     floats,
     is_scalar_for,
     is_unshared,
+    operand_orders,
     require_float,
     require_unshared,
     rescaled,
@@ -33,7 +35,10 @@ from .kit import (
     shifted,
     signs,
     size_of,
+    sole_producer_if,
 )
+
+_MAX_HOPS = 5  # between a scale and the product whose weights take it
 
 
 def _require_gemm(b: Rewrite, x: ValueHandle, w: ValueHandle) -> None:
@@ -44,6 +49,7 @@ def _require_gemm(b: Rewrite, x: ValueHandle, w: ValueHandle) -> None:
 
 @rule(
     lambda op, x, w, c: shifted(op, op.MatMul(x, w, name="product"), c),
+    on_type_change="skip",
     example="""(float[4,2] x) => (float[4,3] y)
         <float[2,3] w = {1, 2, 3, 4, 5, 6}, float[3] bias = {1, 0, -1}>
         { m = MatMul(x, w)  y = Add(m, bias) }""",
@@ -68,7 +74,7 @@ def _bias_of(b: Rewrite, layer: Node) -> Array:
     return floats(layer.input(2)) * beta if beta else np.array(0.0)
 
 
-def _remade(b: Rewrite, layer: Node, w: Any, bias: Array | None, **changes: Any) -> Any:
+def _with_weights(b: Rewrite, layer: Node, w: Any, bias: Array | None, **changes: Any) -> Any:
     """The Gemm, Linear or MatMul with another weight and bias."""
     x, old = layer.inputs[0], layer.input(2)
     inputs = [x, w]
@@ -86,6 +92,7 @@ def _remade(b: Rewrite, layer: Node, w: Any, bias: Array | None, **changes: Any)
 
 @rule(
     lambda op, x, w, c, bias=None: shifted(op, _layer(op, x, w, bias), c),
+    on_type_change="skip",
     example="""(float[4,2] x) => (float[4,2] y)
         <float[2,2] w = {1, 2, 3, 4}, float[2] bias = {1, 2}, float[2] c = {0.5, -1}>
         { g = Gemm(x, w, bias)  y = Sub(g, c) }""",
@@ -107,17 +114,17 @@ def fuse_linear_bias(
         bias = sign * _bias_of(b, layer) + sign_of_c * shift
     if sign > 0:
         b.because(f"The bias becomes b {'+' if sign_of_c > 0 else '−'} c.")
-        return _remade(b, layer, w, bias)
+        return _with_weights(b, layer, w, bias)
     b.because("c − (x·W + b) is −x·W + (c − b).")
     if layer.op == "Gemm":
-        return _remade(b, layer, w, bias, alpha=-b.attribute(layer, "alpha"))
-    return _remade(b, layer, scaled(b, w, np.array(-1)), bias)
+        return _with_weights(b, layer, w, bias, alpha=-b.attribute(layer, "alpha"))
+    return _with_weights(b, layer, scaled(b, w, np.array(-1)), bias)
 
 
 def _scaled_weight(b: Rewrite, layer: Node, scale: Array) -> ValueHandle:
     """The weight with which each output feature is `scale` times what it was."""
     w = layer.inputs[1]
-    by_row = layer.op == "workbench.Linear" or b.attribute(layer, "transB")
+    by_row = layer.op == "workbench.Linear" or layer.attributes.get("transB")
     return b.weight(scaled(b, w, scale[:, None] if by_row else scale), w.name)
 
 
@@ -131,6 +138,7 @@ def _product(op: Any, x: Any, w: Any, bias: Any) -> Any:
     lambda op, x, w, c, added: rescaled(
         op, op.MatMul(x, op.constant(w), name="layer") + op.constant(added), c
     ),
+    on_type_change="skip",
 )
 def _scale_after(
     b: Rewrite, w: ValueHandle, c: ValueHandle, added: ValueHandle | None, layer: Node, mul: Node
@@ -144,14 +152,15 @@ def _scale_after(
     with np.errstate(all="ignore"):
         bias = _bias_of(b, layer) * scale if layer.input(2) else None
         shift = along_axis(b, added, rank, -1, features) * scale if added else None
-    result = _remade(b, layer, _scaled_weight(b, layer, scale), bias)
+    result = _with_weights(b, layer, _scaled_weight(b, layer, scale), bias)
     return result if shift is None else result + cast_weight(b, shift, w)
 
 
 @rule(
     lambda op, x, w, gamma, beta, mean, variance, bias=None: op.BatchNormalization(
         _product(op, x, w, bias), *map(op.constant, (gamma, beta, mean, variance)), name="norm"
-    )
+    ),
+    on_type_change="skip",
 )
 def _batchnorm_after(b: Rewrite, x: ValueHandle, w: ValueHandle, layer: Node, norm: Node) -> Any:
     _require_gemm(b, x, w)
@@ -162,10 +171,10 @@ def _batchnorm_after(b: Rewrite, x: ValueHandle, w: ValueHandle, layer: Node, no
     b.because("With σ = √(variance + ε), the weight becomes W·γ/σ and the bias (b − mean)·γ/σ + β.")
     if layer.op == "MatMul":
         return b.Gemm(x, new_w, cast_weight(b, bias, w))
-    return _remade(b, layer, new_w, bias)
+    return _with_weights(b, layer, new_w, bias)
 
 
-@rule(lambda op, x, y, s, t: (x * op.constant(s)) @ (y * op.constant(t)))
+@rule(lambda op, x, y, s, t: (x * op.constant(s)) @ (y * op.constant(t)), on_type_change="skip")
 def _scales_before(
     b: Rewrite, x: ValueHandle, y: ValueHandle, s: ValueHandle, t: ValueHandle
 ) -> ValueHandle:
@@ -176,35 +185,55 @@ def _scales_before(
     return (x * both) @ y
 
 
-def _way_to_weights(b: Rewrite, value: Value, depth: int = 6) -> list[tuple[Node, int]] | None:
-    """The nodes that a scale on `value` can pass to reach a weight, each with its input."""
-    node = producer_if(b, value, "Add", "Gemm", "MatMul", "Reshape", "Transpose")
-    if node is None or not depth or not has_one_use(b.editor, value):
+class _Hop(NamedTuple):
+    """A node that a scale can move up through, and the input that it is then on."""
+
+    node: Node
+    slot: int
+
+
+def _absorbs_a_scale(b: Rewrite, value: Value) -> bool:
+    """Whether `value` is x·W, perhaps with a bias added, and W may be changed in place."""
+    node = sole_producer_if(b, value, "Add", "Gemm", "MatMul")
+    if node is None:
+        return False
+    if node.op == "Add":
+        return any(c.is_constant and _absorbs_a_scale(b, x) for x, c in operand_orders(node))
+    w = node.inputs[1]
+    return w.is_constant and w.rank == 2 and is_unshared(b, w)
+
+
+def _scalable_slots(node: Node) -> tuple[int, ...]:
+    """Scaling one of these inputs scales the result. A product with weights ends the search."""
+    if node.op != "MatMul":
+        return (0,)
+    return () if node.inputs[1].is_constant else (0, 1)
+
+
+def _path_from_weights(b: Rewrite, value: Value, hops: int = _MAX_HOPS) -> list[_Hop] | None:
+    """The hops down to `value` from a product that absorbs a scale. None if there is none near."""
+    if _absorbs_a_scale(b, value):
+        return []
+    node = sole_producer_if(b, value, "MatMul", "Reshape", "Transpose")
+    if node is None or not hops:
         return None
-    if node.op == "Add":  # a bias, which must be right behind its weight
-        ways = (
-            _way_to_weights(b, x, 1) for x, c in (node.inputs, node.inputs[::-1]) if c.is_constant
-        )
-        return [] if [] in ways else None
-    if node.op in ("Gemm", "MatMul") and node.inputs[1].is_constant:
-        return [] if node.inputs[1].rank == 2 and is_unshared(b, node.inputs[1]) else None
-    for index in {"MatMul": (0, 1), "Gemm": ()}.get(node.op, (0,)):
-        if (way := _way_to_weights(b, node.inputs[index], depth - 1)) is not None:
-            return [*way, (node, index)]
+    for slot in _scalable_slots(node):
+        if (path := _path_from_weights(b, node.inputs[slot], hops - 1)) is not None:
+            return [*path, _Hop(node, slot)]
     return None
 
 
 @node_pass("Mul", "Div")
-def _scale_further_on(b: Rewrite, node: Node) -> Any:
+def _move_scale_up(b: Rewrite, node: Node) -> Made:
+    """A scale by one number can be done earlier: it moves up to the nearest weights."""
     x, c = node.inputs[::-1] if node.op == "Mul" and node.inputs[0].is_constant else node.inputs
-    way = _way_to_weights(b, x) if x.dtype == np.float32 and is_scalar_for(c, x) else None
-    if not way or not 1e-6 < abs(floats(c).item()) < 1e6:
+    if x.dtype != np.float32 or not is_scalar_for(c, x) or not 1e-6 < abs(floats(c).item()) < 1e6:
         return None
-    start = way[0][0].inputs[way[0][1]]
-    moved = b.copy(node, [start, entries(c).reshape(())])
-    for step, index in way:
-        moved = b.copy(step, [*step.inputs[:index], moved, *step.inputs[index + 1 :]])
-    b.because("A scale by one number can be done earlier: it moves up to the nearest weights.")
+    if not (path := _path_from_weights(b, x)):
+        return None
+    moved = b.copy(node, [path[0].node.inputs[path[0].slot], entries(c).reshape(())])
+    for hop, slot in path:
+        moved = b.copy(hop, [*hop.inputs[:slot], moved, *hop.inputs[slot + 1 :]])
     return moved
 
 
@@ -215,7 +244,7 @@ def _scale_further_on(b: Rewrite, node: Node) -> Any:
 )
 def fuse_linear_scale(editor: Editor) -> Iterator[Change | Miss]:
     """A scale per feature or a BatchNormalization after a matrix product goes into its weights."""
-    yield from in_turn(editor, _scale_further_on, _scale_after, _batchnorm_after, _scales_before)
+    yield from in_turn(editor, _move_scale_up, _scale_after, _batchnorm_after, _scales_before)
 
 
 def _with_transposes(op: Any, x: Any, w: Any, bias: Any = None) -> Any:
@@ -227,6 +256,7 @@ def _with_transposes(op: Any, x: Any, w: Any, bias: Any = None) -> Any:
 
 @rule(
     _with_transposes,
+    on_type_change="skip",
     example="""(float[4,2] x, float[3,2] w) => (float[4,3] y)
         { t = Transpose(w)  y = MatMul(x, t) }""",
 )
@@ -244,7 +274,7 @@ def fuse_transpose_matmul(
     flags = {}
     for name, transpose in (("transA", left), ("transB", right)):
         swaps = transpose is not None and b.attribute(transpose, "perm") != [0, 1]
-        flags[name] = 1 if bool(b.attribute(product, name)) != swaps else None
+        flags[name] = 1 if bool(product.attributes.get(name)) != swaps else None
     if product.op == "Gemm":
         return b.copy(product, [x, w, bias], **flags)
     b.require(b.opset >= 11, "a Gemm without a bias needs opset 11")
@@ -257,6 +287,7 @@ def fuse_transpose_matmul(
         shape,
         name="back",
     ),
+    on_type_change="skip",
     example="""(float[2,4,2] x) => (float[2,4,3] y)
         <int64[2] rows = {8, 2}, int64[3] shape = {2, 4, 3}, float[2,3] w = {1, 2, 3, 4, 5, 6},
          float[3] bias = {1, 0, -1}>
@@ -290,6 +321,7 @@ def unflatten_gemm(
     lambda op, indices, depth, table, axis: op.MatMul(
         op.OneHot(indices, op.constant(depth), [0, 1], axis=axis), op.constant(table)
     ),
+    on_type_change="skip",
     kind="lossy",
     example="""(int64[4] indices) => (float[4,2] y)
         <int64 depth = {3}, float[2] values = {0, 1}, float[3,2] table = {1, 2, 3, 4, 5, 6}>
@@ -313,6 +345,7 @@ def fuse_onehot_matmul_to_gather(
 
 @rule(
     lambda op, x, c: x / op.constant(c),
+    on_type_change="skip",
     example="(float[2,4] x) => (float[2,4] y) <float c = {4}> { y = Div(x, c) }",
 )
 def divide_to_multiply(b: Rewrite, x: ValueHandle, c: ValueHandle) -> ValueHandle:

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
-from onnx import NodeProto
 
 from ..builder.handle import unwrap
 from ..editing.editor import Change, Editor
 from ..ir.graph import Graph, Node, Value, all_nodes, copied_from
+from ..ir.traits import BINARY_OPS, UNARY_OPS
+from ..ir.types import is_integer
 from ..rewriting.base import Miss, graph_pass, in_turn
-from ..rewriting.local import Made, node_pass
-from ..rewriting.rule import Rewrite
-from ..shapes.arithmetic import BINARY_OPS
+from ..rewriting.node_pass import Made, node_pass
+from ..rewriting.rewrite import Rewrite
 from ..support.errors import plural, quote
-from .facts import UNARY_OPS, casts_to_own_type, known_ints, why_unrepeatable
-from .inlining import Splicer
+from .inlining import Inliner
+from .kit import casts_to_own_type, why_unrepeatable
 
 # A Loop's inputs are (count, condition, *carried). Its body takes (index, condition, *carried)
 # and gives (condition, *carried, *stacked).
@@ -36,7 +37,7 @@ _EXAMPLE = """(float[4] x, float[4] w) => (float[4] y) <int64 count = {3}, bool 
 
 
 @node_pass("Loop")
-def uncarry(b: Rewrite, node: Node) -> Made:
+def _uncarry(b: Rewrite, node: Node) -> Made:
     """A carried value that the body hands on unchanged need not be carried."""
     body, carried = node.bodies["body"], len(node.inputs) - 2
     kept = (
@@ -53,16 +54,22 @@ def uncarry(b: Rewrite, node: Node) -> Made:
     if len(node.outputs) == 1:
         return b.change(reason, {result: start})
     b.require(carried > 1 or b.opset >= 11, "before opset 11, a Loop must carry something")
-    inner = b.editor.open_body(node, "body")
-    inputs, outputs = _without(body.inputs, 2 + index), _without(body.outputs, 1 + index)
-    inner.change(Change(inputs=inputs, outputs=outputs, replace={body.inputs[2 + index]: start}))
-    proto = NodeProto()
-    proto.CopyFrom(node.proto)
-    del proto.output[index]
-    inputs, outputs = _without(node.inputs, 2 + index), _without(node.outputs, index)
-    bodies = {"body": inner.graph()}
-    shorter = replace(node, inputs=inputs, outputs=outputs, proto=proto, bodies=bodies)
+    shorter = _without_carried(b, node, index)
     return b.change(reason, {result: start} if result else {}, update=[shorter])
+
+
+def _without_carried(b: Rewrite, loop: Node, index: int) -> Node:
+    """The Loop with a body that reads this carried value's start from outside."""
+    body, editor = loop.bodies["body"], b.editor.open_body(loop, "body")
+    inputs, outputs = _without(body.inputs, 2 + index), _without(body.outputs, 1 + index)
+    from_outside = {body.inputs[2 + index]: loop.inputs[2 + index]}
+    editor.change(Change(inputs=inputs, outputs=outputs, replace=from_outside))
+    proto = copy.deepcopy(loop.proto)
+    del proto.output[index]
+    inputs, outputs = _without(loop.inputs, 2 + index), _without(loop.outputs, index)
+    return replace(
+        loop, inputs=inputs, outputs=outputs, proto=proto, bodies={"body": editor.graph()}
+    )
 
 
 def _without(values: Sequence[Value], index: int) -> tuple[Value, ...]:
@@ -70,34 +77,43 @@ def _without(values: Sequence[Value], index: int) -> tuple[Value, ...]:
 
 
 @node_pass("Loop", "Scan")
-def hoist(b: Rewrite, node: Node) -> Made:
+def _hoist(b: Rewrite, node: Node) -> Made:
     """What a body computes from outer values alone is computed once, before the loop."""
-    body = node.bodies["body"]
-    varying, steady = set(body.inputs), []
-    obstacle = None
+    if not (invariant := _invariant_nodes(b, node)):
+        return None
+    editor = b.editor.open_body(node, "body")
+    editor.change(Change(replace=_copied_out(b, node.bodies["body"], invariant)))
+    more = f" and {plural(len(invariant) - 1, 'other op')}" * (len(invariant) > 1)
+    reason = f"Each iteration of {node.label} gets the same from {invariant[0].label}{more}."
+    return b.change(reason, update=[replace(node, bodies={"body": editor.graph()})])
+
+
+def _invariant_nodes(b: Rewrite, loop: Node) -> list[Node]:
+    """Those that may leave the body. If there are none, the first obstacle is a Miss."""
+    body = loop.bodies["body"]
+    varying, invariant, obstacles = set(body.inputs), [], []
     for inner in body.nodes:
         if varying.isdisjoint(inner.reads) and not _stays(b, body, inner):
-            why = why_unrepeatable(inner, b.header) or _why_risky(node, inner)
-            if why is None:
-                steady.append(inner)
+            if not (why := why_unrepeatable(inner, b.header) or _why_risky(loop, inner)):
+                invariant.append(inner)
                 continue
-            obstacle = obstacle or why
+            obstacles.append(why)
         if inner.op != "Constant":
             varying.update(filter(None, inner.outputs))
-    if not steady:
-        b.require(obstacle is None, str(obstacle))
-        return None
-    read = {value for inner in steady for value in inner.reads}
-    constants = [inner for inner in body.nodes if inner.op == "Constant" and inner.output in read]
+    if obstacles and not invariant:
+        raise Miss(obstacles[0])
+    return invariant
+
+
+def _copied_out(b: Rewrite, body: Graph, nodes: list[Node]) -> dict[Value, Value]:
+    """Copy nodes out of a body with the constants that they read. Gives each value's copy."""
+    read = {value for node in nodes for value in node.reads}
+    constants = [node for node in body.nodes if node.op == "Constant" and node.output in read]
     weights = [weight for weight in body.weights if weight in read]
-    splicer = Splicer(b)
-    splicer.add([*constants, *steady], weights)
-    moved = [*weights, *(v for inner in (*constants, *steady) for v in inner.outputs if v)]
-    editor: Editor = b.editor.open_body(node, "body")
-    editor.change(Change(replace={value: splicer.find(value) for value in moved}))
-    more = f" and {plural(len(steady) - 1, 'other op')}" * (len(steady) > 1)
-    reason = f"Each iteration of {node.label} gets the same from {steady[0].label}{more}."
-    return b.change(reason, update=[replace(node, bodies={"body": editor.graph()})])
+    inliner = Inliner(b)
+    inliner.add([*constants, *nodes], weights)
+    moved = [*weights, *(v for node in (*constants, *nodes) for v in node.outputs if v)]
+    return {value: inliner.find(value) for value in moved}
 
 
 def _stays(b: Rewrite, body: Graph, node: Node) -> bool:
@@ -119,7 +135,7 @@ def _why_risky(loop: Node, inner: Node) -> str | None:
         return f"the body would need an Identity, which may not take what {inner.label} gives"
     if _runs_at_least_once(loop) or inner.op in (*UNARY_OPS, "Transpose", "Shape", "Size"):
         return None
-    divides_integers = inner.op in ("Div", "Mod") and "int" in str(inner.output.dtype)
+    divides_integers = inner.op in ("Div", "Mod") and is_integer(inner.output.dtype)
     fits = all(value.type.static_shape is not None for value in inner.inputs if value)
     if fits and not divides_integers and inner.op in (*BINARY_OPS, "MatMul", "Gemm", "Concat"):
         return None
@@ -129,7 +145,7 @@ def _why_risky(loop: Node, inner: Node) -> str | None:
 def _runs_at_least_once(loop: Node) -> bool:
     if loop.op == "Scan":
         return bool(_scan_length(loop))
-    count = known_ints(loop.input(0)) if loop.input(0) else [1]
+    count = loop.input(0).type.ints if loop.input(0) else [1]
     return bool(count and count[0] > 0) and (not loop.input(1) or loop.input(1).type.data == (1,))
 
 
@@ -142,7 +158,7 @@ def _scan_length(scan: Node) -> int | None:
 @graph_pass(example=_EXAMPLE)
 def loop_invariant_elimination(editor: Editor) -> Iterator[Change | Miss]:
     """Move what is the same in every iteration out of a Loop or a Scan."""
-    yield from in_turn(editor, uncarry, hoist)
+    yield from in_turn(editor, _uncarry, _hoist)
 
 
 @node_pass("Loop", "Scan", example=_EXAMPLE)
@@ -157,22 +173,22 @@ def unroll_loop(b: Rewrite, node: Node, *, max_iterations: int = 64) -> Made:
 
 
 def _unroll_loop(b: Rewrite, node: Node, limit: int) -> list[Value]:
-    body, splicer, carried = node.bodies["body"], Splicer(b), list(node.inputs[2:])
-    count = known_ints(node.input(0)) if node.input(0) else [limit + 1]
+    body, inliner, carried = node.bodies["body"], Inliner(b), list(node.inputs[2:])
+    count = node.input(0).type.ints if node.input(0) else [limit + 1]
     if not count:
         raise Miss("its trip count is known only at run time")
     index_shape, condition_shape = (value.type.static_shape or () for value in body.inputs[:2])
     condition = node.input(1) or unwrap(b.weight(np.full(condition_shape, True), "condition"))
     rows: list[list[Value]] = []
     while len(rows) < count[0]:
-        going = known_ints(condition)
+        going = condition.type.ints
         # Runtimes disagree on whether a Loop without a condition input heeds its body's.
         b.require(going == [1] or (going and node.input(1)), "it may stop early at run time")
         if going == [0]:
             break
         b.require(len(rows) < limit, f"it runs more than max_iterations={limit} times")
         index = unwrap(b.weight(np.full(index_shape, len(rows), np.int64), "iteration"))
-        condition, *results = splicer.splice(body, [index, condition, *carried])
+        condition, *results = inliner.inline(body, [index, condition, *carried])
         carried, row = results[: len(carried)], results[len(carried) :]
         rows.append(row)
     b.require(rows or len(node.outputs) == len(carried), "it stacks results, but never runs")
@@ -182,7 +198,7 @@ def _unroll_loop(b: Rewrite, node: Node, limit: int) -> list[Value]:
 
 def _unroll_scan(b: Rewrite, node: Node, limit: int) -> list[Value]:
     b.require(b.opset > 8, "before opset 9, Scan has a batch axis")
-    length, given, splicer = _scan_length(node), node.attributes, Splicer(b)
+    length, given, inliner = _scan_length(node), node.attributes, Inliner(b)
     if not length:
         raise Miss("the length of its scanned axis is not known")
     b.require(length <= limit, f"it runs more than max_iterations={limit} times")
@@ -199,7 +215,7 @@ def _unroll_scan(b: Rewrite, node: Node, limit: int) -> list[Value]:
             parts.append(
                 unwrap(b.Gather(value, np.int64(place), axis=setting("input_axes", index)))
             )
-        results = splicer.splice(node.bodies["body"], [*carried, *parts])
+        results = inliner.inline(node.bodies["body"], [*carried, *parts])
         carried = results[:states]
         rows.append(results[states:])
     for index, column in enumerate(zip(*rows, strict=True)):

@@ -16,11 +16,11 @@ import numpy as np
 
 from ..builder.handle import ValueHandle, unwrap
 from ..ir.graph import Value
+from ..ir.traits import MOVING_OPS
 from ..ir.types import Array
-from ..rewriting.rule import Rewrite
+from ..rewriting.rewrite import Rewrite
 from .kit import dims_of
 
-_MOVING = ("Expand", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
 _MAX_SEARCHED = 32
 _MAX_HALF = 16  # up to here, float16 keeps two decimal places of a score
 
@@ -70,7 +70,7 @@ def _possible_entries(b: Rewrite, mask: Value) -> Array | None:
         maker = b.producer(value)
         if value.array is not None:
             found.append(value.array.ravel())
-        elif maker is not None and maker.op in _MOVING:
+        elif maker is not None and maker.op in MOVING_OPS:
             waiting.append(maker.inputs[0])
         elif maker is not None and maker.op == "Where":
             waiting += maker.inputs[1:]

@@ -6,11 +6,13 @@ import numpy as np
 
 from ..builder.handle import ValueHandle
 from ..ir.graph import Node, Value
-from ..rewriting.local import Made, has_one_use, node_pass, producer_if, remade
-from ..rewriting.rule import Rewrite
-from ..shapes.arithmetic import BINARY_OPS, broadcast_shapes
+from ..ir.traits import BINARY_OPS
+from ..rewriting.node_pass import Made, node_pass
+from ..rewriting.rewrite import Rewrite
+from ..shapes.arithmetic import broadcast_shapes
 from ..shapes.call import Dims
 from ..support.errors import plural, quote
+from .kit import has_one_use, producer_if, sole_producer_if
 
 
 @node_pass(
@@ -37,7 +39,7 @@ def merge_consecutive_concats(b: Rewrite, node: Node) -> Made:
     if not parts or tuple(parts) == node.inputs:
         return None
     b.because(f"{node.label} can join {plural(len(parts), 'tensor')} directly.")
-    return parts[0] if len(parts) == 1 else remade(b, node, parts)
+    return parts[0] if len(parts) == 1 else b.copy(node, parts)
 
 
 def _joins_its_reader(b: Rewrite, concat: Node, rank: int) -> bool:
@@ -62,8 +64,8 @@ def _joins_its_reader(b: Rewrite, concat: Node, rank: int) -> bool:
 def skip_expand_before_broadcast(b: Rewrite, node: Node) -> Made:
     """An op that broadcasts needs no Expand or ConstantOfShape to bring an operand to its shape."""
     for index, value in enumerate(node.inputs if b.opset >= 8 else ()):
-        maker = producer_if(b, value, "Expand", "ConstantOfShape")
-        if maker is None or not has_one_use(b.editor, value):
+        maker = sole_producer_if(b, value, "Expand", "ConstantOfShape")
+        if maker is None:
             continue
         small = maker.inputs[0].dims if maker.op == "Expand" else ()
         others = [other.dims for place, other in enumerate(node.inputs) if place != index]
@@ -71,7 +73,7 @@ def skip_expand_before_broadcast(b: Rewrite, node: Node) -> Made:
             inputs: list[object] = list(node.inputs)
             inputs[index] = maker.inputs[0] if maker.op == "Expand" else _filling(b, maker)
             b.because(f"{node.label} broadcasts {quote(value.name)} by itself.")
-            return remade(b, node, inputs)
+            return b.copy(node, inputs)
     return None
 
 

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from ..ir.attribute_reader import integers_of
 from ..ir.graph import Node, Value
+from ..ir.traits import RESHAPING_OPS, VARIADIC_OPS
 from ..rewriting.base import Miss
-from ..rewriting.local import Made, node_pass, producer_if
-from ..rewriting.rule import Rewrite
-from ..shapes.arithmetic import REDUCE_OPS
+from ..rewriting.node_pass import Made, node_pass
+from ..rewriting.rewrite import Rewrite
 from ..shapes.call import registrar
 from ..support.errors import quote
-from .facts import (
+from .kit import (
     casts_to_own_type,
-    given_ints,
     is_filled_with,
     is_training_dropout,
-    known_ints,
+    operand_orders,
+    producer_if,
     same_shape,
 )
 
@@ -27,11 +28,6 @@ _noop = registrar(_UNCHANGED)
 
 def _input_if(node: Node, condition: object) -> Value | None:
     return node.inputs[0] if condition else None
-
-
-@_noop("Identity")
-def _identity(b: Rewrite, node: Node) -> Value | None:
-    return node.inputs[0]
 
 
 @_noop("Cast", "CastLike")
@@ -45,7 +41,8 @@ def _dropout(b: Rewrite, node: Node) -> Value | None:
     return node.inputs[0]
 
 
-@_noop("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Expand", "Tile")
+@_noop(*RESHAPING_OPS, "Expand", "Tile")
+@_noop("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd")
 def _same_shape(b: Rewrite, node: Node) -> Value | None:
     return _input_if(node, same_shape(node.inputs[0], node.output))
 
@@ -55,7 +52,7 @@ def _split(b: Rewrite, node: Node) -> Value | None:
     return _input_if(node, len(node.outputs) == 1)
 
 
-@_noop("Concat", "Sum", "Mean", "Max", "Min")
+@_noop("Identity", "Concat", *VARIADIC_OPS)
 def _one_input(b: Rewrite, node: Node) -> Value | None:
     return _input_if(node, len(node.inputs) == 1)
 
@@ -68,12 +65,12 @@ def _transpose(b: Rewrite, node: Node) -> Value | None:
 
 @_noop("Slice")
 def _slice(b: Rewrite, node: Node) -> Value | None:
-    steps = known_ints(node.input(4)) if node.input(4) else [1]
+    steps = node.input(4).type.ints if node.input(4) else [1]
     if steps is None or min(steps, default=1) < 1:  # a reversal keeps the shape too
         return None
     if same_shape(node.inputs[0], node.output):
         return node.inputs[0]
-    starts, ends = known_ints(node.input(1)), known_ints(node.input(2))
+    starts, ends = node.input(1).type.ints, node.input(2).type.ints
     whole = starts and ends and not any(starts) and min(ends) >= 2**31 - 1 and max(steps) == 1
     return _input_if(node, whole)
 
@@ -81,14 +78,14 @@ def _slice(b: Rewrite, node: Node) -> Value | None:
 @_noop("Gather")
 def _gather(b: Rewrite, node: Node) -> Value | None:
     data, indices = node.inputs
-    order = known_ints(indices) if indices.rank == 1 else None
+    order = indices.type.ints if indices.rank == 1 else None
     in_order = order is not None and order == list(range(len(order)))
     return _input_if(node, in_order and same_shape(data, node.output))
 
 
 @_noop("Pad")
 def _pad(b: Rewrite, node: Node) -> Value | None:
-    pads = given_ints(node, "pads")
+    pads = integers_of(node, "pads", b.header)
     return _input_if(node, pads is not None and not any(pads))
 
 
@@ -110,11 +107,6 @@ def _resize(b: Rewrite, node: Node) -> Value | None:
     return _input_if(node, is_filled_with(node.input(2) or node.input(1), 1))
 
 
-@_noop(*(op for op in REDUCE_OPS if op[6:] in ("Sum", "Mean", "Max", "Min", "Prod")))
-def _reduce(b: Rewrite, node: Node) -> Value | None:
-    return _input_if(node, same_shape(node.inputs[0], node.output))
-
-
 @_noop("DepthToSpace", "SpaceToDepth")
 def _blocks(b: Rewrite, node: Node) -> Value | None:
     return _input_if(node, node.attributes["blocksize"] == 1)
@@ -131,24 +123,14 @@ def _again(b: Rewrite, node: Node) -> Value | None:
     return _input_if(node, producer_if(b, node.inputs[0], node.op))
 
 
-# The operand that changes nothing, and whether it may also stand on the left.
-_NEUTRAL = {
-    "Add": (0, True),
-    "Sub": (0, False),
-    "Mul": (1, True),
-    "Div": (1, False),
-    "Pow": (1, False),
-    "And": (1, True),
-    "Or": (0, True),
-    "Xor": (0, True),
-}
+# The operand that changes nothing.
+_NEUTRAL = {"Add": 0, "Sub": 0, "Or": 0, "Xor": 0, "Mul": 1, "Div": 1, "Pow": 1, "And": 1}
 
 
 @_noop(*_NEUTRAL)
 def _neutral_operand(b: Rewrite, node: Node) -> Value | None:
-    number, either_side = _NEUTRAL[node.op]
-    for x, other in (node.inputs, node.inputs[::-1])[: 1 + either_side]:
-        if is_filled_with(other, number):
+    for x, other in operand_orders(node):
+        if is_filled_with(other, _NEUTRAL[node.op]):
             if other.rank != 0 and not same_shape(x, node.output):
                 raise Miss(f"{quote(other.name)} may broadcast {x.type} to a larger shape")
             return x

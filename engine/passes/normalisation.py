@@ -10,8 +10,9 @@ import numpy as np
 from ..builder.handle import ValueHandle
 from ..ir.graph import Node
 from ..ir.types import Array
-from ..rewriting.matcher import holds
-from ..rewriting.rule import Rewrite, rule
+from ..rewriting.matcher import equals_as_stored
+from ..rewriting.rewrite import Rewrite
+from ..rewriting.rule import rule
 from .kit import (
     along_axis,
     as_factor,
@@ -40,6 +41,7 @@ def _reduced_axes(b: Rewrite, reduce: Node) -> list[int]:
 
 @rule(
     lambda op, x, c, axes=None: rescaled(op, op.ReduceSum(x, axes, name="total"), c),
+    on_type_change="skip",
     example="""(float[2,4] x) => (float[2,1] y) <int64[1] axes = {1}, float count = {4}>
         { s = ReduceSum(x, axes)  y = Div(s, count) }""",
 )
@@ -54,7 +56,7 @@ def fuse_reduce_mean(
     number = scalar(b, c, total.output)
     wanted = count if mul.op == "Div" else 1 / count
     b.require(
-        holds(entries(c).ravel(), np.array([wanted])),
+        equals_as_stored(entries(c).ravel(), np.array([wanted])),
         f"the sum has {count} terms, so the constant would have to be {wanted:g}, not {number:g}",
     )
     b.because(f"A sum of {count} terms, divided by {count}, is their mean.")
@@ -83,6 +85,7 @@ def _layer_norm(
 
 @rule(
     _layer_norm,
+    on_type_change="skip",
     example="""(float[2,3] x) => (float[2,3] y)
         <int64[1] axes = {-1}, float two = {2}, float epsilon = {1e-5},
          float[3] gamma = {1, 2, 3}, float[3] beta = {0.5, 0, -0.5}>
@@ -113,21 +116,26 @@ def fuse_layernorm_or_instancenorm(
     is_layer = all(broadcasts_into(term, (1,) * first + dims[first:]) for term in terms)
     # Over the last axis of three, and with no γ to tell, it is a transformer's layer.
     if first == 2 and (not is_layer or (len(dims) > 3 and not terms and isinstance(dims[1], int))):
-        channels = size_of(x, 1)
-        given = sum(entries(term).size for term in terms)
-        b.require(2 * channels - given <= 2 * _MAX_ONES, "a full γ and β would grow the file")
-        scale = along_axis(b, gamma, len(dims), 1, channels) if gamma else np.ones(channels)
-        shift = along_axis(b, beta, len(dims), 1, channels) if beta else np.zeros(channels)
-        b.because("Each channel of each sample is normalised: that is InstanceNormalization.")
-        return b.InstanceNormalization(
-            x, cast_weight(b, scale, x), cast_weight(b, shift, x), epsilon=number
-        )
+        return _instance_norm(b, x, gamma, beta, number)
     b.require(is_layer, "γ or β varies on an axis that is not normalised")
     b.because(f"The axes from {first} on are normalised: that is LayerNormalization.")
     bias = _on_last_axes(b, beta, x, first) if beta else None
     return b.LayerNormalization(
         x, _on_last_axes(b, gamma, x, first), bias, axis=first - len(dims), epsilon=number
     )
+
+
+def _instance_norm(
+    b: Rewrite, x: ValueHandle, gamma: ValueHandle | None, beta: ValueHandle | None, epsilon: float
+) -> ValueHandle:
+    rank, channels = len(dims_of(x)), size_of(x, 1)
+    given = sum(entries(term).size for term in (gamma, beta) if term)
+    b.require(2 * channels - given <= 2 * _MAX_ONES, "a full γ and β would grow the file")
+    scale = along_axis(b, gamma, rank, 1, channels) if gamma else np.ones(channels)
+    shift = along_axis(b, beta, rank, 1, channels) if beta else np.zeros(channels)
+    b.because("Each channel of each sample is normalised: that is InstanceNormalization.")
+    scale, shift = cast_weight(b, scale, x), cast_weight(b, shift, x)
+    return b.InstanceNormalization(x, scale, shift, epsilon=epsilon)
 
 
 def _rms_norm(op: Any, x: Any, epsilon: Any, gamma: Any, axes: Any = None) -> Any:
@@ -138,6 +146,7 @@ def _rms_norm(op: Any, x: Any, epsilon: Any, gamma: Any, axes: Any = None) -> An
 
 @rule(
     _rms_norm,
+    on_type_change="skip",
     example="""(float[2,3] x) => (float[2,3] y)
         <int64[1] axes = {-1}, float two = {2}, float epsilon = {1e-6}, float[3] gamma = {1, 2, 3}>
         { p = Pow(x, two)  m = ReduceMean(p, axes)  e = Add(m, epsilon)  s = Sqrt(e)
@@ -179,6 +188,7 @@ def _on_last_axes(
 
 @rule(
     lambda op, x, c, beta: op.Add(rescaled(op, x, c), op.constant(beta)),
+    on_type_change="skip",
     example="""(float[1,2,3,3] x) => (float[1,2,3,3] y)
         <float[2,1,1] gamma = {2, 3}, float[2,1,1] beta = {1, -1}>
         { m = Mul(x, gamma)  y = Add(m, beta) }""",

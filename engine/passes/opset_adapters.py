@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import copy
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,8 @@ from onnx import AttributeProto, NodeProto, helper, numpy_helper
 
 from ..ir.attributes import decode_attribute, encode_attribute
 from ..ir.graph import Value
+from ..ir.traits import BINARY_OPS, RECURRENT_OPS, REDUCE_OPS
 from ..ir.types import Type
-from ..shapes.arithmetic import BINARY_OPS, REDUCE_OPS
 from ..support.errors import WorkbenchError, printable
 from ..support.names import Names
 
@@ -34,7 +35,7 @@ class _Old:
     def take(self, name: str) -> AttributeProto | None:
         for index, attribute in enumerate(self.node.attribute):
             if attribute.name == name:
-                taken = AttributeProto.FromString(attribute.SerializeToString())
+                taken = copy.deepcopy(attribute)
                 del self.node.attribute[index]
                 return taken
         return None
@@ -109,7 +110,7 @@ def _changed_in(opset: int, *ops: str) -> Callable[[Callable[[_Old], None]], Non
     return register
 
 
-def _moved_to_inputs(opset: int, ops: Sequence[str], *names: str) -> None:
+def _moved_to_inputs(opset: int, ops: Iterable[str], *names: str) -> None:
     @_changed_in(opset, *ops)
     def _(old: _Old) -> None:
         for index, name in enumerate(names, 1):
@@ -119,7 +120,7 @@ def _moved_to_inputs(opset: int, ops: Sequence[str], *names: str) -> None:
 _moved_to_inputs(10, ["Slice"], "starts", "ends", "axes")
 _moved_to_inputs(13, ["Squeeze", "Unsqueeze", "ReduceSum"], "axes")
 _moved_to_inputs(13, ["Split"], "split")
-_moved_to_inputs(18, [op for op in REDUCE_OPS if op != "ReduceSum"], "axes")
+_moved_to_inputs(18, REDUCE_OPS - {"ReduceSum"}, "axes")
 
 
 @_changed_in(7, *BINARY_OPS, "Gemm")
@@ -150,7 +151,7 @@ def _no_is_test(old: _Old) -> None:
     old.take("is_test")
 
 
-@_changed_in(7, "RNN", "GRU", "LSTM")
+@_changed_in(7, *RECURRENT_OPS)
 def _no_output_sequence(old: _Old) -> None:
     old.take("output_sequence")
 

@@ -7,6 +7,7 @@ metadata, which onnx.version_converter copies or drops.
 
 from __future__ import annotations
 
+import copy
 import numbers
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -14,12 +15,11 @@ from typing import Any
 
 from onnx import FunctionProto, GraphProto, NodeProto
 
-from ..ir.graph import Graph, Node, Value, all_graphs, own_values
+from ..ir.graph import Graph, Node, Value, all_graphs, own_values, rewired
 from ..ir.header import Header
 from ..ir.schemas import NEWEST_OPSET, plain_domain
 from ..rewriting.base import Pass
-from ..shapes.reader import read_graph
-from ..shapes.retype import retyped, rewired
+from ..shapes.infer import read_graph, retyped
 from ..support.errors import WorkbenchError, quote
 from ..support.names import Names
 from .opset_adapters import adapt
@@ -67,8 +67,7 @@ class _Upgrade:
         if node.domain or node.op == "Constant" or not self._was_redefined(node):
             return [node]
         given = {_label(i, v): v for i, v in enumerate(node.inputs)}
-        proto = NodeProto()
-        proto.CopyFrom(node.proto)
+        proto = copy.deepcopy(node.proto)
         proto.name = node.name
         proto.input[:] = [_label(i, v) for i, v in enumerate(node.inputs)]
         proto.output[:] = [value.name for value in node.outputs]
@@ -105,8 +104,7 @@ def _label(index: int, value: Value) -> str:
 
 
 def _function(function: FunctionProto, opset: int) -> FunctionProto:
-    new = FunctionProto()
-    new.CopyFrom(function)
+    new = copy.deepcopy(function)
     for entry in new.opset_import:
         if not plain_domain(entry.domain) and entry.version < opset:
             names = Names([*function.input, *_names_in(function.node)])

@@ -9,9 +9,10 @@ import numpy as np
 from ..builder.handle import ValueHandle
 from ..ir.graph import Node
 from ..ir.types import Array
-from ..rewriting.local import node_pass, producer_if
-from ..rewriting.rule import Rewrite, rule
-from .kit import dims_of, require_float, size_of
+from ..rewriting.node_pass import node_pass
+from ..rewriting.rewrite import Rewrite
+from ..rewriting.rule import rule
+from .kit import dims_of, producer_if, require_float, size_of
 
 
 class _Padding(NamedTuple):
@@ -48,6 +49,7 @@ def _conv_pads(b: Rewrite, conv: Node, padding: _Padding) -> list[int]:
 
 @rule(
     lambda op, x, w, bias=None, *rest: op.Conv(op.Pad(x, *rest, name="pad"), w, bias, name="conv"),
+    on_type_change="skip",
     shared=True,  # the Pad stays for its other readers
     example="""(float[1,1,4] x) => (float[1,1,4] y)
         <int64[6] pads = {0, 0, 1, 0, 0, 1}, float[1,1,3] w = {1, 2, 3}>
@@ -66,6 +68,7 @@ def fuse_pad_conv(
     lambda op, x, w, perm, bias=None, *rest: op.Conv(
         op.Transpose(op.Pad(x, *rest, name="pad"), perm=perm), w, bias, name="conv"
     ),
+    on_type_change="skip",
     shared=True,
     example="""(float[1,4,2] x) => (float[1,1,4] y)
         <int64[6] pads = {0, 1, 0, 0, 1, 0}, float[1,2,3] w = {1, 2, 3, 4, 5, 6}>
@@ -94,6 +97,7 @@ def pad_conv_connect(
     lambda op, x, pads=None, fill=None, axes=None, *rest: op.Pad(
         op.Pad(x, pads, fill, axes, name="first"), *rest, name="second"
     ),
+    on_type_change="skip",
     example="""(float[2,3] x) => (float[4,5] y)
         <int64[4] rows = {1, 0, 1, 0}, int64[4] columns = {0, 1, 0, 1}>
         { p = Pad(x, rows)  y = Pad(p, columns) }""",

@@ -102,7 +102,7 @@ _FUSING: list[Pass] = [
     merging.skip_expand_before_broadcast,
     loops.loop_invariant_elimination,
     # Last, since a weight that is shared can no longer be rewritten in place.
-    constant_folding.const_deduplication,
+    dead_and_common.const_deduplication,
 ]
 
 DEFAULT = (*_SIMPLIFYING, *_FUSING)

@@ -11,9 +11,8 @@ from ..builder.handle import ValueHandle
 from ..editing.editor import Change, Editor
 from ..ir.graph import ABSENT, Node, Value
 from ..rewriting.base import Miss, graph_pass
-from ..rewriting.local import has_one_use, producer_if
-from ..rewriting.rule import Rewrite
-from .kit import broadcasts_into, entries, require_unshared, size_of
+from ..rewriting.rewrite import Operand, Rewrite
+from .kit import broadcasts_into, entries, has_one_use, producer_if, require_unshared, size_of
 
 # With two, the Split costs as much as is saved.
 _FEWEST = 3
@@ -71,6 +70,13 @@ def _read(b: Rewrite, product: Node) -> _Projection | None:
     return found._replace(result=result, bias=bias) if _is_row(bias, found.width) else found
 
 
+def _largest_group(b: Rewrite, products: list[Node]) -> list[_Projection]:
+    groups: dict[object, list[_Projection]] = {}
+    for found in filter(None, (_read(b, product) for product in products)):
+        groups.setdefault(found.kind, []).append(found)
+    return max(groups.values(), key=len, default=[])
+
+
 def _merged(b: Rewrite, group: list[_Projection]) -> Change:
     first, widths = group[0], [each.width for each in group]
 
@@ -83,7 +89,7 @@ def _merged(b: Rewrite, group: list[_Projection]) -> Change:
         require_unshared(b, weight)
     b.require(all(widths), "one of the weights is empty")
     b.require(b.opset >= 7, "Add broadcasts differently before opset 7")
-    inputs: list[ValueHandle | Value] = list(first.product.inputs)
+    inputs: list[Operand] = list(first.product.inputs)
     inputs[1] = b.weight(np.concatenate(list(map(entries, weights)), axis=1), weights[0].name)
     if first.product.input(3):
         inputs[3] = side_by_side([each.product.inputs[3] for each in group])
@@ -115,10 +121,7 @@ def merge_parallel_matmuls(editor: Editor) -> Iterator[Change | Miss]:
         siblings = [reader for reader in b.readers(node.inputs[0]) if reader.op == node.op]
         siblings = sorted((s for s in siblings if s.input(0) is node.inputs[0]), key=editor.place)
         seen.update(sibling.id for sibling in siblings)
-        groups: dict[object, list[_Projection]] = {}
-        for found in filter(None, (_read(b, sibling) for sibling in siblings)):
-            groups.setdefault(found.kind, []).append(found)
-        group = max(groups.values(), key=len, default=[])
+        group = _largest_group(b, siblings)
         if len(group) >= _FEWEST:
             try:
                 yield _merged(Rewrite(editor, group[0].product), group)

@@ -10,20 +10,19 @@ from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
-from ..builder.handle import ValueHandle
 from ..editing.editor import Change, Editor
 from ..ir import dims
+from ..ir.attribute_reader import integers_of
 from ..ir.dims import MaybeDim
 from ..ir.graph import Node, Value
+from ..ir.traits import RESHAPING_OPS
 from ..ir.types import shape_text
 from ..rewriting.base import Miss, graph_pass, in_turn
-from ..rewriting.local import Made, has_one_use, node_pass, producer_if, remade, require_one_use
-from ..rewriting.rule import Rewrite
+from ..rewriting.node_pass import Made, node_pass
+from ..rewriting.rewrite import Operand, Rewrite
 from ..support.errors import quote
-from .facts import given_ints, same_shape
-from .transpose_regions import perm_of
+from .kit import has_one_use, perm_of, producer_if, require_one_use, same_shape
 
-RESHAPING_OPS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 _HAS_ALLOWZERO = 14
 
 
@@ -43,15 +42,15 @@ def remove_symbolic_reshape(b: Rewrite, node: Node) -> Made:
     x, shape = node.inputs[0], node.input(1)
     if not shape or shape.is_constant:
         return None
-    numbers = _constant_shape(x, _sizes_of(node), _never_zero(node))
+    numbers = _constant_shape(x, _sizes_of(b, node), _never_zero(node))
     b.because(f"The computed shape {quote(shape.name)} can always be written {numbers}.")
-    return remade(b, node, [x, np.array(numbers, np.int64)], allowzero=None)
+    return b.copy(node, [x, np.array(numbers, np.int64)], allowzero=None)
 
 
-def _sizes_of(node: Node) -> Sequence[MaybeDim]:
+def _sizes_of(b: Rewrite, node: Node) -> Sequence[MaybeDim]:
     # A rank that the file only declares held for the exporter's sample, and may not for others.
     if node.op == "Squeeze":
-        _axes(node)
+        _axes(b, node)
     if node.output.dims is None or (node.op == "Reshape" and not node.input(1).type.static_shape):
         raise Miss("the rank of its result is not known")
     return node.output.dims
@@ -88,10 +87,10 @@ def _constant_shape(x: Value, sizes: Sequence[MaybeDim], nonzero: Collection[str
 
 
 @node_pass(*RESHAPING_OPS, "Transpose")
-def two_reshapes(b: Rewrite, node: Node) -> Made:
+def _two_reshapes(b: Rewrite, node: Node) -> Made:
     """Of two ops that only change the shape, one is enough."""
     inner = producer_if(b, node.inputs[0], *RESHAPING_OPS, "Transpose")
-    if inner is None or not (only_reshapes(node) and only_reshapes(inner)) or b.opset < 5:
+    if inner is None or not (_only_reshapes(node) and _only_reshapes(inner)) or b.opset < 5:
         return None
     x = inner.inputs[0]
     if same_shape(x, node.output):
@@ -103,20 +102,27 @@ def two_reshapes(b: Rewrite, node: Node) -> Made:
         require_one_use(b, inner)
     b.because(f"{inner.label} only changes the shape, which {node.label} changes again.")
     if node.op == "Reshape" and _ignores_input_shape(node, x):
-        return remade(b, node, [x, node.inputs[1]])
+        return b.copy(node, [x, node.inputs[1]])
     try:
-        numbers = _constant_shape(x, _sizes_of(node), _never_zero(node, inner))
+        numbers = _constant_shape(x, _sizes_of(b, node), _never_zero(node, inner))
     except Miss:
-        wanted = node.input(1).type.data if node.op == "Reshape" else None
-        if b.opset < _HAS_ALLOWZERO or wanted is None or not {0, None}.isdisjoint(wanted):
+        if not _may_allow_zero(b, node):
             raise
-        sizes = zip(wanted, _sizes_of(node), strict=True)
-        b.require(all(entry in (-1, size) for entry, size in sizes), "a size may be 0, and copy")
-        return remade(b, node, [x, node.inputs[1]], allowzero=1)  # a 0 is then a size of 0
+        return b.copy(node, [x, node.inputs[1]], allowzero=1)  # a 0 is then a size of 0
     return b.Reshape(x, np.array(numbers, np.int64))
 
 
-def only_reshapes(node: Node) -> bool:
+def _may_allow_zero(b: Rewrite, node: Node) -> bool:
+    """Whether a Reshape's computed shape holds the very sizes that it gives, and copies none."""
+    wanted = node.input(1).type.data if node.op == "Reshape" else None
+    if b.opset < _HAS_ALLOWZERO or wanted is None or not {0, None}.isdisjoint(wanted):
+        return False
+    sizes = zip(wanted, _sizes_of(b, node), strict=True)
+    b.require(all(entry in (-1, size) for entry, size in sizes), "a size may be 0, and copy")
+    return True
+
+
+def _only_reshapes(node: Node) -> bool:
     if node.op != "Transpose":
         return True
     sizes, perm = node.inputs[0].dims, node.attributes.get("perm")
@@ -139,7 +145,7 @@ def _ignores_input_shape(reshape: Node, x: Value) -> bool:
 
 
 @node_pass("Reshape")
-def transpose_between_reshapes(b: Rewrite, node: Node) -> Made:
+def _transpose_between_reshapes(b: Rewrite, node: Node) -> Made:
     """Axes that are merged, moved together and split again need only be moved."""
     transpose = producer_if(b, node.inputs[0], "Transpose")
     merge = transpose and producer_if(b, transpose.inputs[0], "Reshape", "Flatten")
@@ -182,7 +188,7 @@ def merge_consecutive_reshapes(editor: Editor) -> Iterator[Change | Miss]:
     Reshapes that merge axes for a Transpose, and split them again after it, both go.
     """
     # The Transpose goes first, while the Reshape before it still only merges axes.
-    yield from in_turn(editor, transpose_between_reshapes, two_reshapes)
+    yield from in_turn(editor, _transpose_between_reshapes, _two_reshapes)
 
 
 @node_pass(
@@ -200,14 +206,14 @@ def fuse_squeeze_expand_dims(b: Rewrite, node: Node) -> Made:
     if inner is None:
         return None
     x = inner.inputs[0]
-    undoes = node.op != inner.op and _axes(node) == _axes(inner)
+    undoes = node.op != inner.op and _axes(b, node) == _axes(b, inner)
     if undoes or same_shape(x, node.output):
         b.because(f"{node.label} undoes {inner.label}.")
         return x
     if x.rank is None:
         raise Miss(f"the rank of {quote(x.name)} is not known")
     # Follow each axis of x through both ops; None marks a new axis of size 1.
-    layout = _after(node, _after(inner, list(range(x.rank))))
+    layout = _after(b, node, _after(b, inner, list(range(x.rank))))
     gone = [axis for axis in range(x.rank) if axis not in layout]
     new = [place for place, axis in enumerate(layout) if axis is None]
     b.require(not (gone and new), "one removes axes, and the other adds them elsewhere")
@@ -216,14 +222,14 @@ def fuse_squeeze_expand_dims(b: Rewrite, node: Node) -> Made:
     return _with_axes(b, x, gone, new)
 
 
-def _with_axes(b: Rewrite, x: Value, gone: list[int], new: list[int]) -> ValueHandle | Value:
+def _with_axes(b: Rewrite, x: Value, gone: list[int], new: list[int]) -> Operand:
     if gone:
         return b.Squeeze(x, axes=gone)
     return b.Unsqueeze(x, axes=new) if new else x
 
 
-def _axes(node: Node) -> list[int]:
-    given = given_ints(node, "axes")
+def _axes(b: Rewrite, node: Node) -> list[int]:
+    given = integers_of(node, "axes", b.header)
     sizes = node.inputs[0].type.static_shape
     if not given and not node.input(1) and sizes is not None:
         return [axis for axis, size in enumerate(sizes) if size == 1]
@@ -232,8 +238,8 @@ def _axes(node: Node) -> list[int]:
     return given
 
 
-def _after(node: Node, layout: list[int | None]) -> list[int | None]:
-    axes = _axes(node)
+def _after(b: Rewrite, node: Node, layout: list[int | None]) -> list[int | None]:
+    axes = _axes(b, node)
     if node.op == "Squeeze":
         gone = {axis % len(layout) for axis in axes}
         return [item for axis, item in enumerate(layout) if axis not in gone]

@@ -8,21 +8,17 @@ from typing import Any
 import numpy as np
 
 from ..ir.graph import Node
+from ..ir.traits import ORDERING_OPS, POOL_OPS
 from ..shapes.layout import is_disputed
-from .facts import known_ints
 
 # Their shape rules leave a size open only where runtimes disagree on it.
-_SIZED_BY_RULE = ("AveragePool", "ConvTranspose", "LpPool", "MaxPool", "Squeeze")
-_COMPARING = frozenset(
-    """ArgMax ArgMin Hardmax MaxPool QuantizeLinear ReduceLogSumExp ReduceMax ReduceMin TopK
-    Unique""".split()  # noqa: SIM905
-)
+_SIZED_BY_RULE = POOL_OPS | {"ConvTranspose", "Squeeze"}
 
 
 def disputed_case(node: Node, given: Sequence[Any], made: Sequence[Any]) -> str | None:
     """What runtimes disagree on, for this node with these inputs and results."""
     if node.op == "Slice" and any(
-        map(is_disputed, *(known_ints(node.input(i)) or () for i in (2, 4)))
+        map(is_disputed, *(node.input(i).type.ints or () for i in (2, 4)))
     ):
         return "a backward Slice with a huge end"
     if node.op in _SIZED_BY_RULE and node.outputs[0].type.static_shape is None:
@@ -39,7 +35,7 @@ def disputed_case(node: Node, given: Sequence[Any], made: Sequence[Any]) -> str 
     )
     if blends and given[0].dtype.kind in "iu":
         return "how to round resized integers"
-    if node.op in _COMPARING and (given[0] != given[0]).any():
+    if node.op in ORDERING_OPS and (given[0] != given[0]).any():
         return "how NaN compares"
     if any(map(_is_infinite_half, made)) and all(map(_is_finite_half, given)):
         return "whether a result that is too large for float16 is kept as float32"

@@ -6,10 +6,10 @@ import numpy as np
 
 from ..ir.graph import Node, Value
 from ..rewriting.base import Miss
-from ..rewriting.local import Made, node_pass, producer_if, remade
-from ..rewriting.rule import Rewrite
+from ..rewriting.node_pass import Made, node_pass
+from ..rewriting.rewrite import Rewrite
 from ..support.errors import quote
-from .facts import is_filled_with, same_shape
+from .kit import is_filled_with, producer_if, same_shape
 
 
 @node_pass(
@@ -28,7 +28,7 @@ def select_optimization(b: Rewrite, node: Node) -> Made:
         chosen = if_false
     elif negation := producer_if(b, condition, "Not"):
         b.because("Where(not c, a, b) is Where(c, b, a).")
-        return remade(b, node, [negation.inputs[0], if_false, if_true])
+        return b.copy(node, [negation.inputs[0], if_false, if_true])
     else:
         return None
     b.because(f"{node.label} always picks {quote(chosen.name)}.")

@@ -22,7 +22,6 @@ from ..ir.graph import Node, Value
 from ..ir.types import Type, shape_text
 from ..rewriting.base import Miss, graph_pass
 from ..support.errors import quote
-from .facts import known_ints
 
 Entries = tuple[MaybeDim, ...]
 
@@ -70,7 +69,7 @@ def fold_shapes(editor: Editor) -> Iterator[Change | Miss]:
 
 
 def _constant(editor: Editor, node: Node) -> Change | None:
-    value, numbers = node.output, known_ints(node.output)
+    value, numbers = node.output, node.output.type.ints
     if numbers is None or node.bodies:
         return None
     b = ChangeBuilder(editor, node)
@@ -110,20 +109,21 @@ class _Known:
         # Only inputs, and values whose shape is read anyway: a new reader could block a fusion.
         self.measured: dict[MaybeDim, list[Value]] = {}
         for value in editor.inputs:
-            self._file(self.measured, value, value.dims)
+            self._record(self.measured, value, value.dims)
 
     def add(self, value: Value) -> None:
         data = value.type.data
-        if data is None or None in data or known_ints(value) is not None:
+        if data is None or None in data or value.type.ints is not None:
             return
         if self._alive(self.by_contents.get(value.type)) is None:
             self.by_contents[value.type] = value
         maker = self.editor.producer(value)
         if maker is not None and maker.op == "Shape":
-            self._file(self.vectors, value, data)
-            self._file(self.measured, maker.inputs[0], maker.inputs[0].dims)
+            self._record(self.vectors, value, data)
+            self._record(self.measured, maker.inputs[0], maker.inputs[0].dims)
 
     def cheaper_way(self, node: Node) -> Change | None:
+        """An earlier value with the same entries, or else pieces of earlier ones."""
         value = node.output
         if node.bodies:
             return None
@@ -133,15 +133,7 @@ class _Known:
         if value.type.element != TensorProto.INT64 or value.rank not in (0, 1):
             return None
         parts = self._parts(value.type.data or ())
-        if parts is None:
-            return None
-        sources = {part.source for part in parts}
-        freed = self._freed(node, sources)
-        cost = (len(parts) > 1) + sum(self._cost(part, value.rank == 0) for part in parts)
-        # Reading an earlier value's shape is worth it even for as many nodes: the later value
-        # loses a reader, and the other copies of this chain become the same.
-        measures_later = any(n.op == "Shape" and n.inputs[0] not in sources for n in freed)
-        if cost > len(freed) or (cost == len(freed) and not measures_later):
+        if parts is None or not self._pays(node, parts):
             return None
         b = ChangeBuilder(self.editor, node)
         made = [self._build(b, part, value.rank == 0) for part in parts]
@@ -149,7 +141,17 @@ class _Known:
         reason = f"{node.label} gives {_shown(value.type)}, which can be read off more directly."
         return b.change(reason, {value: whole})
 
-    def _file(
+    def _pays(self, node: Node, parts: list[_Part]) -> bool:
+        """Whether building these parts takes fewer nodes than it frees."""
+        sources = {part.source for part in parts}
+        freed = self._freed(node, sources)
+        cost = (len(parts) > 1) + sum(self._cost(part, node.output.rank == 0) for part in parts)
+        # Reading an earlier value's shape is worth it even for as many nodes: the later value
+        # loses a reader, and the other copies of this chain become the same.
+        measures_later = any(n.op == "Shape" and n.inputs[0] not in sources for n in freed)
+        return cost < len(freed) or (cost == len(freed) and measures_later)
+
+    def _record(
         self, table: dict[MaybeDim, list[Value]], value: Value, entries: Entries | None
     ) -> None:
         for entry in entries or ():
@@ -165,6 +167,7 @@ class _Known:
         return self.editor.value(value.id) or (value if self.editor.is_used(value) else None)
 
     def _parts(self, entries: Entries) -> list[_Part] | None:
+        """Cover the entries from the front, each time with the part that gives the most."""
         parts: list[_Part] = []
         while entries:
             numbers = tuple(itertools.takewhile(lambda entry: isinstance(entry, int), entries))

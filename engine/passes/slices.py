@@ -10,10 +10,11 @@ from ..editing.editor import Change, Editor
 from ..ir.dims import MaybeDim
 from ..ir.graph import Node, Value
 from ..rewriting.base import Miss, graph_pass
-from ..rewriting.local import Made, node_pass, producer_if, require_one_use
-from ..rewriting.rule import Rewrite
+from ..rewriting.node_pass import Made, node_pass
+from ..rewriting.rewrite import Rewrite
 from ..shapes.layout import ENDLESS, is_disputed, slice_range
 from ..support.errors import quote
+from .kit import producer_if, require_one_use
 
 _LARGEST = 2**63 - 1
 
@@ -90,6 +91,19 @@ def _first_and_last(indices: range) -> list[int]:
 )
 def merge_parallel_slices(editor: Editor) -> Iterator[Change]:
     """Slices that between them take each entry of an axis once are one Split."""
+    for (_, axis), group in _parallel_slices(editor).items():
+        ordered = sorted(group, key=lambda pair: pair[0].start)
+        nodes = [now for _, found in ordered if (now := editor.current(found))]
+        spans = [span for span, _ in ordered]
+        if len(nodes) == len(spans) > 1 and _cover(spans, nodes[0].inputs[0], axis):
+            b, x = Rewrite(editor, min(nodes, key=editor.place)), nodes[0].inputs[0]
+            parts: Any = b.Split(x, split=list(map(len, spans)), axis=axis, outputs=len(spans))
+            replaced = {node.output: part for node, part in zip(nodes, parts, strict=True)}
+            yield b.change(f"{len(nodes)} Slices cut {quote(x.name)} into parts.", replaced)
+
+
+def _parallel_slices(editor: Editor) -> dict[tuple[int, int], list[tuple[range, Node]]]:
+    """The Slices that take one run of one axis, by the id of their input and by that axis."""
     groups: dict[tuple[int, int], list[tuple[range, Node]]] = {}
     for node in editor.nodes("Slice"):
         x = node.inputs[0]
@@ -100,15 +114,7 @@ def merge_parallel_slices(editor: Editor) -> Iterator[Change]:
             size = x.dims[axis]
             if not others and cut.step == 1 and isinstance(size, int):
                 groups.setdefault((x.id, axis), []).append((slice_range(size, *cut), node))
-    for (_, axis), group in groups.items():
-        ordered = sorted(group, key=lambda pair: pair[0].start)
-        nodes = [now for _, found in ordered if (now := editor.current(found))]
-        spans = [span for span, _ in ordered]
-        if len(nodes) == len(spans) > 1 and _cover(spans, nodes[0].inputs[0], axis):
-            b, x = Rewrite(editor, min(nodes, key=editor.place)), nodes[0].inputs[0]
-            parts: Any = b.Split(x, split=list(map(len, spans)), axis=axis, outputs=len(spans))
-            replaced = {node.output: part for node, part in zip(nodes, parts, strict=True)}
-            yield b.change(f"{len(nodes)} Slices cut {quote(x.name)} into parts.", replaced)
+    return groups
 
 
 def _cover(spans: list[range], x: Value, axis: int) -> bool:

@@ -6,7 +6,8 @@ from typing import Any
 
 from ..builder.handle import ValueHandle
 from ..ir.graph import Node
-from ..rewriting.rule import Rewrite, rule
+from ..rewriting.rewrite import Rewrite
+from ..rewriting.rule import rule
 from .kit import dims_of, require_float
 
 
@@ -20,6 +21,7 @@ def _softmax(op: Any, x: Any, axes: Any = None, again: Any = None) -> Any:
 
 @rule(
     _softmax,
+    on_type_change="skip",
     example="""(float[2,4] x) => (float[2,4] y) <int64[1] axes = {1}>
         { m = ReduceMax(x, axes)  d = Sub(x, m)  e = Exp(d)  s = ReduceSum(e, axes)
           y = Div(e, s) }""",

@@ -6,16 +6,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..builder.builder import Builder
 from ..builder.handle import ValueHandle
 from ..editing.editor import Change
 from ..ir.dims import MaybeDim, mul
 from ..ir.graph import Graph, Node, Value
-from ..rewriting.local import node_pass, producer_if, require_one_use
-from ..rewriting.rule import Rewrite, rule
-from .kit import dims_of
+from ..rewriting.node_pass import node_pass
+from ..rewriting.rewrite import Operand, Rewrite
+from ..rewriting.rule import rule
+from .kit import dims_of, producer_if, require_one_use
 
 
-def _common_dims(b: Rewrite, parts: Sequence[ValueHandle | Value]) -> tuple[MaybeDim, ...]:
+def _common_dims(b: Rewrite, parts: Sequence[Operand]) -> tuple[MaybeDim, ...]:
     dims = dims_of(parts[0])
     b.require(all(part.dims == dims for part in parts), "the parts may differ in shape")
     return dims
@@ -31,6 +33,7 @@ def _widened(dims: tuple[MaybeDim, ...], axis: int, times: int) -> tuple[MaybeDi
         together,
         name="merge",
     ),
+    on_type_change="skip",
     example="""(float[1,2,3,3] p, float[1,2,3,3] q) => (float[1,4,3,3] y)
         <int64[5] apart = {1, 2, 2, 3, 3}, int64[4] together = {1, 4, 3, 3}>
         { c = Concat<axis = 1>(p, q)  r = Reshape(c, apart)
@@ -62,8 +65,6 @@ def detect_concat_interleave(
 
 
 def _pixel_shuffle_example() -> Graph:
-    from ..builder.builder import Builder
-
     b = Builder()
     p, q, r, s = (b.input(name, [1, 2, 3, 3]) for name in "pqrs")
     return b.build(b.Interleave(b.Interleave(p, q, axis=2), b.Interleave(r, s, axis=2), axis=3))
@@ -73,6 +74,7 @@ def _pixel_shuffle_example() -> Graph:
     lambda op, p, q, r, s, first, second, outer: op.Interleave(
         op.Interleave(p, q, axis=first), op.Interleave(r, s, axis=second), axis=outer
     ),
+    on_type_change="skip",
     example=_pixel_shuffle_example,
 )
 def concat_to_pixel_shuffle(
@@ -161,19 +163,24 @@ def fuse_stack_split(b: Rewrite, node: Node) -> Change | None:
         all(node.outputs) and sizes == [dims_of(piece)[axis] for piece in node.outputs],
         f"its pieces are not the size of the parts that {join.label} joined",
     )
-    stacked = _stacked(b, join)
-    replace: dict[Value, ValueHandle | Value] = {}
-    for index, piece in enumerate(node.outputs):
-        readers = b.readers(piece) if stacked else []
-        squeezes = [r for r in readers if r.op == "Squeeze" and _is_on(b, r, axis, rank)]
+    replace = _parts_for_pieces(b, join, node, axis)
+    reason = f"Each piece is one of the parts that {join.label} joined."
+    return b.change(reason, replace) if replace else None
+
+
+def _parts_for_pieces(b: Rewrite, join: Node, split: Node, axis: int) -> dict[Value, Operand]:
+    """Each part stands for its piece, or for the Squeezes that take the stacked axis off that."""
+    stacked, rank = _stacked(b, join), len(dims_of(join.output))
+    replace: dict[Value, Operand] = {}
+    for index, (piece, part) in enumerate(zip(split.outputs, join.inputs, strict=True)):
+        others = b.readers(piece)
         if stacked:
+            squeezes = [r for r in others if r.op == "Squeeze" and _is_on(b, r, axis, rank)]
             replace |= {squeeze.output: stacked[0][index] for squeeze in squeezes}
-        if len(squeezes) < len(b.readers(piece)) or b.editor.is_output(piece):
-            part = join.inputs[index]
+            others = [reader for reader in others if reader not in squeezes]
+        if others or b.editor.is_output(piece):
             replace[piece] = part if join.op == "Concat" else b.Unsqueeze(part, axes=[axis])
-    if not replace:
-        return None
-    return b.change(f"Each piece is one of the parts that {join.label} joined.", replace)
+    return replace
 
 
 @node_pass(

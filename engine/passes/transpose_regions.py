@@ -16,42 +16,34 @@ import numpy as np
 from ..builder.change_builder import ChangeBuilder
 from ..builder.handle import ValueHandle
 from ..editing.editor import Change, Editor
+from ..ir.attribute_reader import integers_of
 from ..ir.graph import Node, Value
+from ..ir.header import Header
 from ..ir.tensor import SparseTensor
-from ..shapes.arithmetic import BINARY_OPS, REDUCE_OPS, VARIADIC_OPS
+from ..ir.traits import BROADCASTING_OPS, REDUCE_OPS, UNARY_OPS
 from ..support.errors import plural
-from .constant_folding import SMALL_BYTES
-from .facts import UNARY_OPS, given_ints
+from .kit import SMALL_BYTES, Perm, perm_of
 
-Perm = tuple[int, ...]
-
-_ALL_INPUTS_ARE_DATA = frozenset({*BINARY_OPS, *VARIADIC_OPS, "Where", "PRelu", "Concat"})
+_ALL_INPUTS_ARE_DATA = BROADCASTING_OPS | {"PRelu", "Concat"}
 # The ops with an `axis`, and its default. Before opset 13, Softmax flattens from its axis on.
 _ALONG_AN_AXIS = {"Concat": 1, "Split": 0, "Softmax": -1, "LogSoftmax": -1}
-
-
-def perm_of(node: Node) -> Perm | None:
-    perm, rank = node.attributes.get("perm"), node.inputs[0].rank
-    if perm is None:
-        return None if rank is None else tuple(reversed(range(rank)))
-    return tuple(perm)
 
 
 def _data(node: Node) -> Sequence[Value]:
     return node.inputs if node.op in _ALL_INPUTS_ARE_DATA else node.inputs[:1]
 
 
-def _works_in_any_order(node: Node, rank: int, opset: int) -> bool:
-    if node.problem or opset < 7 or any(value.rank != rank for value in node.outputs):
+def _works_in_any_order(node: Node, rank: int, header: Header) -> bool:
+    if node.problem or header.opset < 7 or any(value.rank != rank for value in node.outputs):
         return False
     if any(value.rank != rank and not _can_be_relaid(value) for value in _data(node)):
         return False
     if node.op in REDUCE_OPS:
-        return bool(given_ints(node, "axes"))
+        return bool(integers_of(node, "axes", header))
     if node.op == "Pad":
-        return not node.input(3) and given_ints(node, "pads") is not None
+        return not node.input(3) and integers_of(node, "pads", header) is not None
     if node.op in ("Softmax", "LogSoftmax"):
-        return opset >= 13
+        return header.opset >= 13
     return node.op in UNARY_OPS or node.op in _ALL_INPUTS_ARE_DATA or node.op == "Split"
 
 
@@ -80,7 +72,7 @@ class Region:
             if (node.id, perm) in tried:
                 continue
             tried.add((node.id, perm))
-            if _works_in_any_order(node, len(perm), editor.header.opset):
+            if _works_in_any_order(node, len(perm), editor.header):
                 found.append(node)
                 for value in (*_data(node), *node.outputs):
                     if not _can_be_relaid(value) and (value.id, perm) not in tried:
@@ -200,9 +192,12 @@ class Region:
             axis = node.attributes.get("axis", _ALONG_AN_AXIS[node.op])
             return b.copy(node, inputs, axis=self.perm[axis])
         if node.op in REDUCE_OPS:
-            name, numbers = "axes", [self.perm[axis] for axis in given_ints(node, "axes") or ()]
+            name, numbers = (
+                "axes",
+                [self.perm[axis] for axis in integers_of(node, "axes", b.header) or ()],
+            )
         elif node.op == "Pad":
-            pads = np.reshape(given_ints(node, "pads") or (), (2, -1))
+            pads = np.reshape(integers_of(node, "pads", b.header) or (), (2, -1))
             name, numbers = "pads", pads[:, list(self._inverse)].ravel().tolist()
         else:
             return b.copy(node, inputs)

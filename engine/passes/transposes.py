@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from ..editing.editor import Change, Editor
 from ..ir.graph import Node
 from ..rewriting.base import Miss, graph_pass
-from ..rewriting.local import Made, node_pass, producer_if, remade
-from ..rewriting.rule import Rewrite
-from .transpose_regions import Perm, Region, perm_of
+from ..rewriting.node_pass import Made, node_pass
+from ..rewriting.rewrite import Rewrite
+from .kit import Perm, perm_of, producer_if
+from .transpose_regions import Region
 
 
 @node_pass(
@@ -32,7 +33,7 @@ def merge_consecutive_transposes(b: Rewrite, node: Node) -> Made:
         b.because(f"{node.label} undoes {inner.label}.")
         return inner.inputs[0]
     b.because(f"{list(first)} and then {list(second)} is the permutation {perm}.")
-    return remade(b, node, inner.inputs, perm=perm)
+    return b.copy(node, inner.inputs, perm=perm)
 
 
 @graph_pass(

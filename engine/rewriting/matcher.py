@@ -8,19 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..editing.editor import Editor
+from ..ir.attribute_reader import NotConstant, attribute_of
 from ..ir.graph import ABSENT, Node, Value
-from ..ir.header import Header
-from ..ir.schemas import default_attributes
+from ..ir.traits import BROADCASTING_OPS, COMMUTATIVE_OPS
 from ..ir.types import Array, element_code, is_float
 from ..support.errors import printable, quote
-from .base import Miss
 from .pattern import Constant, Either, Numbers, OpPattern, Pattern, Variable
-
-COMMUTATIVE = frozenset({"Add", "Mul", "Max", "Min", "Sum", "Mean", "And", "Or", "Xor", "Equal"})
-_BROADCASTING = COMMUTATIVE | {
-    *("Sub", "Div", "Pow", "Mod", "Where", "BitShift", "BitwiseAnd", "BitwiseOr", "BitwiseXor"),
-    *("Less", "LessOrEqual", "Greater", "GreaterOrEqual"),
-}
 
 
 class Flaw(NamedTuple):
@@ -32,19 +25,6 @@ class Match(NamedTuple):
     bound: dict[str, Any]  # values and attributes by variable, and nodes by name
     nodes: tuple[Node, ...] = ()  # the root first
     flaws: tuple[Flaw, ...] = ()
-
-
-def attribute_of(node: Node, name: str, header: Header) -> Any:
-    """The node's attribute or its default; or the constant input that it is at this opset."""
-    schema = header.schema(node.op_type, node.domain)
-    if schema is not None and name not in schema.attributes:
-        for index, formal in enumerate(schema.inputs):
-            if formal.name == name and (value := node.input(index)):
-                if value.array is None:
-                    raise Miss(f"the input {name} of {node.label} is not a constant")
-                return value.array.tolist()
-    defaults = default_attributes(node.op_type, node.domain, header.opsets.get(node.domain))
-    return node.attributes.get(name, defaults.get(name))
 
 
 class Matcher:
@@ -66,7 +46,7 @@ class Matcher:
         if pattern.attributes:
             inputs = self._without_attributes(pattern, node)
         orders = [inputs]
-        if node.op in COMMUTATIVE and len(inputs) == 2 and inputs[0] is not inputs[1]:
+        if node.op in COMMUTATIVE_OPS and len(inputs) == 2 and inputs[0] is not inputs[1]:
             orders.append(inputs[::-1])
         ways = [
             (operands, values)
@@ -81,7 +61,7 @@ class Matcher:
     def _may_fit(self, operands: Sequence[Pattern], values: Sequence[Value]) -> bool:
         """A glance at where the inputs come from, which spares most of the search."""
         for operand, value in zip(operands, values, strict=False):
-            sources = operand._sources
+            sources = operand.sources
             if sources is not None and value and not (value.is_constant and "" in sources):
                 maker = self._editor.producer(value)
                 if maker is None or maker.op not in sources:
@@ -100,7 +80,7 @@ class Matcher:
         header = self._editor.header
         if node.problem:
             return self._flawed(match, lambda: f"{node.label} is not valid: {node.problem}")
-        if header.opset < 7 and node.op in _BROADCASTING and node.attributes.get("broadcast"):
+        if header.opset < 7 and node.op in BROADCASTING_OPS and node.attributes.get("broadcast"):
             return self._flawed(match, lambda: f"{node.label} broadcasts as before opset 7", True)
         matches = [match]
         for name, wanted in pattern.attributes.items():
@@ -110,8 +90,8 @@ class Matcher:
     def _attribute(self, node: Node, name: str, wanted: Any, match: Match) -> list[Match]:
         try:
             found = attribute_of(node, name, self._editor.header)
-        except Miss as miss:
-            return self._flawed(match, miss.__str__)
+        except NotConstant as error:
+            return self._flawed(match, error.__str__)
         if isinstance(wanted, Variable):
             if wanted.name not in match.bound:
                 return [match._replace(bound={**match.bound, wanted.name: found})]
@@ -178,7 +158,7 @@ class Matcher:
         if wanted.ndim == 0 and shape is not None and set(shape) <= {1}:
             wanted = wanted.reshape(shape)
         array = value.array if shape == wanted.shape else None  # a large weight is never read
-        if array is None or not holds(array, wanted):
+        if array is None or not equals_as_stored(array, wanted):
             return self._flawed(
                 match,
                 lambda: f"{reader.label} reads {_shown(value)}, not {wanted.squeeze().tolist()}",
@@ -218,7 +198,7 @@ class Matcher:
         return [match._replace(flaws=(*match.flaws, Flaw(reason(), surprising)))]
 
 
-def holds(array: Array, wanted: Array) -> bool:
+def equals_as_stored(array: Array, wanted: Array) -> bool:
     """Whether the entries are the wanted numbers, as well as their dtype can hold them.
 
     A number that the dtype holds exactly, such as 0 or 1, must be exact. One that it has to round,
@@ -241,7 +221,7 @@ def holds(array: Array, wanted: Array) -> bool:
 
 def adds_axes(constant: Value, reader: Node) -> bool:
     """Whether a constant with one entry may give the reader's result a higher rank."""
-    if not constant.rank or reader.op not in _BROADCASTING:
+    if not constant.rank or reader.op not in BROADCASTING_OPS:
         return False
     others = [value for value in reader.inputs if value is not constant]
     variable = [value for value in others if not value.is_constant]
@@ -261,7 +241,7 @@ def _same_attribute(name: str, found: Any, wanted: Any) -> bool:
     if found.shape != wanted.shape:
         return False
     if found.dtype.kind == "f" and wanted.dtype.kind in "fi":  # attributes are stored as float32
-        return holds(found.astype(np.float32), wanted) or bool((found == wanted).all())
+        return equals_as_stored(found.astype(np.float32), wanted) or bool((found == wanted).all())
     return bool(found.tolist() == wanted.tolist())
 
 

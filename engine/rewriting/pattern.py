@@ -55,7 +55,7 @@ class Pattern:
         return OpPattern(("Not",), (self,))
 
     @cached_property
-    def _sources(self) -> frozenset[str] | None:
+    def sources(self) -> frozenset[str] | None:
         """The ops that a fitting value can come from, with "" for a constant. None for any."""
         options = choices(self)
         if any(isinstance(option, Variable) for option in options):

@@ -7,66 +7,29 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..builder.arguments import NeedsLaterOpset
-from ..builder.change_builder import ChangeBuilder
-from ..builder.handle import Comparison, ValueHandle, unwrap
+from ..builder.handle import ValueHandle, unwrap
 from ..editing.editor import Change, Editor
 from ..ir.graph import Node, Value
-from ..shapes.retype import conflict
 from ..support.errors import WorkbenchError, plural, printable, quote, suggest
 from .base import Example, Kind, Miss, Pass, options_of, pass_of, summary_of
-from .matcher import Match, Matcher, attribute_of
-from .pattern import OpPattern, Pattern, Variable, check_attribute, choices, parts, trace_pattern
-
-_CATALOGUE = f"{__name__.rsplit('.', 2)[0]}.passes."
-
-
-class Rewrite(ChangeBuilder):
-    """The `b` of a rule's function: every op as a method, and a view of the graph around it."""
-
-    _reason = ""
-    _built_in = False
-
-    def require(self, condition: object, reason: str) -> None:
-        """A guard. Where it fails the rule does not apply, and `explain` gives the reason."""
-        if isinstance(condition, ValueHandle) and not isinstance(condition, Comparison):
-            raise WorkbenchError(
-                "b.require was given a value of the graph, which is known only when it runs. "
-                "Ask for its .shape or .dtype, or for the .array of a constant."
-            )
-        if not condition:
-            raise Miss(reason)
-
-    def because(self, reason: str) -> None:
-        """The reason that this step shows, in place of the rule's summary."""
-        self._reason = str(reason)
-
-    def attribute(self, node: Node, name: str) -> Any:
-        """An attribute or its default; or the constant input that it became in later opsets."""
-        if not isinstance(node, Node):
-            raise WorkbenchError(
-                'b.attribute takes a node: name one with `op.Conv(..., name="n")`.'
-            )
-        if not self._built_in:
-            check_attribute((node.op,), name)
-        return attribute_of(node, name, self.header)
-
-    def producer(self, value: ValueHandle | Value) -> Node | None:
-        """The node that makes a value; None for an input, a weight or an outer graph's value."""
-        return self.editor.producer(unwrap(value))
-
-    def readers(self, value: ValueHandle | Value) -> list[Node]:
-        """The nodes that read a value."""
-        return self.editor.readers(unwrap(value))
+from .matcher import Match, Matcher
+from .pattern import OpPattern, Pattern, Variable, choices, parts, trace_pattern
+from .rewrite import OnTypeChange, Operand, Rewrite
 
 
 def rule(
-    *patterns: Callable[..., Any], shared: bool = False, kind: Kind = "exact", example: Example = ""
+    *patterns: Callable[..., Any],
+    shared: bool = False,
+    kind: Kind = "exact",
+    example: Example = "",
+    on_type_change: OnTypeChange = "raise",
 ) -> Callable[[Callable[..., Any]], Pass]:
     """Make a pass from a pattern, or several, and a function that builds their replacement.
 
     The function gets a builder, then, by name, the pattern's variables and named nodes. It returns
     what replaces the pattern's result. Unless `shared`, the rule applies only where nothing else
     reads the pattern's inner values. `kind` is "exact", or "lossy" if it may change numbers.
+    A result of another shape or dtype is an error, or with `on_type_change="skip"` a near miss.
 
     >>> @wb.rule(lambda op, x: x * op.Sigmoid(x))
     ... def swish(b, x):
@@ -81,6 +44,8 @@ def rule(
         raise WorkbenchError("A rule needs a pattern: @wb.rule(lambda op, x: x * op.Sigmoid(x)).")
     if kind not in ("exact", "lossy"):
         raise WorkbenchError(f"A rule's kind is 'exact' or 'lossy', not {quote(kind)}.")
+    if on_type_change not in ("raise", "skip"):
+        raise WorkbenchError(f"on_type_change is 'raise' or 'skip', not {quote(on_type_change)}.")
     roots = [root for pattern in patterns for root in trace_pattern(pattern)]
 
     def make_rule(build: Callable[..., Any]) -> Pass:
@@ -88,7 +53,7 @@ def rule(
             raise WorkbenchError(
                 "Write @wb.rule(pattern) above a function that builds the replacement."
             )
-        return pass_of(build, _Rule(roots, build, shared), example, kind=kind)
+        return pass_of(build, _Rule(roots, build, shared, on_type_change), example, kind=kind)
 
     return make_rule
 
@@ -147,13 +112,19 @@ def _needed_ops(pattern: Pattern) -> set[tuple[str, ...]]:
 
 
 class _Rule:
-    def __init__(self, roots: list[OpPattern], build: Callable[..., Any], shared: bool) -> None:
+    def __init__(
+        self,
+        roots: list[OpPattern],
+        build: Callable[..., Any],
+        shared: bool,
+        on_type_change: OnTypeChange,
+    ) -> None:
         self.roots = sorted(map(_Root, roots), key=lambda root: -root.size)
         self.build = build
         self.shared = shared
         self.summary = summary_of(build) or build.__name__
         self.wanted = _wanted_names(build, roots)
-        self.built_in = (build.__module__ or "").startswith(_CATALOGUE)
+        self.on_type_change = on_type_change
         # Where one pattern ends inside another, going backwards lets the larger one win.
         inner = {op for root in self.roots for op in root.below}
         self.backwards = self.roots[0].size > self.roots[-1].size and any(
@@ -162,11 +133,7 @@ class _Rule:
 
     def __call__(self, editor: Editor, **options: Any) -> Iterator[Change | Miss]:
         explaining = editor.explaining
-        roots = [
-            root
-            for root in self.roots
-            if explaining or all(any(map(editor._by_op.get, ops)) for ops in root.needs)
-        ]
+        roots = [root for root in self.roots if explaining or all(map(editor.has_any, root.needs))]
         ops = {op: None for root in roots for op in root.pattern.ops}
         nodes = editor.nodes(*ops) if ops else []
         told: set[int] = set()  # nodes inside a larger match, which speaks for them
@@ -217,29 +184,11 @@ class _Rule:
     def _rewrite(self, editor: Editor, match: Match, options: dict[str, Any]) -> Change:
         root = match.nodes[0]
         if not self.shared:
-            require_no_outside_reader(editor, match.nodes)
+            _require_no_outside_reader(editor, match.nodes)
         b = Rewrite(editor, root)
-        b._built_in = self.built_in
         given = {name: _wrapped(b, match.bound.get(name)) for name in self.wanted}
-        news = _returned_values(b, root, self.build(b, **given, **options))
-        if any(map(editor.is_used, root.outputs[len(news) :])):
-            raise Miss(f"the other outputs of {root.label} are read too")
-        replace = {old: new for old, new in zip(root.outputs, news, strict=False) if old}
-        for old, new in replace.items():
-            if conflict(old.type, new.type):
-                raise self._wrong_type(old, new)
-            if root.op == "Identity" and not editor.can_forward(old, new):
-                raise Miss("it names a graph output")
-        return b.change(b._reason or self.summary, replace)
-
-    def _wrong_type(self, old: Value, new: Value) -> Exception:
-        """The catalogue leaves this guard to us. In a user's rule it is most likely a mistake."""
-        if self.built_in:
-            return Miss(f"it would turn {old.type} into {new.type}")
-        return WorkbenchError(
-            f"The rule returned {new.type} to replace {quote(old.name)}, which is {old.type}. "
-            "If it should pass over such places, say so with `b.require`."
-        )
+        results = _returned_values(b, root, self.build(b, **given, **options))
+        return b.finish(results, self.summary, self.on_type_change)
 
 
 def _wanted_names(build: Callable[..., Any], roots: list[OpPattern]) -> list[str]:
@@ -284,7 +233,7 @@ def _returned_values(b: Rewrite, root: Node, returned: Any) -> list[Value]:
                 "The rule returned nothing. Return the value that replaces the pattern's result, "
                 "or pass over this place with `b.require(condition, reason)`."
             )
-        if not isinstance(item, ValueHandle | Value):
+        if not isinstance(item, Operand):
             raise WorkbenchError(
                 f"The rule returned {printable(repr(item), 60)}, which is not a value of the "
                 "graph. `b.weight(array)` makes one of an array."
@@ -302,13 +251,13 @@ def _returned_values(b: Rewrite, root: Node, returned: Any) -> list[Value]:
     return values
 
 
-def require_no_outside_reader(editor: Editor, nodes: tuple[Node, ...]) -> None:
+def _require_no_outside_reader(editor: Editor, nodes: tuple[Node, ...]) -> None:
     """Only these nodes may read each other's results, the first node's apart."""
     inside = {node.id for node in nodes}
     for node in nodes[1:]:
         for value in node.outputs:
             if editor.is_output(value):
                 raise Miss(f"the output of {node.label} is also a graph output")
-            for reader in editor._readers.get(value, {}).values():
+            for reader in editor.readers(value):
                 if reader.id not in inside:
                     raise Miss(f"the output of {node.label} is also read by {reader.label}")

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..checks.runs import Sample
 from ..executor.feeds import Feeds, check_feeds
 from ..ir.graph import Graph, Value, all_nodes
+from ..ir.traits import COMPARISON_OPS
 from ..ir.types import Array, is_float, is_integer
 from ..support.errors import WorkbenchError
 from .seeded import sample_inputs
@@ -19,11 +19,19 @@ from .uses import INDEX_SLOTS, SIZE_SLOTS, Flow
 Inputs: TypeAlias = Feeds | Sequence[Feeds] | None
 
 _MASK_SLOTS: dict[str, tuple[int, ...]] = {"Attention": (3,), "Softmax": (0,)}
-_COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 _GIVEN_ITERATIONS = 10_000_000
 _BRANCH_TRIES = 16
 
 Rng: TypeAlias = np.random.Generator
+
+
+class Sample(NamedTuple):
+    feeds: Mapping[str, Any]
+    title: str  # as in "On seeded inputs, ..."
+    seed: int = 0
+    max_iterations: int = 20_000
+    given: bool = False  # all of it came from the user
+    extreme: bool = False  # made to bring out faults, and unlike what the graph is meant for
 
 
 def given_feeds(graph: Graph, inputs: Inputs) -> list[dict[str, Any]]:
@@ -126,7 +134,7 @@ class Sampler:
 
     def for_branches(self) -> Iterator[Sample]:
         """Inputs at and around the numbers that the graph compares things with."""
-        compared = (v for n in all_nodes(self.graph) if n.op in _COMPARISONS for v in n.inputs)
+        compared = (v for n in all_nodes(self.graph) if n.op in COMPARISON_OPS for v in n.inputs)
         arrays = [v.array for v in compared if v.tensor and v.tensor.size == 1]
         numbers = [float(x.item()) for x in arrays if x is not None and x.dtype.kind in "iuf"]
         levels = [n + step for n in dict.fromkeys([*numbers, 0.0]) for step in (0, 3, -3)]

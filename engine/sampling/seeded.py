@@ -13,6 +13,7 @@ from onnx import TensorProto, TypeProto
 from ..executor.feeds import container_of
 from ..executor.kernels.table import limits_of
 from ..ir.graph import Graph, Value
+from ..ir.traits import COMPARISON_OPS, RECURRENT_OPS, REDUCE_OPS
 from ..ir.types import Array, Type, is_integer, shape_text
 from ..support.errors import WorkbenchError, quote
 from .sizes import choose_sizes, with_ranks
@@ -23,8 +24,7 @@ MAX_SAMPLE_ENTRIES = 1 << 28
 
 _Shape = tuple[int, ...]
 _WORDS = ("the", "graph", "Node", "weight", "a b", "1", "2.5")
-_COMPARISONS = ("Greater", "GreaterOrEqual", "Less", "LessOrEqual")
-_LENGTHS = {"GRU": (4,), "LSTM": (4,), "RNN": (4,), "ReverseSequence": (1,), "Attention": (6,)}
+_LENGTHS = {**dict.fromkeys(RECURRENT_OPS, (4,)), "ReverseSequence": (1,), "Attention": (6,)}
 _DIVISORS = {"Div": (1,), "Mod": (1,)}
 _POSITIVE = {
     **dict.fromkeys(("DequantizeLinear", "Dropout", "QuantizeLinear"), (1,)),
@@ -165,7 +165,7 @@ class _Sampler:
                     -2 if node.op == "Attention" else given.get("time_axis", given.get("layout", 0))
                 )
                 yield _at(data, axis)
-            elif node.op in _COMPARISONS:
+            elif node.op in COMPARISON_OPS and node.op != "Equal":
                 origin = self.flow.origin(node.input(1 - use.slot))
                 if (
                     origin
@@ -236,7 +236,7 @@ class _Sampler:
                 return [2 + self.seed % 3] * count
             case ("Slice" | "Pad", 3) | ("Unsqueeze", 1):
                 return list(range(count))
-            case _, 1 if op.startswith("Reduce"):
+            case _, 1 if op in REDUCE_OPS:
                 return list(range(count))
         return None
 

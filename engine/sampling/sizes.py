@@ -15,16 +15,16 @@ from typing import NamedTuple
 
 from ..ir import dims
 from ..ir.dims import MaybeDim, Symbolic
-from ..ir.graph import Graph, Node, Value, all_nodes
+from ..ir.graph import Graph, Node, Value, all_nodes, rewired
 from ..ir.problems import find_problems
+from ..ir.traits import CONV_OPS, POOL_OPS
 from ..ir.types import Type
-from ..shapes.infer import infer
-from ..shapes.retype import retype_graph, retyped, rewired, with_type
+from ..shapes.infer import infer, retype_graph, retyped
+from ..shapes.refinement import with_type
 from ..support.progress import checkpoint
 
 Sizes = dict[str, int]
 
-_WINDOW_OPS = ("AveragePool", "Conv", "ConvInteger", "LpPool", "MaxPool", "QLinearConv")
 # Added to the smallest size, for the first symbol, the second, and so on.
 _OFFSETS = (0, 3, 5, 1, 6, 2, 4, 7, 8, 9, 10, 11)
 _RANKS = (2, 4, 3, 1, 5)
@@ -102,7 +102,7 @@ class _Search:
 
     def _with_room_for_windows(self, sizes: Sizes) -> Sizes:
         """Grow the spatial sizes until the last feature map still has two places."""
-        windows = (node for node in all_nodes(self.graph) if node.op in _WINDOW_OPS)
+        windows = filter(_slides_a_window, all_nodes(self.graph))
         maps = {dim for node in windows for dim in (node.output.dims or ())[2:]}
         spatial = {s for dim in maps for s in symbols_in(dim) if s in self.free}
         for extra in (0, *(1 << n for n in range(2, 13))) if spatial else ():
@@ -237,3 +237,7 @@ def _solved(entry: MaybeDim, number: int, group: list[str], sizes: Sizes) -> Siz
 
     size = bisect.bisect_right(range(1, _LARGEST_SIZE), number, key=at)
     return sizes | dict.fromkeys(group, max(size, 1))
+
+
+def _slides_a_window(node: Node) -> bool:
+    return node.op in CONV_OPS or node.op in POOL_OPS

@@ -7,15 +7,13 @@ from typing import NamedTuple
 
 from ..ir.graph import Graph, Node, Value
 from ..ir.header import Header
-from ..shapes.functions import function_body
+from ..ir.index import CAPTURED, Index
+from ..ir.traits import MOVING_OPS, SHAPE_READING_OPS
+from ..shapes.infer import function_body
 from ..support.progress import checkpoint
 
 # These hand on the entries of their first input as they are.
-_CARRIERS = frozenset(
-    {"Cast", "CastLike", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Split"}
-    | {"Squeeze", "Tile", "Transpose", "Unsqueeze"}
-)
-_SHAPE_READERS = frozenset({"Shape", "Size"})
+_CARRIERS = MOVING_OPS | {"Cast", "CastLike"}
 
 # By op, the inputs whose entries are indices, and those whose entries decide a size or a count.
 INDEX_SLOTS = {
@@ -50,9 +48,9 @@ class Flow:
     """The readers of every value, through bodies and function calls too."""
 
     def __init__(self, graph: Graph) -> None:
-        self.readers: dict[Value, list[Use]] = {}
+        self.index = Index()
+        self.nodes: list[Node] = []
         self.aliases: dict[Value, list[Value]] = {}
-        self.makers: dict[Value, Node] = {}
         self._add(graph, graph.header)
 
     def uses(self, value: Value) -> Iterator[Use]:
@@ -61,7 +59,9 @@ class Flow:
         while pending:
             value, offset = pending.pop()
             onward = [(alias, offset) for alias in self.aliases.get(value, ())]
-            for node, slot, _ in self.readers.get(value, ()):
+            for node, slot in self.index.uses(value):
+                if slot == CAPTURED:  # the reader in the body has its own turn
+                    continue
                 yield Use(node, slot, offset)
                 if (shift := _shift(node, slot)) is not None:
                     onward += [(output, offset + shift) for output in node.outputs]
@@ -74,11 +74,11 @@ class Flow:
         for value, aliases in self.aliases.items():
             for alias in aliases:
                 sources.setdefault(alias, []).append(value)
-        pending = [v for v, uses in self.readers.items() if any(u.is_among(slots) for u in uses)]
+        pending = [v for n in self.nodes for i in slots.get(n.op, ()) if (v := n.input(i))]
         found = set(pending)
         while pending:
-            maker = self.makers.get(value := pending.pop())
-            read = maker.reads if maker and maker.op not in _SHAPE_READERS else ()
+            maker = self.index.producer(value := pending.pop())
+            read = maker.reads if maker and maker.op not in SHAPE_READING_OPS else ()
             new = {*read, *sources.get(value, ())} - found
             found |= new
             pending += new
@@ -86,7 +86,7 @@ class Flow:
 
     def origin(self, value: Value) -> Node | None:
         """The node that computed these entries, before any moved them about."""
-        while (maker := self.makers.get(value)) and maker.op in _CARRIERS:
+        while (maker := self.index.producer(value)) and maker.op in _CARRIERS:
             value = maker.input(0)
         return maker
 
@@ -97,10 +97,8 @@ class Flow:
                 self._add(body, body.header)
                 self._join(body.outputs, node.outputs)
                 continue
-            self.makers.update((output, node) for output in node.outputs if output)
-            for slot, value in enumerate(node.inputs):
-                if value:
-                    self.readers.setdefault(value, []).append(Use(node, slot))
+            self.nodes.append(node)
+            self.index.link(node)
             for body in node.bodies.values():
                 self._add(body, header)
                 first = {"If": len(node.inputs), "Loop": 2}.get(node.op, 0)

@@ -7,31 +7,10 @@ from itertools import zip_longest
 
 from ..ir import dims
 from ..ir.dims import MaybeDim
+from ..ir.traits import BINARY_OPS, BROADCASTING_OPS, MATMUL_OPS, RECURRENT_OPS, REDUCE_OPS
 from ..ir.types import Type, is_float, shape_text
 from ..support.errors import quote
 from .call import Call, Dims, Misfit, axes_in, axis_in, differ, shape_rule
-
-BINARY_OPS = (
-    *("Add", "Sub", "Mul", "Div", "Pow", "Mod", "And", "Or", "Xor"),
-    *("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"),
-    *("BitShift", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "StringConcat"),
-)
-VARIADIC_OPS = ("Max", "Min", "Mean", "Sum")
-REDUCE_OPS = tuple(
-    f"Reduce{kind}"
-    for kind in (
-        "L1",
-        "L2",
-        "LogSum",
-        "LogSumExp",
-        "Max",
-        "Mean",
-        "Min",
-        "Prod",
-        "Sum",
-        "SumSquare",
-    )
-)
 
 
 def show(sizes: Dims) -> str:
@@ -59,7 +38,7 @@ def check_broadcasts_to(what: str, shape: Dims, target: Dims) -> None:
         raise Misfit(f"{what} has shape {show(shape)}, which must broadcast to {show(target)}")
 
 
-@shape_rule(*BINARY_OPS, *VARIADIC_OPS, "Where")
+@shape_rule(*BROADCASTING_OPS)
 def _elementwise(call: Call) -> Sequence[Dims]:
     if call.opset < 7 and call.op in BINARY_OPS:
         return [_broadcast_before_opset_7(call)]
@@ -103,7 +82,7 @@ def _check_inner_sizes(a: Dims, b: Dims) -> None:
         )
 
 
-@shape_rule("MatMul", "MatMulInteger", "QLinearMatMul")
+@shape_rule(*MATMUL_OPS)
 def _matmul(call: Call) -> Sequence[Dims]:
     a, b = call.dims(0), call.dims(3 if call.op == "QLinearMatMul" else 1)
     if not a or not b:
@@ -131,7 +110,7 @@ def _gemm(call: Call) -> Sequence[Dims]:
 @shape_rule(*REDUCE_OPS)
 def _reduce(call: Call) -> Sequence[Dims]:
     shape = call.dims()
-    axes = [axis_in(axis, len(shape)) for axis in call.ints(1, "axes") or ()]
+    axes = [axis_in(axis, len(shape)) for axis in call.ints("axes") or ()]
     if not axes and not call.attributes.get("noop_with_empty_axes"):
         axes = list(range(len(shape)))
     if call.attributes["keepdims"]:
@@ -209,7 +188,7 @@ def check_shape(call: Call, index: int, what: str, needed: Dims, meaning: str = 
         raise Misfit(f"{what} has shape {show(given)}, but needs {show(needed)}{meaning}")
 
 
-@shape_rule("RNN", "GRU", "LSTM")
+@shape_rule(*RECURRENT_OPS)
 def _recurrent(call: Call) -> Sequence[Dims]:
     if len(call.dims()) != 3:
         raise Misfit("X needs three axes: [steps, batch, features]")

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from onnx import NodeProto
 
 from ..ir.attributes import decode_attribute
 from ..ir.dims import MaybeDim
-from ..ir.schemas import default_attributes
+from ..ir.graph import Graph, Problem, ProblemKind
+from ..ir.schemas import default_attributes, input_position
 from ..ir.types import Type
 
 Dims = Sequence[MaybeDim]
@@ -19,6 +20,10 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 class Misfit(Exception):
     """The inputs or attributes don't fit the op. Says what is wrong and what would be right."""
+
+    def __init__(self, text: str, kind: ProblemKind = "misfit") -> None:
+        super().__init__(text)
+        self.problem = Problem(f"{text}.", kind)
 
 
 class Unknown(Exception):
@@ -67,15 +72,14 @@ class Call:
             raise Unknown
         return [None] * (shape[0] if shape else 1)
 
-    def ints(self, index: int, attribute: str = "") -> list[int] | None:
-        """Numbers given as this input or, in older opsets, this attribute. None if left out."""
-        if attribute and attribute in self.attributes:
-            return list(self.attributes[attribute])
-        if not self.has(index):
+    def ints(self, which: int | str) -> list[int] | None:
+        """The numbers of an input, or of what is an attribute in older opsets. None if left out."""
+        if isinstance(which, str) and which in self.attributes:
+            return list(self.attributes[which])
+        index = input_position(self.op, "", self.opset, which) if isinstance(which, str) else which
+        if index is None or not self.has(index):
             return None
-        entries = self.entries(index)
-        numbers = [entry for entry in entries if isinstance(entry, int)]
-        if len(numbers) < len(entries):
+        if (numbers := Type(data=tuple(self.entries(index))).ints) is None:
             raise Unknown
         return numbers
 
@@ -123,3 +127,9 @@ def registrar(table: dict[str, F]) -> Callable[..., Callable[[F], F]]:
 ShapeRule = Callable[[Call], Sequence[Dims | None]]
 SHAPE_RULES: dict[str, ShapeRule] = {}
 shape_rule = registrar(SHAPE_RULES)
+
+
+class Inferred(NamedTuple):
+    types: tuple[Type, ...]  # an unknown size is None here: see `with_symbols`
+    bodies: Mapping[str, Graph]  # with the types that this node hands them
+    problem: Problem | None

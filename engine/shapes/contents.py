@@ -15,6 +15,7 @@ import numpy as np
 from ..ir import dims
 from ..ir.dims import MaybeDim
 from ..ir.tensor import TRACKED_ENTRIES
+from ..ir.traits import RESHAPING_OPS
 from ..ir.types import DTYPES, Array, Type
 from .call import Call, Unknown, registrar
 from .layout import slice_bounds, slice_range
@@ -80,7 +81,7 @@ def _size(call: Call) -> list[Sequence[MaybeDim]]:
     return [[dims.product(call.dims())]]
 
 
-@_tracks("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Cast", "CastLike")
+@_tracks(*RESHAPING_OPS, "Identity", "Cast", "CastLike")
 def _same_entries(call: Call) -> list[Array]:
     return [_array(call)]
 
@@ -105,7 +106,7 @@ def _concat(call: Call) -> list[Array]:
 @_tracks("Split")
 def _split(call: Call) -> list[Array]:
     array, axis, count = _array(call), call.attributes.get("axis", 0), len(call.proto.output)
-    sizes = call.ints(1, "split") or [-(-array.shape[axis] // count)] * count
+    sizes = call.ints("split") or [-(-array.shape[axis] // count)] * count
     return np.split(array, np.cumsum(sizes[:-1], dtype=int), axis)
 
 

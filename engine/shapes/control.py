@@ -2,39 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from onnx import NodeProto, TensorProto, TypeProto
+from onnx import TensorProto, TypeProto
 
 from ..ir import dims
 from ..ir.graph import Graph, Value, copied_from
-from ..ir.header import Header
 from ..ir.types import Type, element_name, type_from_proto, type_to_proto, with_symbols
-from .call import Call, Misfit, axis_in, differ
-from .infer import Inferred
-from .retype import retype_graph
+from .call import Call, Inferred, Misfit, axis_in, differ
 
 # Finding which sizes a loop keeps takes a few walks of its body, so it multiplies with nesting.
 _DEEPEST_SEARCH = 3
 
 
-def infer_control_flow(
-    proto: NodeProto, inputs: Sequence[Value], bodies: Mapping[str, Graph], header: Header
-) -> Inferred:
-    call = Call(proto, [value.type if value else None for value in inputs], header.opset)
+Retype = Callable[[Graph, Mapping[Value, Value]], Graph]
+
+
+def infer_control_flow(call: Call, bodies: Mapping[str, Graph], retype: Retype) -> Inferred:
     try:
         if call.op == "If" and {"then_branch", "else_branch"} <= bodies.keys():
             return Inferred(_if_types(call, bodies), bodies, None)
         if "body" in bodies and (call.op == "Loop" or (call.op == "Scan" and call.opset > 8)):
-            types, body = (_loop if call.op == "Loop" else _scan)(call, bodies["body"], header)
+            types, body = (_loop if call.op == "Loop" else _scan)(call, bodies["body"], retype)
             return Inferred(tuple(types), {"body": body}, None)
     except Misfit as misfit:
-        return Inferred((), bodies, f"{misfit}.")
+        return Inferred((), bodies, misfit.problem)
     if call.op == "SequenceMap" and "body" in bodies:
         # Each element has sizes of its own, whatever the body declares.
         body = bodies["body"]
-        body = _with_input_types(body, [Type(v.type.element) for v in body.inputs], header)
+        body = _with_input_types(body, [Type(v.type.element) for v in body.inputs], retype)
         return Inferred(tuple(_sequence_of(v.type) for v in body.outputs), {"body": body}, None)
     return Inferred((), bodies, None)
 
@@ -67,7 +64,8 @@ def _sequence_of(element: Type) -> Type:
 def _check_same_element(what: str, a: Type, b: Type) -> None:
     if a.element and b.element and a.element != b.element:
         raise Misfit(
-            f"{what} {element_name(a.element)} and {element_name(b.element)}; Cast one of them"
+            f"{what} {element_name(a.element)} and {element_name(b.element)}; Cast one of them",
+            "dtype",
         )
 
 
@@ -94,7 +92,7 @@ def _if_types(call: Call, bodies: Mapping[str, Graph]) -> tuple[Type, ...]:
     return tuple(common_type(a.type, b.type) for a, b in pairs)
 
 
-def _loop(call: Call, body: Graph, header: Header) -> tuple[list[Type], Graph]:
+def _loop(call: Call, body: Graph, retype: Retype) -> tuple[list[Type], Graph]:
     _check_single(call.type(0), "the trip count", TensorProto.INT64)
     _check_single(call.type(1), "the condition", TensorProto.BOOL)
     starts = [call.type(index) for index in range(2, len(call.types))]
@@ -104,7 +102,7 @@ def _loop(call: Call, body: Graph, header: Header) -> tuple[list[Type], Graph]:
         value.type if value.type.is_known else Type(element, ())
         for value, element in zip(body.inputs, (TensorProto.INT64, TensorProto.BOOL), strict=False)
     ]
-    carried, body = _settle(body, header, fixed, starts, [], first_output=1)
+    carried, body = _settle(body, retype, fixed, starts, [], first_output=1)
     _check_single(body.outputs[0].type, "the body's first result, the condition,", TensorProto.BOOL)
     # Runtimes disagree on whether the body can stop a loop that has no condition input.
     going_on = body.outputs[0]
@@ -122,7 +120,7 @@ def _final_type(carried: Type, returned: Value) -> Type:
     return _without_element_shape(returned.type) if is_optional == [True, False] else carried
 
 
-def _scan(call: Call, body: Graph, header: Header) -> tuple[list[Type], Graph]:
+def _scan(call: Call, body: Graph, retype: Retype) -> tuple[list[Type], Graph]:
     scanned = call.attributes.get("num_scan_inputs")
     if not isinstance(scanned, int) or not 0 < scanned <= len(call.types):
         raise Misfit(f"num_scan_inputs must be from 1 to the number of inputs, {len(call.types)}")
@@ -142,7 +140,7 @@ def _scan(call: Call, body: Graph, header: Header) -> tuple[list[Type], Graph]:
     if len({length for length in lengths if isinstance(length, int)}) > 1:
         raise Misfit(f"the scanned axes have sizes {lengths}, which must be equal")
     starts = [call.type(index) for index in range(states)]
-    carried, body = _settle(body, header, [], starts, [part for part, _ in cut], first_output=0)
+    carried, body = _settle(body, retype, [], starts, [part for part, _ in cut], first_output=0)
     trips = lengths[0] if lengths else None
     outputs = zip(body.outputs[states:], axes["output"], strict=True)
     return [*carried, *(_stacked(value.type, axis, trips) for value, axis in outputs)], body
@@ -164,7 +162,7 @@ def _stacked(type_: Type, axis: int, count: dims.MaybeDim) -> Type:
 
 def _settle(
     body: Graph,
-    header: Header,
+    retype: Retype,
     leading: list[Type],
     starts: list[Type],
     trailing: list[Type],
@@ -181,7 +179,7 @@ def _settle(
     if _height(body) > _DEEPEST_SEARCH:
         carried = [common_type(start, Type()) for start in starts]
     while True:
-        body = _with_input_types(body, [*leading, *carried, *trailing], header)
+        body = _with_input_types(body, [*leading, *carried, *trailing], retype)
         returned = [value.type for value in body.outputs[first_output:]]
         widened = list(map(common_type, carried, returned))
         if widened == carried:
@@ -192,13 +190,13 @@ def _settle(
     return carried, body
 
 
-def _with_input_types(body: Graph, types: list[Type], header: Header) -> Graph:
+def _with_input_types(body: Graph, types: list[Type], retype: Retype) -> Graph:
     changed = {
         value: replace(value, type=with_symbols(type_))
         for value, type_ in zip(body.inputs, types, strict=True)
         if type_.is_known and value.type != type_
     }
-    return retype_graph(body, changed, header) if changed else body
+    return retype(body, changed) if changed else body
 
 
 def _height(graph: Graph) -> int:

@@ -1,43 +1,29 @@
-"""The types of one node's outputs: ONNX's own inference, plus the checks and symbols it lacks."""
+"""The types of a node's outputs, whatever the node is.
+
+A node with bodies is typed by typing the nodes in them, and a call by reading its function. So the
+functions here call each other, and are handed to the modules that do those parts of the work.
+"""
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from functools import partial
 
-from onnx import FunctionProto, NodeProto, ValueInfoProto
+from onnx import FunctionProto, GraphProto, NodeProto, ValueInfoProto
 
-from ..ir import dims
-from ..ir.graph import Graph, Value
+from ..ir.graph import Graph, Node, Problem, Value, is_constant, rewired
 from ..ir.header import Header
 from ..ir.schemas import NEWEST_OPSET, first_opsets, plain_domain
 from ..ir.types import Type, type_from_proto
-from ..support.errors import WorkbenchError, quote, suggest
-from ..support.limits import MAX_NESTING, MAX_RANK
-from . import arithmetic, layout, windows  # noqa: F401 (they fill SHAPE_RULES)
-from .call import SHAPE_RULES, Call, Misfit, Unknown
-from .contents import track_contents
-from .standard import standard_types
-
-if TYPE_CHECKING:
-    from onnx.defs import OpSchema
-
-# Their output shapes depend on the entries of a float input.
-_READ_FLOATS = frozenset({"OneHot", "Range", "Resize", "Upsample"})
-_CACHE_ENTRIES = 20_000
-_CACHED_ATTRIBUTE_BYTES = 1024
-# Nested functions can call each other exponentially often. Past this, types stay unknown.
-_EXPANSIONS_PER_CALL = 2000
-
-_Found = tuple[tuple[Type, ...], str | None]
-_cache: dict[object, _Found] = {}
-
-
-class Inferred(NamedTuple):
-    types: tuple[Type, ...]  # an unknown size is None here: see `with_symbols`
-    bodies: Mapping[str, Graph]  # with the types that this node hands them
-    problem: str | None
+from ..support.errors import quote, suggest
+from .call import Call, Inferred
+from .control import infer_control_flow
+from .functions import call_types, header_inside, instantiated
+from .op_types import op_types
+from .reader import GraphReader, TensorSource
+from .refinement import refined, with_type
 
 
 def infer(
@@ -48,21 +34,21 @@ def infer(
     declared: Sequence[ValueInfoProto | None] = (),
 ) -> Inferred:
     """One type for each name in `proto.output`. A misfit is reported, not raised."""
-    from .control import infer_control_flow  # it retypes bodies, which calls back here
-
     domain = plain_domain(proto.domain)
     schema = header.schema(proto.op_type, domain)
     function = header.functions.get((proto.domain, proto.op_type, proto.overload))
     types: tuple[Type, ...] = ()
     problem = None
     if function is not None:
-        types, problem = _call_types(function, proto, inputs, header)
+        types, problem = call_types(function, proto, inputs, header, expand)
     elif bodies and schema is not None:
-        types, bodies, problem = infer_control_flow(proto, inputs, bodies, header)
+        call = Call(proto, [value.type if value else None for value in inputs], header.opset)
+        retype = partial(retype_graph, header=header)
+        types, bodies, problem = infer_control_flow(call, bodies, retype)
     elif schema is not None:
-        types, problem = _cached_op_types(schema, proto, inputs, header)
+        types, problem = op_types(schema, proto, inputs, header)
     elif not domain and header.opset <= NEWEST_OPSET:
-        problem = no_such_op(proto.op_type, header.opset)
+        problem = Problem(no_such_op(proto.op_type, header.opset), "opset")
     types = (*types, *[Type()] * len(proto.output))[: len(proto.output)]
     if any(declared) and (schema is None or not _rank_varies(proto, inputs, bodies)):
         opaque = schema is None and function is None
@@ -71,6 +57,79 @@ def infer(
         pairs = zip(types, declared, strict=True)
         types = tuple(_fill_in(type_, info, opaque, suspect) for type_, info in pairs)
     return Inferred(types, bodies, problem)
+
+
+def retyped(node: Node, header: Header, same_values: bool = False) -> Node:
+    """`node` with output types that follow from its inputs. An unchanged output keeps its record.
+
+    With `same_values` the node computes what it did before, so what was known of it still holds.
+    """
+    if is_constant(node):
+        return node
+    bodies = {
+        name: retype_graph(body, {value: value for value in body.captures}, header, same_values)
+        for name, body in node.bodies.items()
+    }
+    declared = [value.info for value in node.outputs]
+    found = infer(node.proto, node.inputs, bodies or node.bodies, header, declared)
+    outputs = tuple(
+        with_type(value, refined(value.type, type_) if same_values else type_) if value else value
+        for value, type_ in zip(node.outputs, found.types, strict=True)
+    )
+    if outputs == node.outputs and found.problem == node.problem and not bodies:
+        return node
+    return replace(node, outputs=outputs, bodies=found.bodies, problem=found.problem)
+
+
+def retype_graph(
+    graph: Graph, changes: Mapping[Value, Value], header: Header, same_values: bool = False
+) -> Graph:
+    """`graph` with some of its inputs or captures swapped, and all that follows them retyped."""
+    changes = dict(changes)
+    nodes = []
+    for node in graph.nodes:
+        new = node
+        if any(value in changes for value in node.reads):
+            new = retyped(rewired(node, changes), header, same_values)
+            changes.update(p for p in zip(node.outputs, new.outputs, strict=True) if p[0] != p[1])
+        nodes.append(new)
+    return replace(
+        graph,
+        inputs=tuple(changes.get(value, value) for value in graph.inputs),
+        outputs=tuple(changes.get(value, value) for value in graph.outputs),
+        nodes=tuple(nodes),
+    )
+
+
+def function_body(node: Node, header: Header) -> Graph | None:
+    """What `node` calls, with its attributes filled in; None when it calls no local function.
+
+    The body reads the node's own input values, and has one output per output of the function.
+    Each call of this makes new records.
+    """
+    function = header.functions.get(node.function_key)
+    return None if function is None else expand(function, node.proto, node.inputs, header)
+
+
+def expand(
+    function: FunctionProto, call: NodeProto, inputs: Sequence[Value], header: Header
+) -> Graph:
+    given = {name: value for name, value in zip(function.input, inputs, strict=False) if value}
+    body = read_graph(instantiated(function, call, given), header_inside(function, header), given)
+    return replace(body, inputs=tuple(dict.fromkeys(given.values())), proto=None)
+
+
+def read_graph(
+    proto: GraphProto,
+    header: Header,
+    outer: Mapping[str, Value] | None = None,
+    weights: TensorSource | None = None,
+) -> Graph:
+    """Read a graph, taking `proto` apart. It may read `outer` by name.
+
+    Without `weights`, its tensors must hold their own data.
+    """
+    return GraphReader(proto, header, infer, weights, ChainMap(dict(outer or {})), 0).read()
 
 
 def _rank_varies(proto: NodeProto, inputs: Sequence[Value], bodies: Mapping[str, Graph]) -> bool:
@@ -100,116 +159,3 @@ def _fill_in(type_: Type, info: ValueInfoProto | None, opaque: bool, suspect: bo
         return declared
     rank_only = None if declared.dims is None else (None,) * len(declared.dims)
     return Type(type_.element or declared.element, rank_only if type_.dims is None else type_.dims)
-
-
-def _cached_op_types(
-    schema: OpSchema, proto: NodeProto, inputs: Sequence[Value], header: Header
-) -> _Found:
-    """Networks repeat themselves, so most nodes cost one look-up."""
-    attributes = b"".join([attribute.SerializeToString() for attribute in proto.attribute])
-    types = tuple([value.type if value else None for value in inputs])
-    floats = tuple(map(_floats, inputs)) if proto.op_type in _READ_FLOATS else ()
-    version = header.opsets[schema.domain]
-    outputs = tuple(map(bool, proto.output))
-    key = (proto.op_type, proto.domain, version, attributes, types, floats, outputs)
-    found = _cache.get(key)
-    if found is None:
-        found = _op_types(schema, Call(proto, types, version, floats), header)
-        if len(_cache) >= _CACHE_ENTRIES:
-            _cache.clear()
-        if len(attributes) <= _CACHED_ATTRIBUTE_BYTES:
-            _cache[key] = found
-    return found
-
-
-def _floats(value: Value) -> tuple[float, ...] | None:
-    tensor = value.tensor
-    if tensor is None or tensor.size > MAX_RANK:
-        return None
-    try:
-        return tuple(map(float, tensor.array().ravel()))
-    except (WorkbenchError, ValueError):  # its weights file is missing, or it holds strings
-        return None
-
-
-def _op_types(schema: OpSchema, call: Call, header: Header) -> _Found:
-    types, problem = standard_types(schema, call, header)
-    if schema.domain:
-        return tuple(types), problem
-    if call.op == "Squeeze" and call.type(1).dims == (0,):  # none go in ONNX, all in onnxruntime
-        return tuple(Type(type_.element) for type_ in types), problem
-    try:
-        rule = SHAPE_RULES.get(call.op)
-        for index, found in enumerate((rule(call) if rule else ())[: len(types)]):
-            if found is not None:
-                types[index] = types[index]._replace(dims=tuple(found))
-    except Unknown:
-        pass
-    except Misfit as misfit:
-        return tuple(Type(type_.element) for type_ in types), f"{misfit}."
-    except (ArithmeticError, LookupError, TypeError, ValueError):
-        # Rules take for granted what the schema promises, such as a required attribute.
-        problem = problem or "its inputs or attributes are not of the form that the op takes."
-    if not all(_is_possible(dim) for type_ in types for dim in type_.dims or ()):
-        problem = problem or "its output would have a negative or overflowing size."
-        return tuple(Type(type_.element) for type_ in types), problem
-    if any(len(type_.dims or ()) > MAX_RANK for type_ in types):
-        problem = f"its output would have over {MAX_RANK} axes, which is the limit."
-        return tuple(Type(type_.element) for type_ in types), problem
-    return tuple(types if problem else track_contents(call, types)), problem
-
-
-def _is_possible(dim: dims.MaybeDim) -> bool:
-    return not isinstance(dim, int) or 0 <= dim < 2**63
-
-
-def _call_types(
-    function: FunctionProto, proto: NodeProto, inputs: Sequence[Value], header: Header
-) -> _Found:
-    attributes = b"".join(attribute.SerializeToString() for attribute in proto.attribute)
-    types = tuple(value.type if value else None for value in inputs)
-    key = (id(function), attributes, types, tuple(map(_floats, inputs)))
-    if key not in header.call_types:
-        open_calls = header.call_types.setdefault("open calls", [])
-        if id(function) in open_calls or len(open_calls) > MAX_NESTING:
-            raise WorkbenchError(
-                f"Function {quote(function.name)} calls itself, or functions are nested over "
-                f"{MAX_NESTING} deep, which is the limit."
-            )
-        if not open_calls:
-            header.call_types["last allowed"] = len(header.call_types) + _EXPANSIONS_PER_CALL
-        elif len(header.call_types) > header.call_types["last allowed"]:
-            return (), None
-        open_calls.append(id(function))
-        try:
-            header.call_types[key] = _body_types(function, proto, inputs, header)
-        finally:
-            open_calls.pop()
-    found: _Found = header.call_types[key]
-    return found
-
-
-def _body_types(
-    function: FunctionProto, proto: NodeProto, inputs: Sequence[Value], header: Header
-) -> _Found:
-    from .functions import expand  # it reads the body, which calls back here
-
-    if len(inputs) > len(function.input) or len(proto.output) > len(function.output):
-        return (), (
-            f"the function takes at most {len(function.input)} inputs and gives at most "
-            f"{len(function.output)} outputs."
-        )
-    body = expand(function, proto, [replace(v, info=None) if v else v for v in inputs], header)
-    problem = next((f"inside it, {n.label}: {n.problem}" for n in body.nodes if n.problem), None)
-    given = [dim for v in inputs for dim in (*(v.dims or ()), *(v.type.data or ()))]
-    outer = set[str]().union(*map(dims.unknowns_in, given))
-    return tuple(_forget_inner_sizes(value.type, outer) for value in body.outputs), problem
-
-
-def _forget_inner_sizes(type_: Type, outer: set[str]) -> Type:
-    """A size that arises inside a function is another one in each call."""
-
-    def kept(sizes: tuple[dims.MaybeDim, ...] | None) -> tuple[dims.MaybeDim, ...] | None:
-        return sizes and tuple(d if dims.unknowns_in(d) <= outer else None for d in sizes)
-
-    return type_._replace(dims=kept(type_.dims), data=kept(type_.data))

@@ -92,7 +92,7 @@ def _flatten(call: Call) -> Sequence[Dims]:
 
 @shape_rule("Squeeze")
 def _squeeze(call: Call) -> Sequence[Dims]:
-    shape, given = call.dims(), call.ints(1, "axes")
+    shape, given = call.dims(), call.ints("axes")
     if not given:
         if not all(isinstance(size, int) for size in shape) or given is not None:
             raise Unknown
@@ -106,7 +106,7 @@ def _squeeze(call: Call) -> Sequence[Dims]:
 
 @shape_rule("Unsqueeze")
 def _unsqueeze(call: Call) -> Sequence[Dims]:
-    shape, axes = call.dims(), call.ints(1, "axes") or []
+    shape, axes = call.dims(), call.ints("axes") or []
     for axis in sorted(axes_in(axes, len(shape) + len(axes))):
         shape.insert(axis, 1)
     return [shape]
@@ -183,7 +183,7 @@ def slice_bounds(call: Call) -> list[tuple[int, MaybeDim, MaybeDim, int]]:
     old_form = "starts" in call.attributes
     starts = call.attributes["starts"] if old_form else call.entries(1)
     ends = call.attributes["ends"] if old_form else call.entries(2)
-    axes = call.ints(3, "axes") or list(range(len(starts)))
+    axes = call.ints("axes") or list(range(len(starts)))
     steps = call.ints(4) or [1] * len(starts)
     if not len(starts) == len(ends) == len(axes) == len(steps):
         raise Misfit("starts, ends, axes and steps must all have the same length")

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..ir import dims
+from ..ir.graph import Problem
 from .arithmetic import check_shape, show
 from .call import Call, Dims, Misfit, axis_in, differ, shape_rule
 
@@ -17,15 +18,15 @@ _SINGLE_NUMBERS = frozenset(
 )
 
 
-def operand_problem(call: Call, names: Sequence[str]) -> str | None:
+def operand_problem(call: Call, names: Sequence[str]) -> Problem | None:
     """What is wrong with a list or a single number among the inputs, which have these names."""
     for index, name in enumerate(names):
         shape = call.type(index).dims or ()
         if name in _LISTS and len(shape) > 1:
             order = ": the amount before each axis, then the amount after each" * (name == "pads")
-            return f"{name} has shape {show(shape)}, but must be a flat list{order}."
+            return Problem(f"{name} has shape {show(shape)}, but must be a flat list{order}.")
         if (call.op, name) in _SINGLE_NUMBERS and any(d != 0 and differ(d, 1) for d in shape):
-            return f"{name} has shape {show(shape)}, but must be a single number."
+            return Problem(f"{name} has shape {show(shape)}, but must be a single number.")
     return None
 
 

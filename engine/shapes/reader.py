@@ -3,27 +3,23 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
+from google.protobuf.message import Message
+from onnx import AttributeProto, GraphProto, NodeProto, TensorProto, ValueInfoProto
 
-from ..files.validation import check_rank, too_deep
 from ..ir.attributes import decode_attribute, held_kind
 from ..ir.graph import ABSENT, NO_BODIES, Graph, Node, Value
 from ..ir.header import Header
 from ..ir.schemas import plain_domain
-from ..ir.tensor import SparseTensor, Tensor
+from ..ir.tensor import DataUnreadable, SparseTensor, Tensor
 from ..ir.types import Type, type_from_proto, with_symbols
 from ..support.errors import WorkbenchError, printable, quote
-from ..support.limits import MAX_NESTING
+from ..support.limits import MAX_NESTING, check_rank, too_deep
 from ..support.ordering import in_running_order
-from .infer import infer
-
-if TYPE_CHECKING:
-    from ..files.weights import Weights
+from .call import Inferred
 
 _GRAPH = AttributeProto.GRAPH
 _PLAIN_KINDS = frozenset(
@@ -33,32 +29,14 @@ _PLAIN_KINDS = frozenset(
 )
 
 
-def read_model(model: ModelProto, weights: Weights) -> Graph:
-    """The graph in `model`, which is taken apart: pass a copy that nobody else holds."""
-    for kept in (*model.functions, *model.training_info):
-        weights.embed(kept)
-    header = Header(
-        # Before IR 3 a model named no opset, and meant the first.
-        opsets={plain_domain(entry.domain): entry.version for entry in model.opset_import}
-        or {"": 1},
-        ir_version=model.ir_version,
-        functions={(f.domain, f.name, f.overload): f for f in model.functions},
-        proto=model,
-    )
-    graph = _GraphReader(model.graph, header, weights, ChainMap(), 0).read()
-    model.ClearField("graph")
-    if weights.folder.files:
-        header = replace(header, weights_apart=True, unreadable=weights.unreadable)
-        graph = replace(graph, header=header)
-    object.__setattr__(graph, "as_loaded", True)
-    return graph
+class TensorSource(Protocol):
+    """Where the data of a model's tensors is. See files/weights.py."""
 
+    unreadable: str | None
 
-def read_graph(
-    proto: GraphProto, header: Header, outer: Mapping[str, Value] | None = None
-) -> Graph:
-    """Read a graph that holds its own data, taking `proto` apart. It may read `outer` by name."""
-    return _GraphReader(proto, header, None, ChainMap(dict(outer or {})), 0).read()
+    def open(self, proto: TensorProto) -> Tensor: ...
+
+    def embed(self, message: Message) -> None: ...
 
 
 class _Unread(NamedTuple):
@@ -71,12 +49,13 @@ class _Unread(NamedTuple):
     reads: list[str]  # its inputs, and the outer names that its bodies read
 
 
-class _GraphReader:
+class GraphReader:
     def __init__(
         self,
         proto: GraphProto,
         header: Header,
-        weights: Weights | None,
+        infer: Callable[..., Inferred],
+        weights: TensorSource | None,
         outer: ChainMap[str, Value],
         depth: int,
     ) -> None:
@@ -84,6 +63,7 @@ class _GraphReader:
             raise too_deep()
         self.proto = proto
         self.header = header
+        self.infer = infer
         self.weights = weights
         self.depth = depth
         self.own: dict[str, Value] = {}
@@ -148,9 +128,9 @@ class _GraphReader:
             output = Value(names[0], tensor.type(), tensor, None, declared[0])
             return Node(proto.name, inputs, (self._define(output),), proto)
         try:
-            types, bodies, problem = infer(proto, inputs, bodies, self.header, declared)
-        except WorkbenchError as error:
-            if not self.weights or str(error) != self.weights.unreadable:
+            types, bodies, problem = self.infer(proto, inputs, bodies, self.header, declared)
+        except DataUnreadable:
+            if not (self.weights and self.weights.unreadable):
                 raise
             types, problem = (Type(),) * len(names), None  # it draws without its weights file
         outputs = [
@@ -168,8 +148,8 @@ class _GraphReader:
                     raise WorkbenchError(
                         f"{_label(unread.proto)} has two subgraphs as {quote(attribute.name)}."
                     )
-                bodies[attribute.name] = _GraphReader(
-                    attribute.g, self.header, self.weights, self.visible, self.depth + 1
+                bodies[attribute.name] = GraphReader(
+                    attribute.g, self.header, self.infer, self.weights, self.visible, self.depth + 1
                 ).read()
             elif any(name for graph in attribute.graphs for name in _outer_names(graph)):
                 raise WorkbenchError(

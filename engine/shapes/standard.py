@@ -13,14 +13,15 @@ from onnx import NodeProto, TensorProto, TypeProto, numpy_helper
 from onnx.defs import OpSchema
 
 from ..ir.dims import MaybeDim, Symbolic
-from ..ir.header import Header
+from ..ir.graph import Problem
 from ..ir.types import DTYPES, Type, element_code, element_name, type_from_proto, type_to_proto
 from ..support.errors import printable
 from ..support.limits import MAX_RANK
 from .call import Call, Unknown
 from .operands import operand_problem
 
-_CAST_ADVICE = "; Cast "
+Opsets = tuple[tuple[str, int], ...]
+
 _REFUSALS = (
     onnx.shape_inference.InferenceError,
     onnx.checker.ValidationError,
@@ -31,7 +32,9 @@ _REFUSALS = (
 )
 
 
-def standard_types(schema: OpSchema, call: Call, header: Header) -> tuple[list[Type], str | None]:
+def standard_types(
+    schema: OpSchema, call: Call, opsets: Opsets
+) -> tuple[list[Type], Problem | None]:
     """The output types, and what is wrong, if anything is."""
     elements, problem = _output_elements(schema, call)
     problem = problem or operand_problem(call, [f.name for f in _formals(schema).inputs])
@@ -42,8 +45,8 @@ def standard_types(schema: OpSchema, call: Call, header: Header) -> tuple[list[T
         isinstance(d, int) and d > MAX_RANK for d in call.type(1).dims or ()
     ):
         # ONNX would make an axis for each entry.
-        return fallback, f"its shape has over {MAX_RANK} entries, the limit on axes."
-    node = _with_plain_names(call)
+        return fallback, Problem(f"its shape has over {MAX_RANK} entries, the limit on axes.")
+    node = call.proto
     # Sequence types outlive this call as protos, so they must not hold our private symbols.
     private = not _formals(schema).gives_container or call.op == "Identity"
     given = {name: t for name, t in zip(node.input, call.types, strict=True) if t is not None}
@@ -55,10 +58,10 @@ def standard_types(schema: OpSchema, call: Call, header: Header) -> tuple[list[T
             node,
             {name: type_to_proto(type_, private) for name, type_ in given.items()},
             _known_inputs(node, call, given),
-            opset_imports=_imports(tuple(header.opsets.items())),
+            opset_imports=_imports(opsets),
         )
     except _REFUSALS as error:
-        return fallback, plain_message(error)
+        return fallback, Problem(plain_message(error))
     symbols: dict[str, MaybeDim] = {
         dim: dim
         for type_ in given.values()
@@ -75,17 +78,8 @@ def plain_message(error: Exception) -> str:
     return printable(" ".join(text.split()).rstrip("."), 400) + "."
 
 
-def _with_plain_names(call: Call) -> NodeProto:
-    """The node with names by position, since a draft may give two inputs one name."""
-    node = NodeProto(op_type=call.op, attribute=call.proto.attribute)
-    node.domain = "" if call.proto.domain == "ai.onnx" else call.proto.domain
-    node.input.extend(f"input{i}" if call.has(i) else "" for i in range(len(call.types)))
-    node.output.extend(f"output{i}" if name else "" for i, name in enumerate(call.proto.output))
-    return node
-
-
 @lru_cache(maxsize=64)
-def _imports(opsets: tuple[tuple[str, int], ...]) -> list[onnx.OperatorSetIdProto]:
+def _imports(opsets: Opsets) -> list[onnx.OperatorSetIdProto]:
     return [onnx.helper.make_opsetid(*item) for item in opsets]
 
 
@@ -104,7 +98,7 @@ def _known_inputs(node: NodeProto, call: Call, given: dict[str, Type]) -> dict[s
     return known
 
 
-def _output_elements(schema: OpSchema, call: Call) -> tuple[list[int], str | None]:
+def _output_elements(schema: OpSchema, call: Call) -> tuple[list[int], Problem | None]:
     """Check the dtypes against the op's constraints, and give those that follow for the outputs."""
     bound: dict[str, int] = {}
     problem = None
@@ -115,15 +109,17 @@ def _output_elements(schema: OpSchema, call: Call) -> tuple[list[int], str | Non
         formal = inputs[min(index, len(inputs) - 1)]
         first = bound.setdefault(formal.group, type_.element)
         if formal.elements and type_.element not in formal.elements:
-            problem = problem or (
+            problem = problem or Problem(
                 f"input {formal.name} is {element_name(type_.element)}, which {call.op} does not "
-                f"take at opset {call.opset}{_CAST_ADVICE}it to one of "
-                f"{', '.join(map(element_name, formal.elements))}."
+                f"take at opset {call.opset}; Cast it to one of "
+                f"{', '.join(map(element_name, formal.elements))}.",
+                "dtype",
             )
         elif first != type_.element and formal.is_homogeneous:
-            problem = problem or (
+            problem = problem or Problem(
                 f"it mixes {element_name(first)} and {element_name(type_.element)} where it needs "
-                f"one dtype{_CAST_ADVICE}one of them to the other's."
+                f"one dtype; Cast one of them to the other's.",
+                "dtype",
             )
     elements = []
     for index in range(len(call.proto.output)):
@@ -134,9 +130,8 @@ def _output_elements(schema: OpSchema, call: Call) -> tuple[list[int], str | Non
     return elements, problem
 
 
-def is_dtype_problem(problem: str) -> bool:
-    """Whether a Cast would solve it."""
-    return _CAST_ADVICE in problem
+def is_dtype_problem(problem: Problem) -> bool:
+    return problem.kind == "dtype"
 
 
 def allowed_elements(formal: OpSchema.FormalParameter) -> list[int]:
@@ -158,19 +153,13 @@ class _Formals(NamedTuple):
     gives_container: bool
 
 
-_FORMALS: dict[tuple[str, str, int], _Formals] = {}
-
-
+@lru_cache(maxsize=8192)
 def _formals(schema: OpSchema) -> _Formals:
     """Read once, since each look at a schema's lists copies them."""
-    key = (schema.domain, schema.name, schema.since_version)
-    if key not in _FORMALS:
-        _FORMALS[key] = _Formals(
-            list(map(_formal, schema.inputs)),
-            list(map(_formal, schema.outputs)),
-            any("seq(" in t or "optional(" in t for t in schema.outputs[0].types),
-        )
-    return _FORMALS[key]
+    gives_container = any("seq(" in t or "optional(" in t for t in schema.outputs[0].types)
+    return _Formals(
+        [*map(_formal, schema.inputs)], [*map(_formal, schema.outputs)], gives_container
+    )
 
 
 def _formal(formal: OpSchema.FormalParameter) -> _Formal:

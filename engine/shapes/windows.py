@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from ..ir import dims
 from ..ir.dims import MaybeDim
+from ..ir.traits import CONV_OPS, GLOBAL_POOL_OPS, POOL_OPS
+from ..ir.windows import count_places, extent_of, reach_of
 from ..support.errors import quote
 from .arithmetic import show
 from .call import Call, Dims, Misfit, Unknown, axes_in, differ, shape_rule
@@ -46,9 +48,7 @@ def _windows(call: Call, kernel: Dims) -> list[_Window]:
     pads = _per_axis(call, "pads", 2 * count, 0, lowest=0)
     if mode != "NOTSET" and any(pads):
         raise Misfit("it has both auto_pad and pads; give one of them")
-    extents = [
-        dims.add(dims.mul(dims.sub(k, 1), d), 1) for k, d in zip(kernel, dilations, strict=True)
-    ]
+    extents = map(extent_of, kernel, dilations)
     return list(map(_Window, sizes, extents, strides, pads[:count], pads[count:]))
 
 
@@ -58,19 +58,13 @@ def _is_same(call: Call) -> bool:
 
 def _slid(call: Call, window: _Window) -> MaybeDim:
     """How many places the window takes."""
-    if _is_same(call):
-        return dims.ceildiv(window.size, window.stride)
-    padded = dims.add(window.size, window.before + window.after)
-    room = dims.sub(padded, window.extent)
-    if call.attributes.get("ceil_mode") and call.attributes["auto_pad"] != "VALID":
-        # A last window that would start in the padding after the input is dropped.
-        starts_inside = dims.ceildiv(dims.add(window.size, window.before), window.stride)
-        places = dims.minimum(dims.add(dims.ceildiv(room, window.stride), 1), starts_inside)
-    else:
-        places = dims.add(dims.floordiv(room, window.stride), 1)
-    if isinstance(places, int) and places < 1 and window.size != 0:
+    size, extent, stride, *pads = window
+    mode, ceil_mode = call.attributes.get("auto_pad", ""), call.attributes.get("ceil_mode", 0)
+    places = count_places(size, extent, stride, pads, mode, ceil_mode)
+    if isinstance(places, int) and places < 1 and size != 0:
+        padded = dims.add(size, sum(pads))
         raise Misfit(
-            f"a kernel of {window.extent} is larger than the padded input of {padded}, which gives "
+            f"a kernel of {extent} is larger than the padded input of {padded}, which gives "
             f"an output size of {places}; use a smaller kernel or more padding"
         )
     return places
@@ -114,7 +108,7 @@ def _check_bias(call: Call, index: int, filters: MaybeDim) -> None:
         )
 
 
-@shape_rule("Conv", "ConvInteger", "QLinearConv")
+@shape_rule(*CONV_OPS)
 def _conv(call: Call) -> Sequence[Dims]:
     filters, channels, *kernel = _weight(call, 3 if call.op == "QLinearConv" else 1)
     expected = dims.mul(channels, call.attributes["group"])
@@ -151,11 +145,11 @@ def _conv_transpose(call: Call) -> Sequence[Dims]:
 
 
 def _spread(window: _Window, output_padding: int) -> MaybeDim:
-    last_start = dims.mul(dims.sub(window.size, 1), window.stride)
-    return dims.total((last_start, window.extent, output_padding - window.before - window.after))
+    full = reach_of(window.size, window.extent, window.stride)
+    return dims.add(full, output_padding - window.before - window.after)
 
 
-@shape_rule("MaxPool", "AveragePool", "LpPool")
+@shape_rule(*POOL_OPS)
 def _pool(call: Call) -> Sequence[Dims]:
     shape = _spatial_input(call)
     if "kernel_shape" not in call.attributes:
@@ -179,7 +173,7 @@ def _pooled(call: Call, window: _Window, kernel: int) -> MaybeDim:
     return _slid(call, window)
 
 
-@shape_rule("GlobalMaxPool", "GlobalAveragePool", "GlobalLpPool")
+@shape_rule(*GLOBAL_POOL_OPS)
 def _global_pool(call: Call) -> Sequence[Dims]:
     shape = _spatial_input(call)
     return [[*shape[:2], *[1] * (len(shape) - 2)]]

@@ -17,6 +17,10 @@ class WorkbenchError(Exception):
     """
 
 
+class Unsupported(WorkbenchError):
+    """We cannot run an op, which says nothing against the graph."""
+
+
 def printable(text: str, limit: int = 120) -> str:
     """Text from a model, cut short and with control characters spelt out."""
     if len(text) > limit:

@@ -1,5 +1,7 @@
 """The stated limits. Input past one is refused before any work is done on it."""
 
+from .errors import WorkbenchError, quote
+
 # Protobuf stops at 100 nested messages, and each subgraph takes three.
 MAX_NESTING = 30
 
@@ -17,3 +19,14 @@ MAX_PROTO_BYTES = (2 << 30) - 1
 
 # The weights that a text format takes. As text they grow four times or more, and parse slowly.
 MAX_TEXT_WEIGHT_BYTES = 256 << 20
+
+
+def check_rank(name: str, rank: int) -> None:
+    if rank > MAX_RANK:
+        raise WorkbenchError(f"Value {quote(name)} has {rank:,} axes, and the limit is {MAX_RANK}.")
+
+
+def too_deep() -> WorkbenchError:
+    return WorkbenchError(
+        f"Subgraphs or functions are nested over {MAX_NESTING} deep, which is the limit."
+    )

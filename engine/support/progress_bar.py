@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TextIO
@@ -12,9 +11,6 @@ from .errors import printable
 from .progress import Job, current_job
 
 _QUIET_SECONDS = 1.0  # work that is done sooner shows nothing
-_REDRAW_SECONDS = 0.1
-_CELLS = 20
-_WIDTH = 72
 
 
 @contextmanager
@@ -24,12 +20,20 @@ def shown_progress() -> Iterator[None]:
     if stream is None or current_job() is not None:
         yield
         return
-    bar = _Bar(stream)
-    try:
-        with Job(bar.draw).running():
+    from tqdm import tqdm  # slow to import, and a script shows no bar
+
+    timing = {"delay": _QUIET_SECONDS, "mininterval": _QUIET_SECONDS / 10, "miniters": 0}
+    with tqdm(
+        total=100, file=stream, leave=False, ascii=".#", bar_format="{desc}", **timing
+    ) as bar:
+
+        def draw(doing: str, fraction: float | None) -> None:
+            bar.bar_format = "{desc}" if fraction is None else "[{bar:20}] {desc}"
+            bar.set_description_str(printable(doing, 49), refresh=False)
+            bar.update(round(100 * min(max(fraction or 0, 0), 1)) - bar.n)
+
+        with Job(draw).running():
             yield
-    finally:
-        bar.erase()
 
 
 def _watched_stream() -> TextIO | None:
@@ -37,25 +41,3 @@ def _watched_stream() -> TextIO | None:
     if type(sys.stdout).__module__.startswith("ipykernel"):
         return sys.stdout
     return sys.stderr if sys.stderr is not None and sys.stderr.isatty() else None
-
-
-class _Bar:
-    def __init__(self, stream: TextIO) -> None:
-        self.stream = stream
-        self.due = time.monotonic() + _QUIET_SECONDS
-        self.drawn = False
-
-    def draw(self, doing: str, fraction: float | None) -> None:
-        if time.monotonic() >= self.due:
-            full = round(_CELLS * min(max(fraction or 0, 0), 1))
-            bar = "" if fraction is None else f"[{'#' * full:.<{_CELLS}}] "
-            self._write(f"\r{bar + printable(doing, _WIDTH - _CELLS - 3):{_WIDTH}}")
-            self.due, self.drawn = time.monotonic() + _REDRAW_SECONDS, True
-
-    def erase(self) -> None:
-        if self.drawn:
-            self._write(f"\r{' ' * _WIDTH}\r")
-
-    def _write(self, text: str) -> None:
-        self.stream.write(text)
-        self.stream.flush()

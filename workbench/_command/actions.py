@@ -15,8 +15,8 @@ from ..engine import optimize as optimizing
 from ..engine.checks import compare as comparing
 from ..engine.checks.diff import Diff
 from ..engine.checks.diff import diff as find_diff
+from ..engine.checks.history import History
 from ..engine.checks.verdict import Verdict
-from ..engine.editing.step import History
 from ..engine.executor.stats import summarise
 from ..engine.files.atomic import as_path, write_atomically
 from ..engine.ir.graph import Node

@@ -14,7 +14,7 @@ from .state.document import Openable
 from .state.session import Session
 
 if TYPE_CHECKING:
-    from ..engine.editing.step import History
+    from ..engine.checks.history import History
     from ..engine.rewriting.base import Pass
     from .screen import Screen
 

@@ -10,10 +10,11 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from ...ir.types import Array
+from ...ir.windows import extent_of, halves, reach_of
 from .layout import pad_with
 from .linear import for_blas
 from .table import along, implements, in_float32, per_channel
-from .windows import Window, halves, patches, slide
+from .windows import Window, patches, slide
 
 # Patches are copied out this many entries at a time, so that BLAS finds them in the cache.
 _BLOCK = 1 << 17
@@ -121,7 +122,9 @@ def conv_transpose(
     full = _spread(x, w, group, strides, dilations)
     crops = []
     for axis, extra in enumerate(output_padding or [0] * rank):
-        size = (sizes[axis] - 1) * strides[axis] + (kernel[axis] - 1) * dilations[axis] + 1 + extra
+        size = (
+            reach_of(sizes[axis], extent_of(kernel[axis], dilations[axis]), strides[axis]) + extra
+        )
         if output_shape or auto_pad.startswith("SAME"):
             wanted = output_shape[axis - rank] if output_shape else sizes[axis] * strides[axis]
             before = halves(max(size - wanted, 0), auto_pad)[0]

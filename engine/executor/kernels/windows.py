@@ -1,4 +1,4 @@
-"""The geometry of a sliding window, for convolutions and pooling."""
+"""Sliding windows over an array, for convolutions and pooling."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import NamedTuple
 from numpy.lib.stride_tricks import as_strided
 
 from ...ir.types import Array
+from ...ir.windows import count_places, extent_of, reach_of, same_padding
 
 
 class Window(NamedTuple):
@@ -24,7 +25,7 @@ class Window(NamedTuple):
     @property
     def padding(self) -> tuple[int, int]:
         """What the windows need on each side. With ceil_mode that may be more than `after`."""
-        reach = max(self.places - 1, 0) * self.stride + (self.taps - 1) * self.dilation + 1
+        reach = reach_of(max(self.places, 1), extent_of(self.taps, self.dilation), self.stride)
         return self.before, max(reach - self.before - self.size, 0)
 
     def tap(self, index: int) -> slice:
@@ -47,28 +48,17 @@ def slide(
         raise ValueError(f"its kernel has {len(kernel)} axes, and its input {rank} spatial axes")
     strides, dilations, pads = strides or [1] * rank, dilations or [1] * rank, pads or [0, 0] * rank
     for axis, (size, taps) in enumerate(zip(sizes, kernel, strict=True)):
-        stride, extent = strides[axis], (taps - 1) * dilations[axis] + 1
+        stride, extent = strides[axis], extent_of(taps, dilations[axis])
         before, after = pads[axis], pads[rank + axis]
         if auto_pad.startswith("SAME"):
-            places = -(-size // stride)
-            before, after = halves(max((places - 1) * stride + extent - size, 0), auto_pad)
-        elif ceil_mode and auto_pad != "VALID":  # no window may start in the padding at the end
-            room = size + before + after - extent
-            places = min(-(-room // stride) + 1, -(-(size + before) // stride))
-        else:
-            places = (size + before + after - extent) // stride + 1
+            before, after = same_padding(size, extent, stride, auto_pad)
+        places = count_places(size, extent, stride, (before, after), auto_pad, ceil_mode)
         if places < 1 and size:
             raise ValueError(
                 f"a kernel of {extent} is larger than the padded input of {size + before + after}"
             )
         windows.append(Window(size, taps, stride, dilations[axis], before, after, max(places, 0)))
     return windows
-
-
-def halves(total: int, auto_pad: str) -> tuple[int, int]:
-    """Padding shared between both ends. SAME_UPPER puts an odd one at the end."""
-    half = total // 2
-    return (half, total - half) if auto_pad == "SAME_UPPER" else (total - half, half)
 
 
 def patches(padded: Array, windows: Sequence[Window]) -> Array:

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from ...engine.checks.blame import judge
 from ...engine.checks.compare import compare
+from ...engine.checks.history import History
 from ...engine.checks.single_steps import StepChecker
 from ...engine.checks.verdict import Verdict
-from ...engine.editing.step import History
 from .background import Key, Outcome
 from .document import Document
 

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, cast
 
 from ...engine.checks.diff import Diff, diff
+from ...engine.checks.history import History
 from ...engine.editing.recordings import steps_of
-from ...engine.editing.step import History, Step
+from ...engine.editing.step import Step
 from ...engine.files.loading import Source, load
 from ...engine.ir.graph import Graph
 from ...engine.support.errors import printable

@@ -1,0 +1,86 @@
+"""One rewrite in the making: the builder that a pass's function gets, and how its work ends."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from ...renderers.comparison import Comparison
+from ..builder.change_builder import ChangeBuilder
+from ..builder.handle import ValueHandle, unwrap
+from ..editing.editor import Change
+from ..ir.attribute_reader import NotConstant, attribute_of
+from ..ir.graph import Node, Value
+from ..shapes.refinement import conflict
+from ..support.errors import WorkbenchError, quote
+from .base import Miss
+from .pattern import check_attribute
+
+Operand = ValueHandle | Value  # a value, with or without Python's operators on it
+OnTypeChange = Literal["raise", "skip"]
+
+
+class Rewrite(ChangeBuilder):
+    """The `b` of a rule's function: every op as a method, and a view of the graph around it."""
+
+    at: Node  # the node whose results are to be replaced
+    _reason = ""
+
+    def require(self, condition: object, reason: str) -> None:
+        """A guard. Where it fails the rule does not apply, and `explain` gives the reason."""
+        if isinstance(condition, ValueHandle) and not isinstance(condition, Comparison):
+            raise WorkbenchError(
+                "b.require was given a value of the graph, which is known only when it runs. "
+                "Ask for its .shape or .dtype, or for the .array of a constant."
+            )
+        if not condition:
+            raise Miss(reason)
+
+    def because(self, reason: str) -> None:
+        """The reason that this step shows, in place of the rule's summary."""
+        self._reason = str(reason)
+
+    def attribute(self, node: Node, name: str) -> Any:
+        """An attribute or its default; or the constant input that it became in later opsets."""
+        if not isinstance(node, Node):
+            raise WorkbenchError(
+                'b.attribute takes a node: name one with `op.Conv(..., name="n")`.'
+            )
+        check_attribute((node.op,), name)
+        try:
+            return attribute_of(node, name, self.header)
+        except NotConstant as error:
+            raise Miss(str(error)) from None
+
+    def producer(self, value: Operand) -> Node | None:
+        """The node that makes a value; None for an input, a weight or an outer graph's value."""
+        return self.editor.producer(unwrap(value))
+
+    def readers(self, value: Operand) -> list[Node]:
+        """The nodes that read a value."""
+        return self.editor.readers(unwrap(value))
+
+    def finish(
+        self, made: Sequence[Value] | Change, summary: str, on_type_change: OnTypeChange
+    ) -> Change:
+        """The change in which `made` stands for the node's outputs, if that is safe."""
+        change = made if isinstance(made, Change) else self._replacing(made, summary)
+        for old, new in change.replace.items():
+            if not conflict(old.type, new.type):
+                continue
+            if on_type_change == "skip":
+                raise Miss(f"it would turn {old.type} into {new.type}")
+            raise WorkbenchError(
+                f"The rule returned {new.type} to replace {quote(old.name)}, which is {old.type}. "
+                "If it should pass over such places, say so with `b.require`."
+            )
+        return change
+
+    def _replacing(self, results: Sequence[Value], summary: str) -> Change:
+        node = self.at
+        pairs = {old: new for old, new in zip(node.outputs, results, strict=False) if old and new}
+        if any(self.editor.is_used(value) for value in node.outputs if value not in pairs):
+            raise Miss(f"the other outputs of {node.label} are read too")
+        if node.op == "Identity" and not all(self.editor.can_forward(*p) for p in pairs.items()):
+            raise Miss("it gives a graph output its name")
+        return self.change(self._reason or summary, pairs)

@@ -1,0 +1,98 @@
+"""The output types of a standard op: ONNX's inference, plus the checks and symbols it lacks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+from onnx import AttributeProto, NodeProto
+from onnx.defs import OpSchema
+
+from ..ir import dims
+from ..ir.graph import Problem, Value
+from ..ir.header import Header
+from ..ir.types import Type
+from ..support.errors import WorkbenchError
+from ..support.limits import MAX_RANK
+from . import arithmetic, layout, windows  # noqa: F401 (they fill SHAPE_RULES)
+from .call import SHAPE_RULES, Call, Misfit, Unknown
+from .contents import track_contents
+from .standard import Opsets, standard_types
+
+# Their output shapes depend on the entries of a float input.
+_READ_FLOATS = frozenset({"OneHot", "Range", "Resize", "Upsample"})
+_CACHED_ATTRIBUTE_BYTES = 1024
+
+Typed = tuple[tuple[Type, ...], Problem | None]
+
+
+def op_types(schema: OpSchema, proto: NodeProto, inputs: Sequence[Value], header: Header) -> Typed:
+    """Networks repeat themselves, so most nodes cost one look-up."""
+    attributes = tuple([attribute.SerializeToString() for attribute in proto.attribute])
+    types = tuple([value.type if value else None for value in inputs])
+    floats = tuple(map(small_floats, inputs)) if proto.op_type in _READ_FLOATS else ()
+    is_large = attributes and sum(map(len, attributes)) > _CACHED_ATTRIBUTE_BYTES
+    find = _call_types.__wrapped__ if is_large else _call_types
+    outputs = tuple(map(bool, proto.output))
+    return find(schema, tuple(header.opsets.items()), attributes, types, floats, outputs)
+
+
+@lru_cache(maxsize=20_000)
+def _call_types(
+    schema: OpSchema,
+    opsets: Opsets,
+    attributes: tuple[bytes, ...],
+    types: tuple[Type | None, ...],
+    floats: tuple[tuple[float, ...] | None, ...],
+    outputs: tuple[bool, ...],
+) -> Typed:
+    # Names go by position, since a draft may give two inputs one name.
+    names = [f"output{index}" * is_wanted for index, is_wanted in enumerate(outputs)]
+    proto = NodeProto(op_type=schema.name, domain=schema.domain, output=names)
+    proto.input.extend(f"input{index}" * (t is not None) for index, t in enumerate(types))
+    proto.attribute.extend(map(AttributeProto.FromString, attributes))
+    call = Call(proto, types, dict(opsets)[schema.domain], floats)
+    found, problem = standard_types(schema, call, opsets)
+    try:
+        return (tuple(found), problem) if schema.domain else _by_our_rule(call, found, problem)
+    except Misfit as misfit:
+        return tuple(Type(type_.element) for type_ in found), misfit.problem
+
+
+def _by_our_rule(call: Call, types: list[Type], problem: Problem | None) -> Typed:
+    dtypes_only = tuple(Type(type_.element) for type_ in types)
+    if call.op == "Squeeze" and call.type(1).dims == (0,):  # none go in ONNX, all in onnxruntime
+        return dtypes_only, problem
+    try:
+        rule = SHAPE_RULES.get(call.op)
+        for index, found in enumerate((rule(call) if rule else ())[: len(types)]):
+            if found is not None:
+                types[index] = types[index]._replace(dims=tuple(found))
+    except Unknown:
+        pass
+    except (ArithmeticError, LookupError, TypeError, ValueError):
+        # Rules take for granted what the schema promises, such as a required attribute.
+        problem = problem or Problem(
+            "its inputs or attributes are not of the form that the op takes."
+        )
+    if not all(_is_possible(dim) for type_ in types for dim in type_.dims or ()):
+        return dtypes_only, problem or Problem(
+            "its output would have a negative or overflowing size."
+        )
+    if any(len(type_.dims or ()) > MAX_RANK for type_ in types):
+        raise Misfit(f"its output would have over {MAX_RANK} axes, which is the limit")
+    return tuple(types if problem else track_contents(call, types)), problem
+
+
+def _is_possible(dim: dims.MaybeDim) -> bool:
+    return not isinstance(dim, int) or 0 <= dim < 2**63
+
+
+def small_floats(value: Value) -> tuple[float, ...] | None:
+    tensor = value.tensor
+    if tensor is None or tensor.size > MAX_RANK:
+        return None
+    try:
+        return tuple(map(float, tensor.array().ravel()))
+    except (WorkbenchError, ValueError):  # its weights file is missing, or it holds strings
+        return None

@@ -1,0 +1,62 @@
+"""Two accounts of one value's type: whether they conflict, and what holds if they do not."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import replace
+
+from ..ir import dims
+from ..ir.graph import Value
+from ..ir.types import Type, type_from_proto, with_symbols
+from .call import differ
+
+
+def with_type(value: Value, type_: Type) -> Value:
+    """`value` with another type. The file's declaration goes if it no longer holds."""
+    if type_ == value.type:
+        return value
+    info = value.info
+    declared = Type() if info is None else type_from_proto(info.type)
+    if (
+        info is not None
+        and conflict(declared, type_)
+        and not _was_stale(declared, value.type, type_)
+    ):
+        info = copy.deepcopy(info)
+        info.ClearField("type")
+    return replace(value, type=with_symbols(type_), info=info)
+
+
+def _was_stale(declared: Type, old: Type, new: Type) -> bool:
+    """Learning more of a value is no reason to change how the file declares it."""
+    return not conflict(old, new) and conflict(declared, old)
+
+
+def conflict(a: Type, b: Type) -> bool:
+    """True only when no value can be of both types."""
+    if a.is_known and b.is_known and a.element != b.element:
+        return True
+    if a.dims is None or b.dims is None:
+        return False
+    return len(a.dims) != len(b.dims) or any(map(differ, a.dims, b.dims))
+
+
+def refined(old: Type, new: Type) -> Type:
+    """Two accounts of one value's type, joined. Where they conflict, the new one stands."""
+    if conflict(old, new) or not old.is_known:
+        return new
+    if old.dims is None or new.dims is None:
+        return old if new.dims is None else new
+    data = new.data if old.data is None else old.data
+    if old.data is not None and new.data is not None:
+        data = tuple(map(_better, old.data, new.data))
+    return old._replace(dims=tuple(map(_better, old.dims, new.dims)), data=data)
+
+
+def _better(old: dims.MaybeDim, new: dims.MaybeDim) -> dims.MaybeDim:
+    """A number beats a name, and a name beats a nameless symbol."""
+
+    def vagueness(dim: dims.MaybeDim) -> int:
+        return (not isinstance(dim, int)) + dims.is_anonymous(dim) + (dim is None)
+
+    return old if vagueness(old) < vagueness(new) else new
