@@ -16,7 +16,7 @@ from .ir.graph import Graph, Node
 from .passes.catalogue import find_pass, passes
 from .rewriting.base import Miss, Pass
 from .rewriting.driver import check_opset
-from .support.errors import WorkbenchError, plural, printable
+from .support.errors import WorkbenchError, plural, printable, raised
 from .support.progress import checkpoint
 
 _MISSES_SHOWN = 40
@@ -103,8 +103,7 @@ def _dry_run(pass_: Pass, editor: Editor) -> Iterator[Change | Miss]:
     except WorkbenchError:
         raise
     except Exception as error:
-        cause = f"{type(error).__name__}: {printable(str(error), 600)}"
-        raise WorkbenchError(f"The pass {printable(pass_.name)} raised {cause}") from error
+        raise WorkbenchError(f"The pass {printable(pass_.name)} raised {raised(error)}") from error
     for node in editor.hosts() if pass_.in_bodies else ():
         for name in node.bodies:
             yield from _dry_run(pass_, editor.open_body(node, name))

@@ -11,7 +11,7 @@ from ..engine.costs import count_parameters
 from ..engine.ir.graph import Node, Value
 from ..engine.ir.header import Header
 from ..engine.ir.traits import BROADCASTING_OPS, COMMUTATIVE_OPS, family_of
-from ..engine.support.errors import plural, printable
+from ..engine.support.errors import listed, plural, printable
 from . import labels
 from .markup import short_count
 from .outline import Group, with_bodies
@@ -94,7 +94,7 @@ def node_card(node: Node, header: Header, in_rows: Sequence[int]) -> Card:
         Row(output_label(node, index, header), labels.type_label(value.type))
         for index, value in made[: _ROWS_OF_A_KIND + 1]
     ]
-    names = labels.listed([printable(value.name) for _, value in made[:5]], 4)
+    names = listed((printable(value.name) for _, value in made), 4)
     return Card(
         "node",
         printable(node.op_type, 36),
@@ -153,7 +153,7 @@ def value_card(kind: str, value: Value) -> Card:
 
 
 def more_card(kind: str, values: Sequence[Value]) -> Card:
-    names = labels.listed([printable(value.name) for value in values[:9]], 8)
+    names = listed((printable(value.name) for value in values), 8)
     return Card("more", more_row(len(values), kind).label, tooltip=names, values=values)
 
 
@@ -169,7 +169,7 @@ def scope_card(group: Group, results: Sequence[Value]) -> Card:
     size = Row(
         plural(len(group.nodes), "op"), f"{short_count(parameters)} params" * (parameters > 0)
     )
-    common = labels.listed([printable(op, 20) for op, _ in group.ops.most_common(3)], 2)
+    common = listed([printable(op, 20) for op, _ in group.ops.most_common(3)], 2)
     rows = [size, Row(common)]
     if group.part:
         rows.append(Row("part {} of {}".format(*group.part)))

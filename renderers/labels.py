@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from onnx import AttributeProto, TensorProto
@@ -15,7 +15,7 @@ from ..engine.ir.header import Header
 from ..engine.ir.metadata import broadcast_mode, iteration
 from ..engine.ir.schemas import default_attributes
 from ..engine.ir.types import Type, element_name
-from ..engine.support.errors import WorkbenchError, printable
+from ..engine.support.errors import WorkbenchError, listed, printable
 
 _ENTRIES_SHOWN = 6
 _VARIADIC = OpSchema.FormalParameterOption.Variadic
@@ -132,13 +132,9 @@ def _tensor_attribute_label(attribute: AttributeProto) -> str:
 
 def attribute_label(value: Any) -> str:
     if isinstance(value, list):
-        return printable(f"[{listed([attribute_label(item) for item in value[:9]], 8)}]", 36)
+        return printable(f"[{listed(map(attribute_label, value), 8)}]", 36)
     if isinstance(value, float):
         return f"{value:.5g}"
     if isinstance(value, int) and abs(value) >= 2**63 - 2:  # how Slice says "to the end"
         return "max" if value > 0 else "min"
     return printable(str(value), 28)
-
-
-def listed(items: Sequence[str], limit: int) -> str:
-    return ", ".join(items[:limit]) + ", …" * (len(items) > limit)

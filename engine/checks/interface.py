@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from ..executor.feeds import container_of
 from ..ir.graph import Graph, Node, Value, all_nodes
-from ..ir.types import Type
+from ..ir.types import Type, container_of
 from ..shapes.refinement import conflict
 from ..support.errors import quote
 from .pairing import pair_ports

@@ -16,7 +16,7 @@ from ..ir.tensor import Tensor
 from ..ir.types import Type, with_symbols
 from ..sampling.sampler import Inputs, Sampler, given_feeds
 from ..shapes.infer import retype_graph
-from ..support.errors import WorkbenchError, printable, quote
+from ..support.errors import WorkbenchError, quote, raised
 from ..support.names import Names
 from ..support.progress import report
 from .history import History
@@ -65,7 +65,7 @@ class _Shrinker:
         if part is None:
             if self._graph_fails(self.graph):
                 return self.graph
-            cause = self.error and f"{type(self.error).__name__}: {printable(str(self.error), 400)}"
+            cause = self.error and raised(self.error)
             why = f"`fails` raised {cause}" if cause else "`fails` is false for the whole graph."
             raise WorkbenchError(f"There is nothing to shrink: {why}") from self.error
         while True:

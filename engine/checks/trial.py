@@ -10,9 +10,8 @@ import numpy as np
 
 from ..executor.plan import describe
 from ..ir.graph import Graph, Value, all_nodes
-from ..ir.types import Array, Type, is_float, type_from_proto
+from ..ir.types import Array, has_shape_of, is_float, type_from_proto
 from ..sampling.sampler import Sample
-from ..shapes.refinement import conflict
 from ..support.errors import WorkbenchError, plural, quote
 from .pairing import Pairing, pair_ports
 from .rounding import Align, Discontinuities, Overflow, Perturb
@@ -248,7 +247,7 @@ def _fits(value: Value, actual: Any) -> bool:
     declared = type_from_proto(value.info.type)
     if declared.dtype not in (None, actual.dtype) and actual.dtype.kind not in "OU":
         return False
-    return not conflict(Type(dims=declared.dims), Type(dims=actual.shape))
+    return has_shape_of(actual, declared)
 
 
 def _flip_limit(graph: Graph) -> float:

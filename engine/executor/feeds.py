@@ -6,11 +6,19 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
-from onnx import TypeProto
 
 from ..ir.graph import Graph, Value
-from ..ir.types import Array, DType, Type, is_float, is_integer, shape_text, type_from_proto
-from ..support.errors import WorkbenchError, printable, quote, suggest
+from ..ir.types import (
+    Array,
+    DType,
+    Type,
+    container_of,
+    has_shape_of,
+    is_float,
+    is_integer,
+    shape_text,
+)
+from ..support.errors import WorkbenchError, listed, printable, quote, suggest
 
 Feeds = Mapping[Any, Any]  # by name, or by Value
 
@@ -51,11 +59,8 @@ def require(needed: Iterable[Value], feeds: dict[Value, Any]) -> None:
             else:
                 missing.append(value)
     if missing:
-        listed = ", ".join(f"{quote(value.name)} ({value.type})" for value in missing[:8])
-        raise WorkbenchError(
-            f"A feed is missing for the input{'s' * (len(missing) > 1)} {listed}"
-            f"{', …' * (len(missing) > 8)}."
-        )
+        names = listed((f"{quote(value.name)} ({value.type})" for value in missing), 8)
+        raise WorkbenchError(f"A feed is missing for the input{'s' * (len(missing) > 1)} {names}.")
 
 
 def disagreement(feeds: Mapping[Value, Any]) -> str:
@@ -72,28 +77,6 @@ def disagreement(feeds: Mapping[Value, Any]) -> str:
                     f"{printable(dim)} = {size} where {quote(first[1].name)} has {first[0]}."
                 )
     return ""
-
-
-def container_of(type_: Type) -> tuple[str | None, Type]:
-    """'sequence', 'optional' or 'map' with the type of what it holds; None for a tensor."""
-    if not type_.container:
-        return None, type_
-    proto = TypeProto.FromString(type_.container)
-    kind = str(proto.WhichOneof("value"))
-    if kind == "map_type":
-        return "map", type_from_proto(proto.map_type.value_type)
-    if kind in ("sequence_type", "optional_type"):
-        return kind.removesuffix("_type"), type_from_proto(getattr(proto, kind).elem_type)
-    return None, Type()
-
-
-def has_shape_of(array: Array, type_: Type) -> bool:
-    """Whether the array has the rank and the fixed sizes that the type gives, if it gives any."""
-    dims = type_.dims
-    return dims is None or (
-        len(dims) == array.ndim
-        and all(d == n for d, n in zip(dims, array.shape, strict=True) if isinstance(d, int))
-    )
 
 
 def read_only(value: Any) -> Any:
@@ -119,8 +102,7 @@ def detach(value: Any, seen: set[int]) -> Any:
 
 
 def _inputs_text(graph: Graph) -> str:
-    listed = ", ".join(map(repr, graph.inputs[:8])) + ", …" * (len(graph.inputs) > 8)
-    return f"The graph takes {listed or 'no inputs'}."
+    return f"The graph takes {listed(map(repr, graph.inputs), 8) or 'no inputs'}."
 
 
 def _convert(feed: Any, type_: Type) -> Any:

@@ -16,7 +16,7 @@ from ..ir.header import Header
 from ..ir.traits import is_random
 from ..ir.types import DType, shape_text
 from ..shapes.infer import function_body
-from ..support.errors import WorkbenchError, plural, printable
+from ..support.errors import WorkbenchError, listed, plural, printable
 from ..support.progress import checkpoint
 from .binding import Bound
 from .randomness import first_streams, stream, streams_by_body
@@ -215,7 +215,7 @@ class Plan:
         tasks = [
             Task(node, header, binder, streams.get(node, 0))
             for node in needed_nodes(graph.nodes, self.wanted)
-            if not (is_constant(node))
+            if not is_constant(node)
         ]
         self.steps = schedule(tasks, self.wanted)
         read = {*self.wanted, *(value for task in tasks for value in task.node.reads)}
@@ -331,7 +331,7 @@ def _failure(
         failure = NodeError(f"In {node.label}{at}{when}: {error}")
         failure.node = error.node
         return failure
-    types = ", ".join(map(describe, inputs[:8])) + ", …" * (len(inputs) > 8)
+    types = listed(map(describe, inputs), 8)
     reason = printable(" ".join(str(error).split()), 600).rstrip(".") or type(error).__name__
     failure = NodeError(f"{node.label}{at} failed{types and f' on {types}'}: {reason}.")
     failure.node = node

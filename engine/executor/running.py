@@ -28,24 +28,6 @@ _plans_lock = threading.Lock()
 _names: WeakKeyDictionary[Graph, dict[str, Value]] = WeakKeyDictionary()
 
 
-def run(
-    graph: Graph,
-    feeds: Feeds | None = None,
-    outputs: Iterable[str | Value] | None = None,
-    backend: str = "numpy",
-    *,
-    seed: int | None = None,
-    max_iterations: int | None = None,
-    providers: Sequence[Any] | None = None,
-) -> dict[str, Any]:
-    """See `Graph.run`. Feeds and `outputs` may go by Value too."""
-    wanted = graph.outputs if outputs is None else find_values(graph, outputs)
-    results = compute(
-        graph, feeds, wanted, backend, seed=seed, max_iterations=max_iterations, providers=providers
-    )
-    return {value.name: result for value, result in zip(wanted, results, strict=True)}
-
-
 def compute(
     graph: Graph,
     feeds: Feeds | None,
@@ -56,7 +38,7 @@ def compute(
     max_iterations: int | None = None,
     providers: Sequence[Any] | None = None,
 ) -> list[Any]:
-    """Like `run`, with one result for each value: a draft may have two of one name."""
+    """Like `Graph.run`, with one result for each value: a draft may have two of one name."""
     binder, context = choose_binder(backend, providers), make_context(seed, max_iterations)
     plan = _plan(graph, tuple(wanted), binder)
     fed = check_feeds(graph, feeds)

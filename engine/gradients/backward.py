@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -88,7 +89,7 @@ class _Walk:
 
     def finish(self) -> Graph:
         nodes = needed_nodes(self.editor.nodes(), [self.loss])
-        b = self._sketch("loss")
+        b = self._unattached("loss")
         self._hand_back(
             b, [(self.loss, b.filled(1, b.wire(self.loss)))], "seed", "dloss/dloss = 1."
         )
@@ -149,7 +150,7 @@ class _Walk:
             self._record(name, change)
 
     def _name_outputs(self) -> None:
-        b = self._sketch("outputs")
+        b = self._unattached("outputs")
         named: dict[Value, Value] = {}
         for variable in self.variables:
             g = self.gradients.get(variable) or unwrap(b.filled(0, b.wire(variable)))
@@ -164,7 +165,7 @@ class _Walk:
         if unread := [node for node in nodes if node not in needed]:
             self._record("outputs", Change("Nothing reads these.", remove=unread), sweep=True)
 
-    def _sketch(self, name: str) -> Backward:
+    def _unattached(self, name: str) -> Backward:
         """For nodes that belong to no forward node."""
         return Backward(self.editor, Node(name, (), (), NodeProto()))
 
@@ -185,7 +186,6 @@ def _needed(change: Change, wanted: Sequence[Value]) -> Change:
 
 
 def _in_backward_half(node: Node) -> Node:
-    proto = NodeProto()
-    proto.CopyFrom(node.proto)
+    proto = copy.deepcopy(node.proto)
     write_annotations(proto, {"phase": "backward"})
     return replace(node, proto=proto)

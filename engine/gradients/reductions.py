@@ -184,10 +184,6 @@ def _per_channel(b: Backward, x: ValueHandle, weight: ValueHandle) -> ValueHandl
     return b.Reshape(weight, [-1] + [1] * (b.rank_of(x) - 2))
 
 
-def _channel_sums(b: Backward, g: ValueHandle) -> ValueHandle:
-    return b.sum(g, [0, *range(2, b.rank_of(b.y))], keepdims=False)
-
-
 @gradient("InstanceNormalization", "GroupNormalization")
 def _group_norm(
     b: Backward, g: ValueHandle, x: ValueHandle, scale: ValueHandle, bias: ValueHandle
@@ -202,7 +198,7 @@ def _group_norm(
         grouped = np.array([0, b.attribute("num_groups"), -1])
         n, dx = _standardised(b, b.Reshape(h, grouped), b.Reshape(x, grouped), [2])
     n, dx = b.reshape_like(n, x), b.reshape_like(dx, x)
-    return dx, _channel_sums(b, g * n), _channel_sums(b, g)
+    return dx, b.channel_sums(g * n), b.channel_sums(g)
 
 
 @gradient("BatchNormalization")
@@ -216,13 +212,13 @@ def _batch_norm(
     variance: ValueHandle,
 ) -> Gradients:
     """For n·scale + bias, with n = (x - mean) / deviation: dx = g·scale / deviation."""
-    dbias = _channel_sums(b, g)
+    dbias = b.channel_sums(g)
     if b.attribute("training_mode"):  # the batch's own statistics, which depend on x
         n, dx = _standardised(b, g * _per_channel(b, x, scale), x, [0, *range(2, b.rank_of(x))])
-        return dx, _channel_sums(b, g * n), dbias
+        return dx, b.channel_sums(g * n), dbias
     deviation = b.Sqrt(variance + b.attribute("epsilon"))
     gain = scale / deviation
-    dscale = _channel_sums(b, g * (x - _per_channel(b, x, mean))) / deviation
+    dscale = b.channel_sums(g * (x - _per_channel(b, x, mean))) / deviation
     dvariance = dscale * gain / deviation * -0.5
     return g * _per_channel(b, x, gain), dscale, dbias, -(dbias * gain), dvariance
 

@@ -86,6 +86,9 @@ class Backward(ChangeBuilder):
     def sum(self, g: ValueHandle, axes: Sequence[int], keepdims: bool = True) -> ValueHandle:
         return self.ReduceSum(g, axes=list(axes), keepdims=int(keepdims)) if axes else g
 
+    def channel_sums(self, g: ValueHandle) -> ValueHandle:
+        return self.sum(g, [0, *range(2, self.rank_of(self.y))], keepdims=False)
+
     def sum_to(self, g: ValueHandle, like: ValueHandle, dims: Sequence[MaybeDim]) -> ValueHandle:
         """Undo broadcasting: `like` was stretched to `dims`, so its copies' gradients add up."""
         own = self.dims_of(like)

@@ -90,17 +90,13 @@ def _filter_gradient(
     return _cropped(b, b.Transpose(slid, perm=swap), w)
 
 
-def _bias_gradient(b: Backward, g: ValueHandle) -> ValueHandle:
-    return b.sum(g, [0, *range(2, b.rank_of(b.y))], keepdims=False)
-
-
 @gradient("Conv")
 def _conv(
     b: Backward, g: ValueHandle, x: ValueHandle, w: ValueHandle, bias: ValueHandle | None = None
 ) -> Gradients:
     """dx is the transposed convolution of g with W; dW is the convolution of x with g."""
     window = _window(b, x, b.dims_of(w)[2:], b.attribute("group"))
-    return _spread(b, g, w, x, window), _filter_gradient(b, x, g, w, window), _bias_gradient(b, g)
+    return _spread(b, g, w, x, window), _filter_gradient(b, x, g, w, window), b.channel_sums(g)
 
 
 @gradient("ConvTranspose")
@@ -112,7 +108,7 @@ def _conv_transpose(
         b.refuse("give it pads in place of output_shape or auto_pad")
     window = _window(b, x, b.dims_of(w)[2:], b.attribute("group"))
     dx = _cropped(b, b.Conv(g, w, **window.attributes()), x)
-    return dx, _filter_gradient(b, g, x, w, window), _bias_gradient(b, g)
+    return dx, _filter_gradient(b, g, x, w, window), b.channel_sums(g)
 
 
 @gradient("MaxPool")

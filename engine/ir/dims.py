@@ -8,7 +8,7 @@ still be. Every function here passes `None`, "nothing is known", straight throug
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from functools import reduce
 from typing import NamedTuple, TypeAlias
 
@@ -83,15 +83,14 @@ def is_positive(dim: MaybeDim, nonzero: Collection[str] = ()) -> bool:
     )
 
 
+def symbols_in(dim: MaybeDim) -> set[str]:
+    """The sizes that `dim` depends on, with names or without."""
+    return {atom.text for atom in _symbols(dim)}
+
+
 def unknowns_in(dim: MaybeDim) -> set[str]:
-    """The nameless sizes that `dim` depends on."""
-    found: set[str] = set()
-    if isinstance(dim, Symbolic) and dim.anonymous:
-        for atom in itertools.chain(*dim.terms):
-            if atom.kind == "unknown":
-                found.add(atom.text)
-            found.update(*map(unknowns_in, atom.operands))
-    return found
+    """Only the nameless ones."""
+    return {atom.text for atom in _symbols(dim) if atom.kind == "unknown"}
 
 
 def evaluate(dim: MaybeDim, sizes: dict[str, int]) -> int | None:
@@ -194,6 +193,11 @@ def broadcast(a: MaybeDim, b: MaybeDim) -> MaybeDim:
     if len(kept) == 1:
         return kept[0]
     return _compound(f"?({' | '.join(map(str, kept))})", "broadcast", tuple(kept))
+
+
+def _symbols(dim: MaybeDim) -> Iterator[_Atom]:
+    for atom in itertools.chain(*dim.terms) if isinstance(dim, Symbolic) else ():
+        yield from itertools.chain(*map(_symbols, atom.operands)) if atom.operands else [atom]
 
 
 def _terms(dim: Dim) -> _Terms:

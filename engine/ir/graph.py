@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, ValueInfoProto
 
 from ..support.display import Drawn
-from ..support.errors import plural, printable, quote
+from ..support.errors import listed, plural, printable, quote
 from ..support.ordering import in_running_order
 from . import metadata
 from .attributes import decode_attribute, read_annotations
@@ -269,10 +269,12 @@ class Graph(Drawn):
         >>> list(g.run({"x": [-1, 2]}).values())
         [array([0., 2.], dtype=float32)]
         """
-        from ..executor.running import run
+        from ..executor.running import compute, find_values
 
         limits: dict[str, Any] = {"seed": seed, "max_iterations": max_iterations}
-        return run(self, feeds, outputs, backend, providers=providers, **limits)
+        wanted = self.outputs if outputs is None else find_values(self, outputs)
+        results = compute(self, feeds, wanted, backend, providers=providers, **limits)
+        return {value.name: result for value, result in zip(wanted, results, strict=True)}
 
     def trace(
         self,
@@ -322,12 +324,9 @@ class Graph(Drawn):
         return load, (self.to_onnx(),)
 
     def __repr__(self) -> str:
-        inputs, outputs = _listed(self.inputs), _listed(self.outputs)
-        return f"<Graph {quote(self.name)}: {plural(len(self.ops), 'op')}, {inputs} -> {outputs}>"
-
-
-def _listed(values: Sequence[Value]) -> str:
-    return f"({', '.join(map(repr, values[:6]))}{', …' * (len(values) > 6)})"
+        inputs, outputs = (listed(map(repr, side), 6) for side in (self.inputs, self.outputs))
+        ops = plural(len(self.ops), "op")
+        return f"<Graph {quote(self.name)}: {ops}, ({inputs}) -> ({outputs})>"
 
 
 def own_values(graph: Graph) -> Iterator[Value]:

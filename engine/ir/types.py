@@ -165,3 +165,25 @@ def _container_text(proto: TypeProto) -> str:
         entry = proto.map_type
         return f"map({element_name(entry.key_type)}, {type_from_proto(entry.value_type)})"
     return str(kind).removesuffix("_type")
+
+
+def container_of(type_: Type) -> tuple[str | None, Type]:
+    """'sequence', 'optional' or 'map' with the type of what it holds; None for a tensor."""
+    if not type_.container:
+        return None, type_
+    proto = TypeProto.FromString(type_.container)
+    kind = str(proto.WhichOneof("value"))
+    if kind == "map_type":
+        return "map", type_from_proto(proto.map_type.value_type)
+    if kind in ("sequence_type", "optional_type"):
+        return kind.removesuffix("_type"), type_from_proto(getattr(proto, kind).elem_type)
+    return None, Type()
+
+
+def has_shape_of(array: Array, type_: Type) -> bool:
+    """Whether the array has the rank and the fixed sizes that the type gives, if it gives any."""
+    dims = type_.dims
+    return dims is None or (
+        len(dims) == array.ndim
+        and all(d == n for d, n in zip(dims, array.shape, strict=True) if isinstance(d, int))
+    )

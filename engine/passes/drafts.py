@@ -17,7 +17,7 @@ from ..ir.graph import Graph, Node, Value, all_graphs, own_values, rewired
 from ..ir.types import DTYPES, DType, element_code, is_float
 from ..rewriting.base import Miss, graph_pass
 from ..shapes.standard import allowed_elements
-from ..support.errors import plural, quote
+from ..support.errors import listed, plural, quote
 from ..support.names import Names
 from .kit import can_hold
 
@@ -110,7 +110,7 @@ def dedup_op_and_var_names(editor: Editor) -> Iterator[Change]:
     if renamer.renamed:
         editor.value_names.taken.update(renamer.names.taken)
         editor.node_names.taken.update(node.name for node in nodes)
-        shown = ", ".join(map(quote, renamer.renamed[:4])) + ", …" * (len(renamer.renamed) > 4)
+        shown = listed(map(quote, renamer.renamed), 4)
         reason = f"{plural(len(renamer.renamed), 'repeated name')} became {shown}."
         yield Change(reason, update=nodes, swap=values, sweep=False)
 

@@ -22,7 +22,7 @@ from ..ir.types import DTYPES, Array, DType, Type, element_code, is_float, is_in
 from ..rewriting.base import Miss, graph_pass
 from ..shapes.call import differ
 from ..shapes.refinement import with_type
-from ..support.errors import WorkbenchError, quote, suggest
+from ..support.errors import WorkbenchError, listed, quote, suggest
 from .kit import can_hold
 
 
@@ -62,8 +62,8 @@ def adjust_io_to_supported_types(
     editor: Editor, *, supported: Collection[Any] = ("float32", "int32")
 ) -> Iterator[Change | Miss]:
     """Give inputs and outputs the nearest of the `supported` dtypes, by way of Casts."""
-    listed = [supported] if isinstance(supported, str | type | np.dtype) else supported
-    dtypes = [DTYPES[element_code(dtype)] for dtype in listed]
+    given = [supported] if isinstance(supported, str | type | np.dtype) else supported
+    dtypes = [DTYPES[element_code(dtype)] for dtype in given]
     for side, adjust in (("inputs", _adjust_input), ("outputs", _adjust_output)):
         for index in range(len(getattr(editor, side))):
             value = getattr(editor, side)[index]
@@ -223,9 +223,9 @@ def freeze_initializers(
         if value.default and (not integers_only or is_integer(value.dtype))
     }
     if weights:
-        shown = ", ".join(quote(value.name) for value in list(weights)[:4])
+        shown = listed((quote(value.name) for value in weights), 4)
         yield Change(
-            f"Callers can no longer override {shown}{', …' * (len(weights) > 4)}.",
+            f"Callers can no longer override {shown}.",
             inputs=[value for value in editor.inputs if value not in weights],
             add_weights=list(weights.values()),
             swap=weights,

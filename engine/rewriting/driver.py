@@ -22,7 +22,7 @@ from ..editing.step import Step, patch_step
 from ..ir.graph import Graph, Node, all_nodes
 from ..ir.problems import newer_opset_message
 from ..ir.schemas import NEWEST_OPSET
-from ..support.errors import WorkbenchError, printable
+from ..support.errors import WorkbenchError, printable, raised
 from ..support.progress import checkpoint, report
 from .base import Pass
 
@@ -124,9 +124,9 @@ class Driver:
             yield
         except Exception as error:
             self._go_back(*mark)
-            cause = str(error)
-            if not isinstance(error, WorkbenchError):
-                cause = f"it raised {type(error).__name__}: {printable(cause, 600)}"
+            cause = (
+                str(error) if isinstance(error, WorkbenchError) else f"it raised {raised(error)}"
+            )
             raise PassFailed(pass_.name, cause, self.graph, list(self.steps)) from error
 
     def _repeat(self, pass_: Pass) -> None:

@@ -10,7 +10,7 @@ from onnx import ModelProto
 from ..files.loading import load
 from ..ir.graph import Graph, all_graphs, own_values
 from ..ir.tensor import Tensor
-from ..support.errors import WorkbenchError, printable, quote
+from ..support.errors import WorkbenchError, printable, quote, raised
 from .base import Pass
 
 
@@ -63,8 +63,7 @@ def _call(fn: Callable[[ModelProto], Any], title: str, model: ModelProto) -> Mod
     try:
         result = fn(model)
     except Exception as error:
-        cause = f"{type(error).__name__}: {printable(str(error), 600)}"
-        raise WorkbenchError(f"{printable(title)} failed with {cause}") from error
+        raise WorkbenchError(f"{printable(title)} failed with {raised(error)}") from error
     if isinstance(result, tuple) and result:
         result = result[0]
     if not isinstance(result, ModelProto | None):

@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, TypeProto
 
-from ..executor.feeds import container_of
 from ..executor.kernels.table import limits_of
 from ..ir.graph import Graph, Value
 from ..ir.traits import COMPARISON_OPS, RECURRENT_OPS, REDUCE_OPS
-from ..ir.types import Array, Type, is_integer, shape_text
+from ..ir.types import Array, Type, container_of, is_integer, shape_text
 from ..support.errors import WorkbenchError, quote
 from .sizes import choose_sizes, with_ranks
 from .uses import INDEX_SLOTS, SIZE_SLOTS, Flow, Use

@@ -14,7 +14,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ..ir import dims
-from ..ir.dims import MaybeDim, Symbolic
+from ..ir.dims import MaybeDim, symbols_in
 from ..ir.graph import Graph, Node, Value, all_nodes, rewired
 from ..ir.problems import find_problems
 from ..ir.traits import CONV_OPS, POOL_OPS
@@ -57,15 +57,6 @@ def with_ranks(graph: Graph) -> Graph:
     return min(attempts, key=lambda attempt: len(find_problems(attempt)), default=graph)
 
 
-def symbols_in(dim: MaybeDim) -> set[str]:
-    if not isinstance(dim, Symbolic):
-        return set()
-    atoms = itertools.chain(*dim.terms)
-    return set[str]().union(
-        *(s for a in atoms for s in [*map(symbols_in, a.operands)] or [{a.text}])
-    )
-
-
 class _Search:
     def __init__(self, graph: Graph, seed: int, fixed: Mapping[str, int]) -> None:
         self.graph, self.seed = graph, seed
@@ -102,7 +93,7 @@ class _Search:
 
     def _with_room_for_windows(self, sizes: Sizes) -> Sizes:
         """Grow the spatial sizes until the last feature map still has two places."""
-        windows = filter(_slides_a_window, all_nodes(self.graph))
+        windows = (n for n in all_nodes(self.graph) if n.op in CONV_OPS or n.op in POOL_OPS)
         maps = {dim for node in windows for dim in (node.output.dims or ())[2:]}
         spatial = {s for dim in maps for s in symbols_in(dim) if s in self.free}
         for extra in (0, *(1 << n for n in range(2, 13))) if spatial else ():
@@ -237,7 +228,3 @@ def _solved(entry: MaybeDim, number: int, group: list[str], sizes: Sizes) -> Siz
 
     size = bisect.bisect_right(range(1, _LARGEST_SIZE), number, key=at)
     return sizes | dict.fromkeys(group, max(size, 1))
-
-
-def _slides_a_window(node: Node) -> bool:
-    return node.op in CONV_OPS or node.op in POOL_OPS

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import itertools
 from collections.abc import Iterable
 
 
@@ -45,3 +46,14 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 def plural(count: int, noun: str) -> str:
     """'1 node', '2 nodes'."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(items: Iterable[str], most: int) -> str:
+    """The first few, with '…' for the rest. Those are never worded."""
+    first = list(itertools.islice(items, most + 1))
+    return ", ".join(first[:most]) + ", …" * (len(first) > most)
+
+
+def raised(error: BaseException) -> str:
+    """An error from someone else's code, as 'KeyError: ...'."""
+    return f"{type(error).__name__}: {printable(str(error), 600)}"

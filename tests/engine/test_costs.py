@@ -49,3 +49,12 @@ def test_an_if_counts_its_dearer_branch_and_a_custom_op_is_left_out():
             z = my.Op(y) }""")
     )
     assert (found.flops, found.uncounted, found.ops.total()) == (6, 1, 5)
+
+
+def test_an_activation_costs_as_much_as_its_formula():
+    def flops(make):
+        b = wb.Builder()
+        return costs(b.build(make(b, b.input("x", [8])))).flops
+
+    assert flops(lambda b, x: b.Mish(x)) == flops(lambda b, x: x * b.Tanh(b.Softplus(x))) == 24
+    assert flops(lambda b, x: b.Swish(x)) == flops(lambda b, x: x * b.Sigmoid(x)) == 16

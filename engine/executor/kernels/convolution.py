@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -14,7 +15,7 @@ from ...ir.windows import extent_of, halves, reach_of
 from .layout import pad_with
 from .linear import for_blas
 from .table import along, implements, in_float32, per_channel
-from .windows import Window, patches, slide
+from .windows import WINDOW, Window, patches, slide
 
 # Patches are copied out this many entries at a time, so that BLAS finds them in the cache.
 _BLOCK = 1 << 17
@@ -22,24 +23,14 @@ _BLOCK = 1 << 17
 _FEWEST_COLUMNS = 1024
 
 
-@implements("Conv")
+@implements("Conv", also=WINDOW)
 @in_float32
-def conv(
-    x: Array,
-    w: Array,
-    bias: Array | None = None,
-    *,
-    group: int,
-    auto_pad: str,
-    strides: Sequence[int] = (),
-    dilations: Sequence[int] = (),
-    pads: Sequence[int] = (),
-    kernel_shape: Sequence[int] = (),
-) -> Array:
+def conv(x: Array, w: Array, bias: Array | None = None, *, group: int, **window: Any) -> Array:
     if x.shape[1] != w.shape[1] * group:
         raise ValueError(f"the weight expects {w.shape[1] * group} channels")
-    windows = slide(x.shape[2:], w.shape[2:], strides, dilations, pads, auto_pad)
-    y = np.empty((len(x), len(w), *(window.places for window in windows)), x.dtype)
+    window["kernel_shape"] = w.shape[2:]
+    windows = slide(x.shape[2:], **window)
+    y = np.empty((len(x), len(w), *(axis.places for axis in windows)), x.dtype)
     if not (y.size and w.size):
         y[...] = 0
     elif len(w) == x.shape[1] == group > 1 and math.prod(w.shape[2:-1]) > 1:

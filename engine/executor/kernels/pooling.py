@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,24 +10,13 @@ import numpy as np
 from ...ir.types import Array
 from .layout import pad_with
 from .table import along, implements, in_float32
-from .windows import Window, patches, slide
+from .windows import WINDOW, Window, patches, slide
 
 
-@implements("MaxPool")
+@implements("MaxPool", also=WINDOW)
 @in_float32
-def max_pool(
-    x: Array,
-    *,
-    outputs: int,
-    kernel_shape: Sequence[int],
-    auto_pad: str,
-    strides: Sequence[int] = (),
-    dilations: Sequence[int] = (),
-    pads: Sequence[int] = (),
-    ceil_mode: int = 0,
-    storage_order: int = 0,
-) -> Any:
-    windows = slide(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+def max_pool(x: Array, *, outputs: int, storage_order: int = 0, **window: Any) -> Any:
+    windows = slide(x.shape[2:], **window)
     lowest = -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
     y = _pool(np.maximum, x, windows, lowest)
     return y if outputs == 1 else (y, _places_of(y, x, windows, storage_order))
@@ -48,20 +36,10 @@ def _places_of(largest: Array, x: Array, windows: list[Window], column_major: in
     return found
 
 
-@implements("AveragePool")
+@implements("AveragePool", also=WINDOW)
 @in_float32
-def average_pool(
-    x: Array,
-    *,
-    kernel_shape: Sequence[int],
-    auto_pad: str,
-    strides: Sequence[int] = (),
-    dilations: Sequence[int] = (),
-    pads: Sequence[int] = (),
-    ceil_mode: int = 0,
-    count_include_pad: int = 0,
-) -> Any:
-    windows = slide(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+def average_pool(x: Array, *, count_include_pad: int = 0, **window: Any) -> Any:
+    windows = slide(x.shape[2:], **window)
     counted = np.ones((1, 1, *x.shape[2:]), x.dtype)
     counting = windows
     if count_include_pad:  # the pads count, but not what ceil_mode adds beyond them
@@ -70,20 +48,10 @@ def average_pool(
     return _pool(np.add, x, windows, 0) / _pool(np.add, counted, counting, 0)
 
 
-@implements("LpPool")
+@implements("LpPool", also=WINDOW)
 @in_float32
-def lp_pool(
-    x: Array,
-    *,
-    p: float,
-    kernel_shape: Sequence[int],
-    auto_pad: str,
-    strides: Sequence[int] = (),
-    dilations: Sequence[int] = (),
-    pads: Sequence[int] = (),
-    ceil_mode: int = 0,
-) -> Any:
-    windows = slide(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+def lp_pool(x: Array, *, p: float, **window: Any) -> Any:
+    windows = slide(x.shape[2:], **window)
     return _pool(np.add, np.abs(x) ** p, windows, 0) ** (1 / p)
 
 

@@ -5,7 +5,6 @@ numpy has no fast integer product, so BLAS multiplies in floats, in ways that st
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from ...ir.types import DTYPES, Array, DType, is_integer
 from .convolution import conv
 from .linear import matmul
 from .table import FLOAT32, along, axis_of, implements, limits_of, per_channel, widen
+from .windows import WINDOW
 
 _EXACT_IN_FLOAT32 = 1 << 24
 
@@ -134,7 +134,7 @@ def qlinear_matmul(
     return _round_into(product * factor, _per_row(y_zero), y_zero.dtype)
 
 
-@implements("ConvInteger")
+@implements("ConvInteger", also=WINDOW)
 def conv_integer(
     x: Array,
     w: Array,
@@ -142,22 +142,18 @@ def conv_integer(
     w_zero: Array | None = None,
     *,
     group: int,
-    auto_pad: str,
-    strides: Sequence[int] = (),
-    dilations: Sequence[int] = (),
-    pads: Sequence[int] = (),
-    kernel_shape: Sequence[int] = (),
+    **window: Any,
 ) -> Array:
     if w_zero is not None:
         w_zero = _spread(w_zero, w, 0, 0)
     reach = np.abs(_less_zero(w, w_zero)).sum(tuple(range(1, w.ndim))).max(initial=0)
     dtype = FLOAT32 if reach * _farthest(x, x_zero) < _EXACT_IN_FLOAT32 else np.float64
     x, w = _less_zero(x, x_zero, dtype), _less_zero(w, w_zero, dtype)
-    y = conv(x, w, group=group, auto_pad=auto_pad, strides=strides, dilations=dilations, pads=pads)
+    y = conv(x, w, group=group, **window)
     return y.astype(np.int32)
 
 
-@implements("QLinearConv")
+@implements("QLinearConv", also=WINDOW)
 def qlinear_conv(
     x: Array,
     x_scale: Array,
@@ -170,14 +166,9 @@ def qlinear_conv(
     bias: Array | None = None,
     *,
     group: int,
-    auto_pad: str,
-    strides: Sequence[int] = (),
-    dilations: Sequence[int] = (),
-    pads: Sequence[int] = (),
-    kernel_shape: Sequence[int] = (),
+    **window: Any,
 ) -> Any:
-    window: dict[str, Any] = {"strides": strides, "dilations": dilations, "pads": pads}
-    y = conv_integer(x, w, x_zero, w_zero, group=group, auto_pad=auto_pad, **window)
+    y = conv_integer(x, w, x_zero, w_zero, group=group, **window)
     if bias is not None:
         y += per_channel(bias, y.ndim)
     factor = per_channel((x_scale * w_scale / y_scale).reshape(-1), y.ndim)

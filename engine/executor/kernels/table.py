@@ -15,7 +15,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
 import ml_dtypes
@@ -41,11 +41,16 @@ class Kernel(NamedTuple):
 KERNELS: dict[str, list[Kernel]] = {}
 
 
-def implements(*ops: str, since: int = 1) -> Callable[[F], F]:
-    """File a kernel for these ops. It holds from opset `since` until another takes over."""
+def implements(*ops: str, since: int = 1, also: Iterable[str] = ()) -> Callable[[F], F]:
+    """File a kernel for these ops. It holds from opset `since` until another takes over.
+
+    `also` names the attributes that it takes as `**keywords`.
+    """
 
     def register(function: F) -> F:
-        kernel = Kernel(function, frozenset(inspect.signature(function).parameters), since)
+        kernel = Kernel(
+            function, frozenset([*inspect.signature(function).parameters, *also]), since
+        )
         for op in ops:
             KERNELS.setdefault(op, []).append(kernel)
         return function

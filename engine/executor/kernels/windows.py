@@ -10,6 +10,9 @@ from numpy.lib.stride_tricks import as_strided
 from ...ir.types import Array
 from ...ir.windows import count_places, extent_of, reach_of, same_padding
 
+# The attributes that a kernel hands on to `slide`.
+WINDOW = ("kernel_shape", "strides", "dilations", "pads", "auto_pad", "ceil_mode")
+
 
 class Window(NamedTuple):
     """The window along one spatial axis."""
@@ -36,7 +39,7 @@ class Window(NamedTuple):
 
 def slide(
     sizes: Sequence[int],
-    kernel: Sequence[int],
+    kernel_shape: Sequence[int],
     strides: Sequence[int] = (),
     dilations: Sequence[int] = (),
     pads: Sequence[int] = (),
@@ -44,10 +47,12 @@ def slide(
     ceil_mode: int = 0,
 ) -> list[Window]:
     rank, windows = len(sizes), []
-    if len(kernel) != rank:
-        raise ValueError(f"its kernel has {len(kernel)} axes, and its input {rank} spatial axes")
+    if len(kernel_shape) != rank:
+        raise ValueError(
+            f"its kernel has {len(kernel_shape)} axes, and its input {rank} spatial axes"
+        )
     strides, dilations, pads = strides or [1] * rank, dilations or [1] * rank, pads or [0, 0] * rank
-    for axis, (size, taps) in enumerate(zip(sizes, kernel, strict=True)):
+    for axis, (size, taps) in enumerate(zip(sizes, kernel_shape, strict=True)):
         stride, extent = strides[axis], extent_of(taps, dilations[axis])
         before, after = pads[axis], pads[rank + axis]
         if auto_pad.startswith("SAME"):

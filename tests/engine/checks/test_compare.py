@@ -376,3 +376,19 @@ def test_bad_backends_are_refused():
     for backends in ("numpy", ("numpy", "torch")):
         with pytest.raises(wb.WorkbenchError, match="backend"):
             wb.compare(graph("y = Relu(x)"), backends=backends)
+
+
+@pytest.mark.parametrize("name", ["x", "kernel", "backend"])
+def test_advice_does_not_depend_on_the_names_in_a_model(name):
+    body = f"e = Exp({name}) a = Add(e, k) i = Cast<to=7>(a) {name}_y = Gather({name}, i)"
+    beyond = graph(number("k", 99) + body, f"(float[2] {name}) => (float[2] {name}_y)")
+    verdict = wb.compare(beyond, beyond)
+    assert name in str(verdict)
+    assert "Try giving `inputs`" in str(verdict)
+
+
+def test_no_inputs_are_asked_for_when_an_op_cannot_be_run():
+    header = '<ir_version: 10, opset_import: ["": 18, "nobody": 1]>'
+    custom = parse(f"{header} g {XY} {{ y = nobody.Knows(x) }}")
+    for pair in ((custom, graph("y = Relu(x)")), (graph("y = Relu(x)"), custom)):
+        assert "Try giving" not in str(wb.compare(*pair))

@@ -1,5 +1,8 @@
 """What must hold for every pass of the catalogue, tried on variations of its own example."""
 
+import importlib
+import pkgutil
+
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
@@ -7,7 +10,10 @@ from onnx import TensorProto, helper
 import workbench as wb
 from tests import passes_page
 from tests.judge import assert_same_outputs, assert_valid, run_in_onnxruntime
+from workbench.engine import passes as package
 from workbench.engine.ir.types import type_to_proto
+from workbench.engine.passes.catalogue import THEMES
+from workbench.engine.rewriting.base import Pass
 from workbench.engine.rewriting.driver import Driver
 from workbench.engine.sampling.seeded import sample_inputs
 
@@ -69,9 +75,30 @@ def test_it_changes_its_example_and_says_why(pass_):
         assert not step.after.problems
 
 
-@every_onnx_pass
-def test_its_result_matches_in_onnxruntime(pass_):
+@each(p for p in wb.passes if p.name not in REPAIRS and p.kind == "exact")
+def test_an_exact_pass_matches_in_onnxruntime(pass_):
     check(pass_, pass_.example.to_onnx())
+
+
+@each(p for p in wb.passes if p.kind == "lossy")
+def test_a_lossy_pass_is_close_in_onnxruntime(pass_):
+    result, feeds = check(pass_, pass_.example.to_onnx()).graph, sample_inputs(pass_.example)
+    expected = run_in_onnxruntime(pass_.example, feeds)
+    assert_same_outputs(run_in_onnxruntime(result, feeds), expected, rtol=1e-3)
+
+
+@each(p for p in wb.passes if p.kind == "interface")
+def test_an_interface_pass_matches_in_onnxruntime_once_the_caller_adapts(pass_):
+    old, new = pass_.example, check(pass_, pass_.example.to_onnx()).graph
+    feeds = sample_inputs(new)
+    pairs = zip(old.inputs, feeds.values(), strict=False)
+    old_feeds = {value.name: feed.astype(value.dtype) for value, feed in pairs}
+    if options := pass_.example_options.keys() & {"scale", "bias"}:
+        bias, scale = (np.float32(pass_.example_options[name]) for name in sorted(options))
+        old_feeds["image"] = old_feeds["image"] * scale + bias[:, None, None]
+    (actual,) = run_in_onnxruntime(new, feeds).values()
+    (expected,) = run_in_onnxruntime(old, old_feeds).values()
+    np.testing.assert_allclose(actual, expected, rtol=1e-6, atol=1e-7)
 
 
 @every_pass
@@ -96,10 +123,17 @@ def test_a_second_run_changes_nothing(pass_):
 
 
 @every_pass
-def test_explaining_it_changes_nothing(pass_):
-    nodes = pass_.example.nodes
-    assert pass_.name in repr(wb.explain(pass_.example, pass_.for_example))
-    assert pass_.example.nodes is nodes
+def test_explaining_it_finds_its_first_rewrite_and_changes_nothing(pass_):
+    graph = pass_.example
+    protos = [node.proto.SerializeToString() for node in graph.nodes]
+    first = run(pass_, graph).steps[0]
+    explanation = wb.explain(graph, pass_.for_example)
+    assert pass_.name in repr(explanation)
+    if pass_.kind != "interface" and first.removed:  # the others do not start at a node
+        assert explanation.matches
+    assert [node.proto.SerializeToString() for node in graph.nodes] == protos
+    again = run(pass_, graph).steps[0]
+    assert (again.reason, again.after.ops) == (first.reason, first.after.ops)
 
 
 @each(p for p in wb.passes if p.name not in REPAIRS and p.kind != "interface")
@@ -156,3 +190,16 @@ def test_an_input_with_a_default_is_not_a_constant(pass_):
 def test_the_manual_lists_the_catalogue_as_it_is():
     current = passes_page.PAGE.read_text(encoding="utf-8") == passes_page.page()
     assert current, "run `python -m tests.passes_page`"
+
+
+def test_the_catalogue_lists_every_pass_once():
+    modules = pkgutil.iter_modules(package.__path__, f"{package.__name__}.")
+    defined = {
+        value
+        for module in modules
+        for name, value in vars(importlib.import_module(module.name)).items()
+        if isinstance(value, Pass) and not name.startswith("_")  # those are parts of a pass
+    }
+    listed = [pass_ for theme in THEMES.values() for pass_ in theme]
+    assert sorted(p.name for p in listed) == sorted(p.name for p in defined)
+    assert set(wb.passes.default) <= set(listed)

@@ -6,6 +6,7 @@ import pytest
 import workbench as wb
 from tests.engine.passes.fusing import graph_of, w
 from tests.engine.passes.sketches import reasons
+from workbench.engine.rewriting.node_pass import node_pass
 
 
 def finding(pattern, **options):
@@ -259,3 +260,41 @@ def test_comparisons_are_ops():
 def test_a_parameter_with_a_default_is_not_a_variable():
     assert fits(lambda op, x, n=2: x**n, lambda b, x: x**2)
     assert not fits(lambda op, x, n=2: x**n, lambda b, x: x**3)
+
+
+def narrowing(module, **options):
+    def narrow(b, x):
+        return b.Cast(x, to="float16")
+
+    narrow.__module__ = module
+    return wb.rule(lambda op, x: op.Relu(x), **options)(narrow)
+
+
+@pytest.mark.parametrize("module", ["__main__", "workbench.engine.passes.activations"])
+def test_its_argument_alone_says_what_a_change_of_type_does(module):
+    graph = graph_of(lambda b, x: b.Relu(x), [2])
+    with pytest.raises(wb.WorkbenchError, match="returned float16"):
+        wb.optimize(graph, [narrowing(module)])
+    skipping = narrowing(module, on_type_change="skip")
+    assert not wb.optimize(graph, [skipping]).steps
+    (miss,) = wb.explain(graph, skipping)
+    assert miss.reason == "it would turn float32[2] into float16[2]"
+    with pytest.raises(wb.WorkbenchError, match="'raise' or 'skip'"):
+        narrowing(module, on_type_change="ignore")
+
+
+def test_a_node_pass_may_not_change_a_type_either():
+    @node_pass("Relu")
+    def narrow(b, node):
+        return b.Cast(node.inputs[0], to="float16")
+
+    graph = graph_of(lambda b, x: b.Relu(x), [2])
+    assert not wb.optimize(graph, [narrow]).steps
+    assert "float16[2]" in wb.explain(graph, narrow)[0].reason
+
+
+def test_bitwise_operands_match_in_both_orders():
+    def make(b, x):
+        return b.BitwiseAnd(np.int32(6), x)
+
+    assert fits(lambda op, x: op.BitwiseAnd(x, 6), make, dtype="int32")
