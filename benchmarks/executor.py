@@ -18,7 +18,6 @@ from . import models
 from .measure import best_time, print_table
 
 SEGMENTER = "mobilenet_segmenter"
-TARGETS = {"minilm": 2, "resnet50": 2}  # the others have 3
 
 # MobileNetV3's blocks: kernel, expanded channels, channels, squeeze-and-excite, stride.
 _BLOCKS = (
@@ -124,7 +123,7 @@ def _row(name: str) -> tuple[str, ...]:
     # In turns, so that a busy spell of the machine slows both.
     ours, theirs = np.min([[best_time(run, 3) for run in runs] for _ in range(4)], axis=0)
     times = f"{ours * 1e3:.1f}", f"{theirs * 1e3:.1f}", f"{ours / theirs:.2f}"
-    return name, *times, str(TARGETS.get(name, 3)), f"{error:.1e}"
+    return name, *times, f"{error:.1e}"
 
 
 def worst_node(name: str) -> float:
@@ -149,7 +148,7 @@ def rows() -> Iterator[tuple[str, ...]]:
 
 
 def main() -> None:
-    columns = ("model", "ours, ms", "onnxruntime, ms", "ratio", "target", "max diff / max output")
+    columns = ("model", "ours, ms", "onnxruntime, ms", "ratio", "max diff / max output")
     print_table("Running a model on one thread", columns, rows())
     print(
         "\nIn minilm_q8 a last-bit difference can move a value to the next 8-bit step, and that "

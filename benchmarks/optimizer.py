@@ -20,15 +20,7 @@ import workbench as wb
 from .measure import in_fresh_process, print_table
 from .models import NAMES, feeds, model_path
 
-# At the model's own opset, and with opset=24.
-TARGETS = {
-    "minilm": (305, 130),
-    "minilm_q8": (445, None),
-    "resnet50": (122, None),
-    "distilgpt2": (300, 160),
-    "distilgpt2_dynamo": (280, 160),
-    "piper": (2200, None),
-}
+ALSO_AT_24 = ("minilm", "distilgpt2", "distilgpt2_dynamo")  # opset 24 has ops for transformers
 OURS, OURS_AT_24 = "workbench", "workbench, opset=24"
 PEERS = {
     "onnxslim": "onnxslim",
@@ -96,7 +88,7 @@ def compare_runs(name: str, result: Path) -> tuple[float, float]:
 
 def measure_model(name: str, folder: Path) -> dict[str, list[list[object]]]:
     source, nodes, seconds, memory, results = model_path(name), {}, {}, {}, []
-    for tool in (OURS, *PEERS, *[OURS_AT_24] * (TARGETS[name][1] is not None)):
+    for tool in (OURS, *PEERS, *[OURS_AT_24] * (name in ALSO_AT_24)):
         target = folder / "result.onnx"
         seconds[tool], memory[tool] = in_fresh_process(optimise_file, tool, source, target)
         nodes[tool] = count_nodes(target)
@@ -105,9 +97,8 @@ def measure_model(name: str, folder: Path) -> dict[str, list[list[object]]]:
             growth = target.stat().st_size / source.stat().st_size - 1
             label = name if tool == OURS else f"{name}, opset=24"
             results.append([label, f"{difference:.1e}", f"{growth:+.1%}", f"{slowdown:.2f}"])
-    own, at_24 = TARGETS[name]
-    later = f"{nodes[OURS_AT_24]} ({at_24})" if at_24 else ""
-    counts = [name, count_nodes(source), f"{nodes[OURS]} ({own})", later, *map(nodes.get, PEERS)]
+    ours = nodes[OURS], nodes.get(OURS_AT_24, "")
+    counts = [name, count_nodes(source), *ours, *map(nodes.get, PEERS)]
     ratio = seconds[OURS] / min(seconds["onnxslim"], seconds["onnxscript"])
     costs = [f"{seconds[tool]:.2f} s, {memory[tool]:.0f} MB" for tool in (OURS, *PEERS)]
     return {"nodes": [counts], "results": results, "costs": [[name, *costs, f"{ratio:.2f}"]]}
@@ -163,7 +154,7 @@ def main(names: Iterable[str] = NAMES) -> None:
     with tempfile.TemporaryDirectory() as folder:
         measured = [measure_model(name, Path(folder)) for name in names]
     tables = {
-        "nodes": ("Nodes", ["Original", "workbench (target)", "opset=24 (target)", *PEERS]),
+        "nodes": ("Nodes", ["Original", "workbench", "opset=24", *PEERS]),
         "results": (
             "The optimised models in onnxruntime",
             ["Largest difference at two shapes", "File size", "Run time / original's"],

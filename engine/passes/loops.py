@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -198,31 +199,30 @@ def _unroll_loop(b: Rewrite, node: Node, limit: int) -> list[Value]:
 
 def _unroll_scan(b: Rewrite, node: Node, limit: int) -> list[Value]:
     b.require(b.opset > 8, "before opset 9, Scan has a batch axis")
-    length, given, inliner = _scan_length(node), node.attributes, Inliner(b)
-    if not length:
+    if not (length := _scan_length(node)):
         raise Miss("the length of its scanned axis is not known")
     b.require(length <= limit, f"it runs more than max_iterations={limit} times")
-    states = len(node.inputs) - given["num_scan_inputs"]
-
-    def setting(name: str, index: int) -> int:
-        return int(given[f"scan_{name}"][index]) if f"scan_{name}" in given else 0
-
+    states, inliner = len(node.inputs) - node.attributes["num_scan_inputs"], Inliner(b)
     carried, rows = list(node.inputs[:states]), []
     for turn in range(length):
         parts = []
-        for index, value in enumerate(node.inputs[states:]):
-            place = length - 1 - turn if setting("input_directions", index) else turn
-            parts.append(
-                unwrap(b.Gather(value, np.int64(place), axis=setting("input_axes", index)))
-            )
+        for value, (axis, step) in zip(
+            node.inputs[states:], _scan_ways(node, "input"), strict=False
+        ):
+            parts.append(unwrap(b.Gather(value, np.int64(range(length)[::step][turn]), axis=axis)))
         results = inliner.inline(node.bodies["body"], [*carried, *parts])
         carried = results[:states]
         rows.append(results[states:])
-    for index, column in enumerate(zip(*rows, strict=True)):
-        ordered = column[::-1] if setting("output_directions", index) else column
-        carried.append(_stacked(b, ordered, setting("output_axes", index)))
     b.because(f"{node.label} always runs {plural(length, 'time')}.")
-    return carried
+    columns = zip(zip(*rows, strict=True), _scan_ways(node, "output"), strict=False)
+    return [*carried, *(_stacked(b, column[::step], axis) for column, (axis, step) in columns)]
+
+
+def _scan_ways(scan: Node, side: str) -> Iterator[tuple[int, int]]:
+    """The axis of each scanned input or output, and 1 or -1 for its direction."""
+    given, zeros = scan.attributes, itertools.repeat(0)
+    axes, backwards = (given.get(f"scan_{side}_{name}", zeros) for name in ("axes", "directions"))
+    return ((axis, -1 if back else 1) for axis, back in zip(axes, backwards, strict=False))
 
 
 def _stacked(b: Rewrite, values: Sequence[Value], axis: int) -> Value:

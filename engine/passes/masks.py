@@ -21,6 +21,8 @@ from ..ir.types import Array
 from ..rewriting.rewrite import Rewrite
 from .kit import dims_of
 
+# A lookup is not followed: it would bring in a whole table, of which it takes a few rows.
+_FOLLOWED = MOVING_OPS - {"Gather", "GatherElements", "GatherND"}
 _MAX_SEARCHED = 32
 _MAX_HALF = 16  # up to here, float16 keeps two decimal places of a score
 
@@ -70,7 +72,7 @@ def _possible_entries(b: Rewrite, mask: Value) -> Array | None:
         maker = b.producer(value)
         if value.array is not None:
             found.append(value.array.ravel())
-        elif maker is not None and maker.op in MOVING_OPS:
+        elif maker is not None and maker.op in _FOLLOWED:
             waiting.append(maker.inputs[0])
         elif maker is not None and maker.op == "Where":
             waiting += maker.inputs[1:]

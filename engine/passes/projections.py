@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,15 @@ from ..editing.editor import Change, Editor
 from ..ir.graph import ABSENT, Node, Value
 from ..rewriting.base import Miss, graph_pass
 from ..rewriting.rewrite import Operand, Rewrite
-from .kit import broadcasts_into, entries, has_one_use, producer_if, require_unshared, size_of
+from .kit import (
+    broadcasts_into,
+    dims_of,
+    entries,
+    has_one_use,
+    producer_if,
+    require_unshared,
+    size_of,
+)
 
 # With two, the Split costs as much as is saved.
 _FEWEST = 3
@@ -78,17 +86,25 @@ def _largest_group(b: Rewrite, products: list[Node]) -> list[_Projection]:
 
 
 def _merged(b: Rewrite, group: list[_Projection]) -> Change:
-    first, widths = group[0], [each.width for each in group]
+    widths = [each.width for each in group]
+    for each in group:
+        require_unshared(b, each.product.inputs[1])
+    b.require(all(widths), "one of the weights is empty")
+    b.require(b.opset >= 7, "Add broadcasts differently before opset 7")
+    whole = _wide_projection(b, group, widths)
+    pieces: Any = b.Split(whole, split=widths, axis=len(dims_of(whole)) - 1, outputs=len(group))
+    return b.change(
+        f"The {len(group)} weights are set side by side, and a Split takes the result apart.",
+        dict(zip((each.result for each in group), pieces, strict=True)),
+    )
 
+
+def _wide_projection(b: Rewrite, group: list[_Projection], widths: list[int]) -> ValueHandle:
     def side_by_side(rows: list[Value]) -> ValueHandle:
         full = (np.broadcast_to(entries(row), n) for row, n in zip(rows, widths, strict=True))
         return b.weight(np.concatenate(list(full)), rows[0].name)
 
-    weights = [each.product.inputs[1] for each in group]
-    for weight in weights:
-        require_unshared(b, weight)
-    b.require(all(widths), "one of the weights is empty")
-    b.require(b.opset >= 7, "Add broadcasts differently before opset 7")
+    first, weights = group[0], [each.product.inputs[1] for each in group]
     inputs: list[Operand] = list(first.product.inputs)
     inputs[1] = b.weight(np.concatenate(list(map(entries, weights)), axis=1), weights[0].name)
     if first.product.input(3):
@@ -97,13 +113,7 @@ def _merged(b: Rewrite, group: list[_Projection]) -> Change:
     if first.x_scale:
         scale = b.wire(first.x_scale) * side_by_side([each.w_scale for each in group])
         whole = b.Cast(whole, to="float32") * scale
-    if first.bias:
-        whole = whole + side_by_side([each.bias for each in group])
-    pieces = b.Split(whole, split=widths, axis=whole.rank - 1, outputs=len(group))
-    return b.change(
-        f"The {len(group)} weights are set side by side, and a Split takes the result apart.",
-        dict(zip((each.result for each in group), pieces, strict=True)),
-    )
+    return whole + side_by_side([each.bias for each in group]) if first.bias else whole
 
 
 @graph_pass(

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from ...renderers.comparison import Comparison
 from ..builder.change_builder import ChangeBuilder
-from ..builder.handle import ValueHandle, unwrap
+from ..builder.handle import Comparison, ValueHandle, unwrap
 from ..editing.editor import Change
 from ..ir.attribute_reader import NotConstant, attribute_of
 from ..ir.graph import Node, Value

@@ -298,3 +298,13 @@ def test_bitwise_operands_match_in_both_orders():
         return b.BitwiseAnd(np.int32(6), x)
 
     assert fits(lambda op, x: op.BitwiseAnd(x, 6), make, dtype="int32")
+
+
+def test_a_guard_may_ask_whether_two_values_are_one():
+    @wb.rule(lambda op, x, y: x + y)
+    def double(b, x, y):
+        b.require(x == y, "they are two values")
+        return x * 2
+
+    assert wb.optimize(graph_of(lambda b, x: x + x, [2]), [double]).graph.ops == ["Mul"]
+    assert not wb.optimize(graph_of(lambda b, x: x + b.Relu(x), [2]), [double]).steps
