@@ -16,7 +16,8 @@ from onnx import TensorProto, helper
 import workbench as wb
 from workbench.renderers.comparison import Comparison
 from workbench.renderers.oplist import oplist_html
-from workbench.renderers.picture import draw_comparison
+from workbench.renderers.picture import Picture
+from workbench.renderers.sides import compared_sides
 from workbench.renderers.scene import build_scene
 from workbench.renderers.svg import scene_svg
 
@@ -43,7 +44,7 @@ def _open(graph: wb.Graph, key: str) -> str:
 
 def _show(step: wb.Step) -> tuple[str, str]:
     comparison = Comparison.of(step)
-    return draw_comparison(comparison).svg, oplist_html(comparison)
+    return Picture(compared_sides(comparison)).svg, oplist_html(comparison)
 
 
 def _real_model(name: str) -> list[object]:

@@ -24,8 +24,9 @@ from .comparison import Comparison
 from .graphviz_process import LayoutError
 from .markup import AMBER, GREY, block, details, escape, image, span
 from .oplist import listing_html, listing_text, oplist_html, oplist_text
-from .picture import Picture, draw, draw_comparison
-from .summaries import costs_change, costs_line, passes_html, passes_text
+from .picture import Picture, draw
+from .sides import compared_sides
+from .summaries import costs_line, passes_html, passes_text
 from .trace_table import trace_html, trace_text
 from .verdict_view import verdict_html
 
@@ -45,7 +46,7 @@ def picture_bundle(svg: str, alt: str) -> Bundle:
 
 @bundle.register
 def _picture(picture: Picture) -> Bundle:
-    graph = picture._sides[-1][0].graph
+    graph = picture.sides[-1][0].graph
     return _with_picture(picture, repr(picture), instead=lambda: listing_html(graph))
 
 
@@ -66,7 +67,7 @@ def _step(step: Step) -> Bundle:
     comparison = Comparison.of(step)
     above = block(f"<b>{escape(step.name)}</b>: {escape(step.reason)}")
     text = f"{printable(step.name)}: {printable(step.reason, 2000)}\n{oplist_text(comparison)}"
-    return _with_picture(draw_comparison(comparison), text, above, oplist_html(comparison))
+    return _before_and_after(comparison, text, above)
 
 
 @bundle.register
@@ -77,12 +78,12 @@ def _diff(diff: Diff) -> Bundle:
     if not any(comparison.marks):
         return _html_and_text([above, below], [summary, *notes])
     text = "\n".join([summary, oplist_text(comparison), *notes])
-    return _with_picture(draw_comparison(comparison), text, above, oplist_html(comparison) + below)
+    return _before_and_after(comparison, text, above, below)
 
 
 @bundle.register
 def _history(history: History) -> Bundle:
-    comparison, change = Comparison.of(history), costs_change(history.original, history.graph)
+    comparison, change = Comparison.of(history), costs_line(history.original, history.graph)
     html = [verdict_html(history.verdict), block(escape(change)), oplist_html(comparison)]
     text = [str(history.verdict), change, "", oplist_text(comparison)]
     if history.steps:
@@ -108,6 +109,11 @@ def _catalogue(catalogue: Catalogue) -> Bundle:
 
 def _html_and_text(html: Sequence[str], text: Sequence[str]) -> Bundle:
     return {"text/html": block("".join(html), "margin:0"), "text/plain": "\n".join(text)}
+
+
+def _before_and_after(comparison: Comparison, text: str, above: str, below: str = "") -> Bundle:
+    picture = Picture(compared_sides(comparison))
+    return _with_picture(picture, text, above, oplist_html(comparison) + below)
 
 
 def _with_picture(

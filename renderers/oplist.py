@@ -18,12 +18,12 @@ from .outline import outline_of
 _CONTEXT = 2  # unchanged rows kept on each side of a change
 _UNFOLDED = 16  # a list this short is shown whole
 _ROWS_SHOWN = 40
-_SIGNS = {"removed": "-", "added": "+", "changed": "~"}
+SIGNS = {"removed": "−", "added": "+", "changed": "~"}
 _COLOURS = {"removed": RED, "added": GREEN, "changed": AMBER}
 _TINTS = {"removed": "220,76,72", "added": "47,148,87", "changed": "214,158,46"}
 
 
-class Row(NamedTuple):
+class OpRow(NamedTuple):
     status: str  # "same", "removed", "added", "changed", or "body" for the heading of one
     before: Node | None  # for a body, the node that holds it
     after: Node | None
@@ -34,10 +34,13 @@ class Row(NamedTuple):
 class Fold(NamedTuple):
     """Unchanged rows that are shown as one."""
 
-    rows: list[Row]
+    rows: list[OpRow]
 
     def __str__(self) -> str:
         return plural(sum(row.status != "body" for row in self.rows), "unchanged op")
+
+
+ListLine = tuple[OpRow, OpRow] | Fold  # the rows at the left and at the right
 
 
 def describe(node: Node) -> tuple[str, str, str]:
@@ -49,25 +52,29 @@ def describe(node: Node) -> tuple[str, str, str]:
     return printable(node.op_type, 32), printable(name), printable(types, 48)
 
 
-def op_rows(comparison: Comparison) -> list[Row]:
+def op_rows(comparison: Comparison) -> list[OpRow]:
     """Every op of both graphs once, each graph's in its own order unless a node has moved."""
     return list(_rows(comparison, comparison.before, comparison.after, 0))
 
 
-def _rows(how: Comparison, before: Graph | None, after: Graph | None, depth: int) -> Iterator[Row]:
+def _rows(
+    how: Comparison, before: Graph | None, after: Graph | None, depth: int
+) -> Iterator[OpRow]:
     old, new = (outline_of(graph).ops if graph else [] for graph in (before, after))
     for left, right in _aligned(old, new, how.partners):
         status = "same" if left and right else "removed" if left else "added"
         note = how.changes.get(left, "") if left and right else ""
-        yield Row("changed" if note else status, left, right, depth, note)
+        yield OpRow("changed" if note else status, left, right, depth, note)
         if (left and left.bodies) or (right and right.bodies):
             yield from _body_rows(how, left, right, depth + 1)
 
 
-def _body_rows(how: Comparison, left: Node | None, right: Node | None, depth: int) -> Iterator[Row]:
+def _body_rows(
+    how: Comparison, left: Node | None, right: Node | None, depth: int
+) -> Iterator[OpRow]:
     for name in dict.fromkeys(n for node in (left, right) if node for n in body_names(node)):
         was, now = (node.bodies.get(name) if node else None for node in (left, right))
-        yield Row("body", left if was else None, right if now else None, depth, name)
+        yield OpRow("body", left if was else None, right if now else None, depth, name)
         yield from _rows(how, was, now, depth)
 
 
@@ -112,7 +119,7 @@ def _longest_rising(places: Mapping[Node, int]) -> set[Node]:
     return run
 
 
-def fold_rows(rows: Sequence[Row]) -> list[Row | Fold]:
+def fold_rows(rows: Sequence[OpRow]) -> list[OpRow | Fold]:
     """Fold the unchanged runs of a long list, but for a little context and the enclosing nodes."""
     if len(rows) <= _UNFOLDED:
         return list(rows)
@@ -120,11 +127,11 @@ def fold_rows(rows: Sequence[Row]) -> list[Row | Fold]:
     holders: dict[tuple[int, bool], int] = {}  # the latest node and body heading at each depth
     for index, row in enumerate(rows):
         holders[row.depth, row.status == "body"] = index
-        if row.status in _SIGNS:
+        if row.status in SIGNS:
             kept.update(range(index - _CONTEXT, index + _CONTEXT + 1))
             for depth in range(row.depth):
                 kept.update((holders[depth, False], holders[depth + 1, True]))
-    folded: list[Row | Fold] = []
+    folded: list[OpRow | Fold] = []
     for is_kept, run in itertools.groupby(enumerate(rows), lambda pair: pair[0] in kept):
         some = [row for _, row in run]
         folded += some if is_kept or len(some) < 3 else [Fold(some)]
@@ -151,49 +158,49 @@ def oplist_text(comparison: Comparison, limit: int = 5 * _ROWS_SHOWN) -> str:
     return "\n".join([table_text(_headings(comparison), cells), *rest])
 
 
-def listing_html(graph: Graph, limit: int = _ROWS_SHOWN) -> str:
+def listing_html(graph: Graph) -> str:
     """The op list of one graph."""
-    rows, rest = _listing(graph, limit)
+    rows, rest = _listing(graph)
     lines = [f'<tr style="background:none">{_cell_html(row)}</tr>' for row in rows]
     return _table("", [*lines, *map(_wide, rest)])
 
 
-def listing_text(graph: Graph, limit: int = _ROWS_SHOWN) -> str:
-    rows, rest = _listing(graph, limit)
+def listing_text(graph: Graph) -> str:
+    rows, rest = _listing(graph)
     return "\n".join([*(_cell_text(row) for row in rows), *rest])
 
 
-def _listing(graph: Graph, limit: int) -> tuple[list[Row], list[str]]:
-    rows = list(itertools.islice(_rows(Comparison(graph, graph), graph, graph, 0), limit))
+def _listing(graph: Graph) -> tuple[list[OpRow], list[str]]:
+    rows = list(itertools.islice(_rows(Comparison(graph, graph), graph, graph, 0), _ROWS_SHOWN))
     left = outline_of(graph).size - sum(row.status != "body" for row in rows)
     return rows, [f"… and {plural(left, 'more op')}"] * (left > 0)
 
 
-def _shown(comparison: Comparison, limit: int) -> tuple[list[tuple[Row, Row] | Fold], list[str]]:
+def _shown(comparison: Comparison, limit: int) -> tuple[list[ListLine], list[str]]:
     """The first lines, and a sentence on the changes past them."""
-    lines = _side_by_side(fold_rows(op_rows(comparison)))
+    lines = side_by_side(fold_rows(op_rows(comparison)))
     later = (line for line in lines[limit:] if not isinstance(line, Fold))
     rest = Counter(row.status for line in later for row in set(line))
-    counts = [f"{rest[status]:,} {status}" for status in _SIGNS if rest[status]]
+    counts = [f"{rest[status]:,} {status}" for status in SIGNS if rest[status]]
     if not counts:
         return lines, []
     return lines[:limit], [f"… and further on: {', '.join(counts)}"]
 
 
-def _side_by_side(rows: Sequence[Row | Fold]) -> list[tuple[Row, Row] | Fold]:
+def side_by_side(rows: Sequence[OpRow | Fold]) -> list[ListLine]:
     """The row for each side of each line. What was added goes beside what it replaced."""
-    lines: list[tuple[Row, Row] | Fold] = []
-    free: deque[tuple[int, Row]] = deque()  # the latest removed rows with nothing beside them
+    lines: list[ListLine] = []
+    free: deque[tuple[int, OpRow]] = deque()  # the latest removed rows with nothing beside them
     previous = None
     for row in rows:
-        kind = (row.status, row.depth) if isinstance(row, Row) else None
-        if isinstance(row, Row) and free and kind == ("added", free[0][1].depth):
+        kind = (row.status, row.depth) if isinstance(row, OpRow) else None
+        if isinstance(row, OpRow) and free and kind == ("added", free[0][1].depth):
             index, removed = free.popleft()
             lines[index] = removed, row
         else:
             if kind != previous:
                 free.clear()
-            if isinstance(row, Row) and row.status == "removed":
+            if isinstance(row, OpRow) and row.status == "removed":
                 free.append((len(lines), row))
             lines.append(row if isinstance(row, Fold) else (row, row))
         previous = kind
@@ -205,7 +212,7 @@ def _headings(comparison: Comparison) -> list[str]:
     return [f"{when}: {plural(outline_of(graph).size, 'op')}" for when, graph in graphs.items()]
 
 
-def _cell_text(row: Row, is_after: bool = False) -> str:
+def _cell_text(row: OpRow, is_after: bool = False) -> str:
     node = row.after if is_after else row.before
     if node is None:
         return ""
@@ -213,7 +220,8 @@ def _cell_text(row: Row, is_after: bool = False) -> str:
     if row.status == "body":
         return f"{indent}{printable(row.note, 32)}:"
     note = f"  ({printable(row.note)})" if row.note and is_after else ""
-    return f"{_SIGNS.get(row.status, ' ')} {indent}{'  '.join(filter(None, describe(node)))}{note}"
+    sign = SIGNS.get(row.status, " ").replace("−", "-")
+    return f"{sign} {indent}{'  '.join(filter(None, describe(node)))}{note}"
 
 
 def _table(head: str, lines: Sequence[str]) -> str:
@@ -227,12 +235,12 @@ def _wide(text: str) -> str:
     return f'<tr style="background:none"><td colspan="2" style="{look}">{escape(text)}</td></tr>'
 
 
-def _line_html(line: tuple[Row, Row]) -> str:
+def _line_html(line: tuple[OpRow, OpRow]) -> str:
     cells = _cell_html(line[0]) + _cell_html(line[1], is_after=True)
     return f'<tr style="background:none">{cells}</tr>'
 
 
-def _cell_html(row: Row, is_after: bool = False) -> str:
+def _cell_html(row: OpRow, is_after: bool = False) -> str:
     node = row.after if is_after else row.before
     if node is None:
         return "<td></td>"
@@ -241,9 +249,9 @@ def _cell_html(row: Row, is_after: bool = False) -> str:
         return f'<td style="{look};color:{GREY}"><i>{escape(row.note, 32)}</i></td>'
     op, name, types = describe(node)
     sign, tag = "\N{EN SPACE}", "del" if row.status == "removed" else "span"
-    if row.status in _SIGNS:
+    if row.status in SIGNS:
         look += f";background:rgba({_TINTS[row.status]},0.14)"
-        sign = span(_SIGNS[row.status].replace("-", "−"), f"color:{_COLOURS[row.status]}")
+        sign = span(SIGNS[row.status], f"color:{_COLOURS[row.status]}")
     details = span(" · ".join(filter(None, (name, types))), f"color:{GREY}")
     note = f"<br>\N{EM SPACE}<i>{escape(row.note, 90)}</i>" if row.note and is_after else ""
     return f'<td style="{look}"><b>{sign} <{tag}>{escape(op)}</{tag}></b> {details}{note}</td>'

@@ -22,15 +22,16 @@ from . import options
 from .colouring import Colouring, colouring
 from .comparison import Comparison
 from .dot import to_dot
-from .drawing import Drawing, beside, stacked
+from .drawing import Drawing
 from .graphviz_process import warm_up
-from .painting import Paint, paint
+from .painting import Paint
 from .printing import to_print
+from .report import report_html
 from .scene import Scene, build_scene
+from .sides import CAPTIONS, Sides, paint_sides
 from .svg import to_svg
 from .view import View
 
-_CAPTIONS = ("before", "after")
 _MATCHES_REVEALED = 8  # more would open too many scopes, and light up the folded ones instead
 
 
@@ -43,10 +44,8 @@ class Picture(Drawn):
     (True, True)
     """
 
-    def __init__(
-        self, sides: Sequence[tuple[Scene, Paint]], subject: History | Diff | None = None
-    ) -> None:
-        self._sides = sides
+    def __init__(self, sides: Sides, subject: History | Diff | None = None) -> None:
+        self.sides = sides
         self._subject = subject
 
     @cached_property
@@ -57,7 +56,7 @@ class Picture(Drawn):
     @property
     def dot(self) -> str:
         """The same cards and edges as Graphviz source."""
-        return to_dot(self._sides)
+        return to_dot(self.sides)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write .svg, .png, .pdf or .dot; for a history or a diff, also an .html report.
@@ -74,8 +73,6 @@ class Picture(Drawn):
         if extension in (".png", ".pdf"):
             return to_print(self._drawing, extension[1:])
         if extension == ".html" and self._subject is not None:
-            from .report import report_html  # which draws pictures itself
-
             return report_html(self._subject).encode()
         raise WorkbenchError(
             f"A picture is saved as .svg, .png, .pdf or .dot, not as {quote(extension)}. "
@@ -84,13 +81,11 @@ class Picture(Drawn):
 
     @cached_property
     def _drawing(self) -> Drawing:
-        sides = [paint(scene, extras) for scene, extras in self._sides]
-        is_down = self._sides[0][0].view.direction == "down"
-        return beside(sides, 20) if is_down else stacked(sides, 4)
+        return paint_sides(self.sides)
 
     def __repr__(self) -> str:
-        graphs = " and ".join(plural(len(scene.graph.ops), "op") for scene, _ in self._sides)
-        return f"<Picture of {quote(self._sides[-1][0].graph.name)}: {graphs}>"
+        graphs = " and ".join(plural(len(scene.graph.ops), "op") for scene, _ in self.sides)
+        return f"<Picture of {quote(self.sides[-1][0].graph.name)}: {graphs}>"
 
 
 def draw(
@@ -149,19 +144,13 @@ def draw(
         scenes: Sequence[Scene] = [build_scene(graphs[0], view)]
     else:
         scenes = _entered(comparison, *graphs).scenes(view)
-    captions = _CAPTIONS if comparison else ("",)
+    captions = CAPTIONS if comparison else ("",)
     colours = _colourings(scenes, color_by, trace)
     sides = [
         (scene, Paint(colour, set(filter(None, map(scene.card_of, matches))), caption))
         for scene, colour, caption in zip(scenes, colours, captions, strict=True)
     ]
     return Picture(sides, graph if isinstance(graph, History | Diff) else None)
-
-
-def draw_comparison(comparison: Comparison, view: View | None = None) -> Picture:
-    """The graphs before and after, for a caller that has paired the nodes already."""
-    extras = (Paint(caption=caption) for caption in _CAPTIONS)
-    return Picture(list(zip(comparison.scenes(view), extras, strict=True)))
 
 
 def _check(

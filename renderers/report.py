@@ -18,9 +18,10 @@ from ..engine.support.progress import report
 from .comparison import Comparison
 from .graphviz_process import LayoutError
 from .markup import escape
-from .oplist import oplist_html
-from .picture import draw_comparison
-from .summaries import costs_change, passes_html
+from .oplist import SIGNS, oplist_html
+from .sides import compared_sides, paint_sides
+from .summaries import costs_line, passes_html
+from .svg import to_svg
 from .verdict_view import errors_html, verdict_html
 from .view import View
 
@@ -48,7 +49,7 @@ def report_html(subject: History | Diff) -> str:
         notes = "".join(f"<p>{escape(note)}</p>" for note in subject.notes[:_REASONS])
         headline = f"<p><b>{escape(subject.summary().capitalize())}.</b></p>{notes}"
     title = escape(after.name or "graph", 120)
-    header = f"<h1>{title}</h1>{headline}<p class=muted>{escape(costs_change(before, after))}</p>"
+    header = f"<h1>{title}</h1>{headline}<p class=muted>{escape(costs_line(before, after))}</p>"
     return _document(title, header, list(pages))
 
 
@@ -96,15 +97,15 @@ def _diff_pages(diff: Diff) -> Iterator[_Page]:
     """The whole diff, and then a close look at each change."""
     comparison = Comparison.of(diff)
     yield _Page("", "All changes", _shown(comparison))
-    changes = [(node, "removed") for node in diff.removed] + [(n, "added") for n in diff.added]
-    changes += [(node, diff.changes[node].text) for node in diff.changed]
+    kinds = {"removed": diff.removed, "added": diff.added, "changed": diff.changed}
+    changes = [(node, kind) for kind, nodes in kinds.items() for node in nodes]
     size = max(len(diff.before.nodes), len(diff.after.nodes))
     most = min(_PAGES, _PAGE_NODES // (size + 1))
-    for number, (node, what) in enumerate(changes[:most] if len(changes) > 1 else (), 1):
+    for number, (node, kind) in enumerate(changes[:most] if len(changes) > 1 else (), 1):
         report("Drawing the report", number / len(changes))
         picture = _picture(comparison, View(around=_neighbours(diff, node), radius=1))
-        sign = {"removed": "−", "added": "+"}.get(what, "~")
-        yield _Page(sign, node.label, f"<p>{escape(what)}</p>{picture}")
+        what = diff.changes[node].text if kind == "changed" else kind
+        yield _Page(SIGNS[kind], node.label, f"<p>{escape(what)}</p>{picture}")
 
 
 def _neighbours(diff: Diff, node: Node) -> tuple[int, ...]:
@@ -129,7 +130,7 @@ def _shown(comparison: Comparison, above: str = "") -> str:
 
 def _picture(comparison: Comparison, view: View | None = None) -> str:
     try:
-        svg = draw_comparison(comparison, view).svg
+        svg = to_svg(paint_sides(compared_sides(comparison, view)))
     except LayoutError as error:
         return f"<p class=muted>{escape(error)}</p>"
     return f'<figure title="Click to zoom">{svg}</figure>'

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from ..engine.costs import Costs, costs
 from ..engine.editing.step import Step
@@ -14,34 +14,23 @@ _COLUMNS = ("pass", "steps", "ops", "first", "its reason")
 _NUMBERS = (1, 2)
 
 
-def costs_line(graph: Graph) -> str:
-    """'175 ops · 23.5 M parameters · 8.21 G FLOPs'."""
-    found = costs(graph)
-    parts = [plural(found.ops.total(), "op")]
-    parts += [f"{short_count(found.parameters)} parameters"] * bool(found.parameters)
-    parts += [f"{short_count(found.flops)} FLOPs{_caveat(found)}"] * bool(found.flops)
+def costs_line(*graphs: Graph) -> str:
+    """Of one graph, or from one to another: '175 → 122 ops · 23.5 M parameters · 8.19 G FLOPs'."""
+    found = [costs(graph) for graph in graphs]
+    ops = [one.ops.total() for one in found]
+    parts = [f"{_change(f'{count:,}' for count in ops)} op{'s' * (ops[-1] != 1)}"]
+    if any(one.parameters for one in found):
+        parts.append(f"{_change(short_count(one.parameters) for one in found)} parameters")
+    if any(one.flops for one in found):
+        parts.append(f"{_change(short_count(one.flops) for one in found)} FLOPs{_caveat(found)}")
     return " · ".join(parts)
 
 
-def costs_change(before: Graph, after: Graph) -> str:
-    """'175 → 122 ops · 23.5 M parameters · 8.21 G → 8.19 G FLOPs'."""
-    old, new = costs(before), costs(after)
-
-    def change(first: str, second: str) -> str:
-        return first if first == second else f"{first} → {second}"
-
-    parts = [change(f"{old.ops.total():,}", f"{new.ops.total():,}") + " op"]
-    parts[0] += "s" * (new.ops.total() != 1)
-    if old.parameters or new.parameters:
-        parts.append(f"{change(*map(short_count, (old.parameters, new.parameters)))} parameters")
-    if old.flops or new.flops:
-        parts.append(
-            f"{change(*map(short_count, (old.flops, new.flops)))} FLOPs{_caveat(old, new)}"
-        )
-    return " · ".join(parts)
+def _change(texts: Iterable[str]) -> str:
+    return " → ".join(dict.fromkeys(texts))
 
 
-def _caveat(*found: Costs) -> str:
+def _caveat(found: Sequence[Costs]) -> str:
     uncounted = max(one.uncounted for one in found)
     notes = ["open sizes taken as 1"] * any(one.assumed for one in found)
     notes += [f"{plural(uncounted, 'op')} not counted"] * bool(uncounted)

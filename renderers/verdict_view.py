@@ -11,7 +11,8 @@ from .markup import AMBER, GREEN, GREY, RED, RULE, block, escape, image, span, t
 
 Errors = Sequence[tuple[Node, float]]
 
-_LOOKS = {"same": ("✓", GREEN), "differs": ("✗", RED), "unchecked": ("?", AMBER)}
+STATUS_SIGNS = {"same": "✓", "differs": "✗", "unchecked": "?"}
+_COLOURS = {"same": GREEN, "differs": RED, "unchecked": AMBER}
 _BLUE = "#4a8ad4"
 _WIDTH, _HEIGHT = 680, 210
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 668, 26, 172
@@ -23,7 +24,7 @@ _FEWEST_PLOTTED = 3
 
 def verdict_html(verdict: Verdict) -> str:
     """The sentence and, after `compare` or a difference, where the error comes from."""
-    sign, colour = _LOOKS[verdict.status]
+    sign, colour = STATUS_SIGNS[verdict.status], _COLOURS[verdict.status]
     heading = span(f"{sign} {verdict.status}", f"color:{colour};font-weight:bold")
     notes = "".join(block(escape(note), "margin:2px 0") for note in verdict.notes)
     if verdict.status == "same":

@@ -131,6 +131,10 @@ class Trace(Mapping[str, Any], Drawn):
         with numpy_settings():
             return stats or summarise(self[key])
 
+    def events_of(self, value: Value) -> Sequence[Event]:
+        """Each run so far of the node that makes `value`."""
+        return self._runs.get(value, ())
+
     def iterations(self, key: Any) -> list[Any]:
         """What a value was each time that its node ran."""
         value, event = self._find(key)
@@ -150,7 +154,7 @@ class Trace(Mapping[str, Any], Drawn):
         return self.outputs_of(event)[event.node.outputs.index(value)]
 
     def __contains__(self, key: object) -> bool:
-        return self._lookup(key) is not None
+        return self.known_value(key) is not None
 
     def __iter__(self) -> Iterator[str]:
         return iter(list(self._named))
@@ -162,7 +166,8 @@ class Trace(Mapping[str, Any], Drawn):
         state = f"stopped: {self.error}" if self.error else "done" if self.done else "paused"
         return f"<Trace of {quote(self.graph.name)}: {plural(len(self.events), 'step')}, {state}>"
 
-    def _lookup(self, key: object) -> Value | None:
+    def known_value(self, key: object) -> Value | None:
+        """The value that a key stands for, if its contents are known by now."""
         if isinstance(key, ValueHandle):  # `build` may have renamed it
             key = next((v for v in self.graph.outputs if v.id == item_id(key)), key)
         name = str(getattr(key, "name", key))
@@ -174,7 +179,7 @@ class Trace(Mapping[str, Any], Drawn):
 
     def _find(self, key: Any) -> tuple[Value, Event | None]:
         key, run = key if isinstance(key, tuple) and len(key) == 2 else (key, -1)
-        value, name = self._lookup(key), str(getattr(key, "name", key))
+        value, name = self.known_value(key), str(getattr(key, "name", key))
         if value is None:
             if name in values_by_name(self.graph):
                 why = self.error or "The trace has not reached it."

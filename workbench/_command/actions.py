@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import io
 import os
-import zipfile
 from argparse import Namespace
 from collections import Counter
 from typing import Any, NamedTuple
@@ -18,6 +16,7 @@ from ..engine.checks.diff import diff as find_diff
 from ..engine.checks.verdict import Verdict
 from ..engine.editing.step import History
 from ..engine.executor.stats import summarise
+from ..engine.files.arrays import save_outputs
 from ..engine.files.atomic import as_path, write_atomically
 from ..engine.ir.graph import Node
 from ..engine.passes.catalogue import passes as catalogue
@@ -28,7 +27,7 @@ from ..renderers import picture
 from ..renderers.catalogue_table import catalogue_text
 from ..renderers.markup import table_text
 from ..renderers.report import report_html
-from ..renderers.summaries import costs_change, passes_text
+from ..renderers.summaries import costs_line, passes_text
 from ..renderers.verdict_view import largest_rises
 from .arguments import open_model, read_inputs, read_passes
 
@@ -57,7 +56,7 @@ def optimize(given: Namespace) -> Result:
         opset=given.opset,
         skip=read_passes(given.skip),
     )
-    verdict, lines = history.verdict, [costs_change(history.original, history.graph)]
+    verdict, lines = history.verdict, [costs_line(history.original, history.graph)]
     lines += [passes_text(history.steps), ""] if history.steps else []
     lines += [str(verdict), *_write_report(given.report, history)]
     written = verdict.status != "differs" or given.force
@@ -134,7 +133,7 @@ def run(given: Namespace) -> Result:
     lines = [f"Drew {', '.join(map(quote, missing))} from seed {given.seed}."] if missing else []
     lines += [_output_text(name, value) for name, value in outputs.items()]
     if given.save is not None:
-        _save_arrays(given.save, outputs)
+        save_outputs(given.save, outputs)
         lines.append(f"Wrote {quote(given.save)}.")
     data = {"outputs": {name: _output_data(value) for name, value in outputs.items()}}
     return Result(FINE, "\n".join(lines), {**data, "drawn": missing, "written": given.save})
@@ -209,21 +208,3 @@ def _output_data(value: Any) -> dict[str, Any]:
         data |= {"shape": value.shape, "dtype": data["type"].partition("[")[0]}
         data["values"] = value.tolist() if value.size <= _ENTRIES_IN_JSON else None
     return data
-
-
-def _save_arrays(path: str, arrays: dict[str, Any]) -> None:
-    """An .npz file. `np.savez` takes names as keywords, and so refuses an output called 'file'."""
-    if as_path(path).suffix.lower() != ".npz":
-        raise WorkbenchError(f"Outputs are saved as an .npz file, not {quote(path)}.")
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        for name, value in arrays.items():
-            if not isinstance(value, np.ndarray):
-                raise WorkbenchError(
-                    f"The output {quote(name)} is not a tensor, so cannot be saved."
-                )
-            if value.dtype.kind == "O" or value.dtype.isbuiltin == 2:  # types that .npy lacks
-                value = value.astype(str if value.dtype.kind == "O" else np.float32)
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
-                np.save(file, value, allow_pickle=False)
-    write_atomically(path, buffer.getvalue())

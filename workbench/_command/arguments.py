@@ -5,27 +5,23 @@ from __future__ import annotations
 import ast
 import json
 import os
-import zipfile
-import zlib
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
+from .. import examples
+from ..engine.files.arrays import read_arrays, refused_as
 from ..engine.files.atomic import as_path
 from ..engine.files.loading import load
 from ..engine.ir.graph import Graph
 from ..engine.passes.catalogue import find_pass
 from ..engine.rewriting.base import Pass
-from ..engine.support.errors import WorkbenchError, printable, quote, suggest
+from ..engine.support.errors import WorkbenchError, quote, suggest
 
 
 def open_model(word: str) -> Graph:
     """A file or, where there is none of that name, an example."""
     if os.path.isfile(word) or not word.isidentifier():
         return load(word)
-    from .. import examples
-
     if word not in examples.__all__:
         hint = suggest(word, examples.__all__) or f" The examples: {', '.join(examples.__all__)}."
         raise WorkbenchError(f"There is no file or example {quote(word)}.{hint}")
@@ -61,7 +57,7 @@ def read_inputs(words: Sequence[str]) -> list[dict[str, Any]]:
     for word in words:
         name, equals, path = word.rpartition("=")
         is_named = bool(equals) and not os.path.exists(word)
-        content = _read_arrays(path if is_named else word)
+        content = _read_file(path if is_named else word)
         if is_named == isinstance(content, dict):
             raise WorkbenchError(
                 f"{quote(word)} is neither a file of arrays by input name nor NAME=FILE.npy."
@@ -73,17 +69,9 @@ def read_inputs(words: Sequence[str]) -> list[dict[str, Any]]:
     return [feeds | named for feeds in sets or [{}] if feeds or named]
 
 
-def _read_arrays(name: str) -> Any:
+def _read_file(name: str) -> Any:
     path = as_path(name)
-    try:
+    with refused_as(f"Cannot read inputs from {quote(name)}"), path.open("rb") as file:
         if path.suffix.lower() == ".json":
-            return json.loads(path.read_bytes())
-        with path.open("rb") as file:
-            if not file.read(6).startswith((b"PK", b"\x93NUMPY")):
-                raise ValueError("it is not an .npz, .npy or .json file")
-            file.seek(0)
-            content = np.load(file, allow_pickle=False)
-            return content if isinstance(content, np.ndarray) else dict(content)
-    except (OSError, ValueError, EOFError, RecursionError, zipfile.BadZipFile, zlib.error) as error:
-        cause = printable(str(getattr(error, "strerror", None) or error), 200).rstrip(".")
-        raise WorkbenchError(f"Cannot read inputs from {quote(name)}: {cause}.") from None
+            return json.load(file)
+        return read_arrays(file, "it is not an .npz, .npy or .json file")

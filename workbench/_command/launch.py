@@ -16,6 +16,7 @@ from urllib.parse import quote as quote_url
 
 from ..engine.files.loading import load
 from ..engine.support.errors import WorkbenchError, quote
+from ..renderers.picture import draw
 
 LESSONS_FOLDER = "workbench-lessons"
 TOUR = "01_tour.ipynb"
@@ -57,8 +58,6 @@ def copy_lessons(folder: Path) -> Path:
 
 def notebook_for_model(model: Path, folder: Path) -> Path:
     """The notebook that an earlier call made for this model, or else a new one."""
-    from ..renderers.picture import draw
-
     graph = load(model)  # so that a bad file is refused here, not in the browser
     model = model.absolute()
     path = str(model.relative_to(folder) if model.is_relative_to(folder) else model)
@@ -104,7 +103,7 @@ def _model_notebook(path: str, svg: str) -> dict[str, Any]:
 
 
 def _serve(folder: Path, notebook: Path, port: int | None, open_browser: bool) -> None:
-    from jupyterlab.labapp import LabApp
+    from jupyterlab.labapp import LabApp  # slow to import, and no other command needs it
 
     options = [
         "--ServerApp.ip=127.0.0.1",

@@ -62,7 +62,7 @@ def _dispatch(words: list[str]) -> Result:
         warnings.simplefilter("always", UserWarning)
         result: Result = arguments.action(arguments)
     for message in dict.fromkeys(str(warning.message) for warning in caught):
-        if message not in result.text:
+        if message != result.data.get("message"):  # a verdict of "differs" is also a warning
             _write(f"workbench: warning: {message}", sys.stderr)
     return result
 

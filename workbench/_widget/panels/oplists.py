@@ -3,43 +3,39 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, cast
 
 from ...engine.ir.graph import Graph, Node
 from ...engine.support.errors import plural
 from ...renderers.comparison import Comparison
-from ...renderers.oplist import Fold, Row, describe, fold_rows, op_rows
+from ...renderers.oplist import (
+    SIGNS,
+    Fold,
+    ListLine,
+    OpRow,
+    describe,
+    fold_rows,
+    op_rows,
+    side_by_side,
+)
 from ..state.session import Session
 from .changes import changes_html
 from .controls import Controls
 from .html import div, row, scrolling, span, tail
 
 _PAGE = 120  # rows drawn at once
-_SIGNS = {"removed": "−", "added": "+", "changed": "~"}
-
-
-class Pair(NamedTuple):
-    """The rows whose nodes stand at the left and at the right of one line."""
-
-    left: Row | None
-    right: Row | None
-
-
-Line = Pair | tuple[int, Fold]  # a fold comes with its place
 
 
 class OpLists:
     def __init__(self, session: Session, controls: Controls) -> None:
         self._session = session
         self._subject: Graph | Comparison | None = None
-        self._folded: Sequence[Row | Fold] = ()
+        self._folded: Sequence[ListLine] = ()
         self._unfolded: set[int] = set()  # places in `_folded`
         self._start = 0  # the first line of the page
         self._followed: object = None  # the selection that the page was last turned to
         self._nodes: list[Node] = []  # those on the page
         self.widget = controls.sheet(
-            "wb-oplists",
-            {"pick": self._pick, "unfold": self._unfold, "page": self._turn_to},
+            "wb-oplists", {"pick": self._pick, "unfold": self._unfold, "page": self._turn_to}
         )
 
     def _pick(self, place: int, node_id: int) -> None:
@@ -75,60 +71,47 @@ class OpLists:
             return
         self._subject, self._unfolded, self._start, self._followed = subject, set(), 0, None
         if isinstance(subject, Graph):
-            self._folded = op_rows(Comparison(subject, subject))
+            self._folded = side_by_side(op_rows(Comparison(subject, subject)))
         else:
-            self._folded = fold_rows(op_rows(subject))
+            self._folded = side_by_side(fold_rows(op_rows(subject)))
 
-    def _lines(self) -> list[Line]:
-        """The folds that the user opened, or that hide the selection, are spread out."""
-        lines: list[Line] = []
-        beside = 0  # the first line whose right side is still free for an added op
-        for place, item in enumerate(self._folded):
-            if isinstance(item, Fold):
-                is_open = place in self._unfolded or any(map(self._has_selection, item.rows))
-                lines += [Pair(row, row) for row in item.rows] if is_open else [(place, item)]
-            elif item.status == "removed":
-                lines.append(Pair(item, None))
-                continue
-            elif item.status == "added" and beside < len(lines):
-                # What took the place of some ops stands beside them.
-                lines[beside] = Pair(cast(Pair, lines[beside]).left, item)
-                beside += 1
-                continue
+    def _is_open(self, place: int, fold: Fold) -> bool:
+        return place in self._unfolded or any(map(self._has_selection, fold.rows))
+
+    def _lines(self) -> Iterator[tuple[int, ListLine]]:
+        """Each with its place. A fold that was opened, or hides the selection, is spread out."""
+        for place, line in enumerate(self._folded):
+            if isinstance(line, Fold) and self._is_open(place, line):
+                yield from ((place, (row, row)) for row in line.rows)
             else:
-                lines.append(Pair(item, item))
-            beside = len(lines)
-        return lines
+                yield place, line
 
-    def _is_selected(self, node: Node | None) -> bool:
-        return node is not None and node.id == getattr(self._session.outlook.selection, "id", None)
-
-    def _has_selection(self, row: Row | None) -> bool:
-        return row is not None and any(map(self._is_selected, (row.before, row.after)))
+    def _has_selection(self, row: OpRow) -> bool:
+        selected = getattr(self._session.outlook.selection, "id", None)
+        return any(node and node.id == selected for node in (row.before, row.after))
 
     def _page(self, both: bool) -> Iterator[str]:
-        lines, selection = self._lines(), self._session.outlook.selection
+        lines, selection = list(self._lines()), self._session.outlook.selection
         if selection is not self._followed:
             self._followed = selection
-            paired = ((i, line) for i, line in enumerate(lines) if isinstance(line, Pair))
+            paired = ((i, line) for i, (_, line) in enumerate(lines) if not isinstance(line, Fold))
             at = next((i for i, pair in paired if any(map(self._has_selection, pair))), self._start)
             if not self._start <= at < self._start + _PAGE:
                 self._start = max(at - _PAGE // 2, 0)
         start = self._start = min(self._start, max(len(lines) - 1, 0))
         if start:
             yield row(span(f"↑ {start:,} more"), ["page", max(start - _PAGE, 0)], kind="wb-fold")
-        for line in lines[start : start + _PAGE]:
-            if isinstance(line, Pair):
-                left = self._cell(line.left, line.left and line.left.before) if both else ""
-                yield div("wb-pair", left, self._cell(line.right, line.right and line.right.after))
+        for place, line in lines[start : start + _PAGE]:
+            if isinstance(line, Fold):
+                yield row(span(f"⋯ {line}"), ["unfold", place], kind="wb-fold")
             else:
-                text = span(f"⋯ {line[1]}")
-                yield row(text, ["unfold", line[0]], kind="wb-fold")
+                left = self._cell(line[0], line[0].before) if both else ""
+                yield div("wb-pair", left, self._cell(line[1], line[1].after))
         if (rest := len(lines) - start - _PAGE) > 0:
             yield row(span(f"↓ {rest:,} more"), ["page", start + _PAGE], kind="wb-fold")
 
-    def _cell(self, line: Row | None, node: Node | None) -> str:
-        if line is None or node is None:
+    def _cell(self, line: OpRow, node: Node | None) -> str:
+        if node is None:
             return div("wb-row")
         indent = span("", "wb-indent") * line.depth
         if line.status == "body":
@@ -136,7 +119,7 @@ class OpLists:
         op, name, result = describe(node)
         title = f"{name} → {result}. {line.note}"
         name = line.note if line.note and node is line.after else name
-        content = span(_SIGNS.get(line.status, ""), "wb-sign") + indent + span(op, "wb-op")
+        content = span(SIGNS.get(line.status, ""), "wb-sign") + indent + span(op, "wb-op")
         content += tail(name, "wb-muted") + span(result, "wb-cut wb-type wb-muted")
         self._nodes.append(node)
         call = ["pick", len(self._nodes) - 1, node.id]

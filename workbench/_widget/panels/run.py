@@ -100,7 +100,9 @@ class Run:
         rows = [
             row(
                 span(value.name, "wb-strong", 60)
-                + span(brief(trace[value]) if trace._lookup(value) else "not computed", "wb-code"),
+                + span(
+                    brief(trace[value]) if trace.known_value(value) else "not computed", "wb-code"
+                ),
                 ["output", index],
                 value is self._session.outlook.selection,
                 "wb-stack",

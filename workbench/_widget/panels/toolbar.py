@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 
 import ipywidgets
 
 from ...engine.checks.verdict import Verdict
+from ...renderers.verdict_view import STATUS_SIGNS
 from ..runner import Action, Progress
 from ..state.background import Outcome
 from ..state.session import Session
 from .controls import Controls
 from .html import button, calling, div, span
-
-_SIGNS = {"same": "✓", "differs": "✗", "unchecked": "?"}
 
 
 class Toolbar:
@@ -50,8 +50,9 @@ class Toolbar:
 def badge(outcome: Outcome[Verdict], call: list[object]) -> str:
     """A verdict in a few words. Its sentence is the tooltip."""
     if (verdict := outcome.value) is not None:
-        words, bracket, detail = verdict.badge.partition(" (")
-        content = span(f"{_SIGNS[verdict.status]} {words}") + span(bracket + detail, "wb-detail")
+        words = replace(verdict, largest=None).badge
+        detail = verdict.badge[len(words) :]  # the largest difference, which a narrow page hides
+        content = span(f"{STATUS_SIGNS[verdict.status]} {words}") + span(detail, "wb-detail")
         kind = f"wb-button wb-badge wb-{verdict.status}"
         return f'<button class="{kind}" {calling(call, str(verdict))}>{content}</button>'
     if outcome.pending:

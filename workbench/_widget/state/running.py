@@ -5,8 +5,6 @@ from __future__ import annotations
 import bisect
 import io
 import math
-import zipfile
-import zlib
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -14,9 +12,10 @@ import numpy as np
 
 from ...engine.executor.feeds import check_feeds
 from ...engine.executor.trace import Event, Trace
+from ...engine.files.arrays import read_arrays, refused_as
 from ...engine.ir.graph import Node, Value, all_graphs
 from ...engine.sampling.seeded import sample_inputs
-from ...engine.support.errors import WorkbenchError, plural, printable, quote
+from ...engine.support.errors import WorkbenchError, plural, quote
 from ...engine.support.progress import report
 from ...renderers.colouring import MEASURES, Colouring, colouring
 from ...renderers.scene import Scene
@@ -69,7 +68,8 @@ class Running:
 
     def upload(self, filename: str, data: bytes) -> None:
         """An .npz holds inputs by name. An .npy goes to the one it is named after, or fits."""
-        arrays = _read_arrays(filename, data)
+        with refused_as(f"{quote(filename)} is no .npy or .npz of arrays"):
+            arrays = read_arrays(io.BytesIO(data), "it does not start like one", MAX_UPLOADED_BYTES)
         self.give(
             arrays if isinstance(arrays, dict) else {self._input_for(filename, arrays): arrays}
         )
@@ -196,7 +196,7 @@ class Running:
     def runs_of(self, node: Node) -> Sequence[Event]:
         """Each time that a node ran: more than once, in a loop."""
         value = next(filter(None, node.outputs), None)
-        return self.trace._runs.get(value, ()) if self.trace is not None and value else ()
+        return self.trace.events_of(value) if self.trace is not None and value else ()
 
     def reached(self, runs: Sequence[Event]) -> int:
         """Which of a node's runs is the latest as of the cursor."""
@@ -213,8 +213,8 @@ class Running:
         trace = self.trace
         if tensor := value.tensor:
             return True, tensor.array(keep=False)
-        if trace is not None and trace._lookup(value):
-            runs = trace._runs.get(value)
+        if trace is not None and trace.known_value(value):
+            runs = trace.events_of(value)
             return True, trace[value, self.reached(runs)] if runs else trace[value]
         return value.default is not None, value.default and value.default.array(keep=False)
 
@@ -264,18 +264,3 @@ def _shaped(typed: Any, value: Value) -> Any:
             "do not fill."
         )
     return np.reshape(items, sizes)
-
-
-def _read_arrays(filename: str, data: bytes) -> Any:
-    try:
-        if zipfile.is_zipfile(io.BytesIO(data)):
-            size = sum(entry.file_size for entry in zipfile.ZipFile(io.BytesIO(data)).infolist())
-            if size > MAX_UPLOADED_BYTES:
-                raise ValueError(f"it unpacks to over {MAX_UPLOADED_BYTES >> 30} GiB")
-        elif not data.startswith(b"\x93NUMPY"):
-            raise ValueError("it does not start like one")
-        found = np.load(io.BytesIO(data), allow_pickle=False)
-        return found if isinstance(found, np.ndarray) else dict(found)
-    except (ValueError, OSError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
-        cause = printable(str(error), 200).rstrip(".")
-        raise WorkbenchError(f"{quote(filename)} is no .npy or .npz of arrays: {cause}.") from None

@@ -1,0 +1,62 @@
+"""Arrays in .npy and .npz files. Nothing in them is ever unpickled."""
+
+from __future__ import annotations
+
+import io
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from ..support.errors import WorkbenchError, printable, quote
+from .atomic import as_path, write_atomically
+
+_DAMAGE = (ValueError, EOFError, RecursionError, MemoryError, zipfile.BadZipFile, zlib.error)
+
+
+@contextmanager
+def refused_as(refusal: str) -> Iterator[None]:
+    """A missing or damaged file becomes a WorkbenchError: `refusal`, then the cause."""
+    try:
+        yield
+    except (OSError, *_DAMAGE) as error:
+        cause = printable(str(getattr(error, "strerror", None) or error), 200).rstrip(".")
+        raise WorkbenchError(f"{refusal}: {cause}.") from None
+
+
+def read_arrays(file: BinaryIO, if_neither: str, max_bytes: int | None = None) -> Any:
+    """An .npy's array, or an .npz's by name. Call it inside `refused_as`.
+
+    `if_neither` is the cause for a file of another format. `max_bytes` bounds an unpacked .npz.
+    """
+    start = file.read(6)
+    if not start.startswith((b"PK", b"\x93NUMPY")):
+        raise ValueError(if_neither)
+    if max_bytes is not None and start.startswith(b"PK"):
+        size = sum(entry.file_size for entry in zipfile.ZipFile(file).infolist())
+        if size > max_bytes:
+            raise ValueError(f"it unpacks to over {max_bytes >> 30} GiB")
+    file.seek(0)
+    content = np.load(file, allow_pickle=False)
+    return content if isinstance(content, np.ndarray) else dict(content)
+
+
+def save_outputs(path: str, arrays: Mapping[str, Any]) -> None:
+    """An .npz file. `np.savez` takes names as keywords, and so refuses an output called 'file'."""
+    if as_path(path).suffix.lower() != ".npz":
+        raise WorkbenchError(f"Outputs are saved as an .npz file, not {quote(path)}.")
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, value in arrays.items():
+            if not isinstance(value, np.ndarray):
+                raise WorkbenchError(
+                    f"The output {quote(name)} is not a tensor, so cannot be saved."
+                )
+            if value.dtype.kind == "O" or value.dtype.isbuiltin == 2:  # types that .npy lacks
+                value = value.astype(str if value.dtype.kind == "O" else np.float32)
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                np.save(file, value, allow_pickle=False)
+    write_atomically(path, buffer.getvalue())
