@@ -138,6 +138,13 @@ def fold_rows(rows: Sequence[OpRow]) -> list[OpRow | Fold]:
     return folded
 
 
+def op_lines(subject: Graph | Comparison) -> list[ListLine]:
+    """Two graphs' ops side by side, with unchanged runs folded; or all the ops of one graph."""
+    if isinstance(subject, Graph):
+        return [(row, row) for row in op_rows(Comparison(subject, subject))]
+    return _side_by_side(fold_rows(op_rows(subject)))
+
+
 def oplist_html(comparison: Comparison, limit: int = _ROWS_SHOWN) -> str:
     """At most `limit` rows, and a line that counts the rest."""
     rows, rest = _shown(comparison, limit)
@@ -178,7 +185,7 @@ def _listing(graph: Graph) -> tuple[list[OpRow], list[str]]:
 
 def _shown(comparison: Comparison, limit: int) -> tuple[list[ListLine], list[str]]:
     """The first lines, and a sentence on the changes past them."""
-    lines = side_by_side(fold_rows(op_rows(comparison)))
+    lines = op_lines(comparison)
     later = (line for line in lines[limit:] if not isinstance(line, Fold))
     rest = Counter(row.status for line in later for row in set(line))
     counts = [f"{rest[status]:,} {status}" for status in SIGNS if rest[status]]
@@ -187,7 +194,7 @@ def _shown(comparison: Comparison, limit: int) -> tuple[list[ListLine], list[str
     return lines[:limit], [f"… and further on: {', '.join(counts)}"]
 
 
-def side_by_side(rows: Sequence[OpRow | Fold]) -> list[ListLine]:
+def _side_by_side(rows: Sequence[OpRow | Fold]) -> list[ListLine]:
     """The row for each side of each line. What was added goes beside what it replaced."""
     lines: list[ListLine] = []
     free: deque[tuple[int, OpRow]] = deque()  # the latest removed rows with nothing beside them

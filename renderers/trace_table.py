@@ -47,11 +47,15 @@ def _cells(tag: str, cells: list[str]) -> str:
     )
 
 
+def steps_and_time(trace: Trace) -> str:
+    seconds = sum(trace.seconds.get(node, 0.0) for node in trace.graph.nodes)
+    return f"{plural(len(trace.events), 'step')} in {duration(seconds)}"
+
+
 def _summary(trace: Trace) -> str:
-    total = sum(trace.seconds.get(node, 0.0) for node in trace.graph.nodes)
     state = "Stopped after" if trace.error else "Ran" if trace.done else "Paused after"
     shown = "" if len(trace.events) <= _ROWS else " Shown: the first, the slowest and the last."
-    return f"{state} {plural(len(trace.events), 'step')} in {duration(total)}.{shown}"
+    return f"{state} {steps_and_time(trace)}.{shown}"
 
 
 def _warnings(trace: Trace) -> Iterator[str]:

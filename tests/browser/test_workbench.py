@@ -15,7 +15,7 @@ from tests.browser.mouse import Bench, show
 
 pytestmark = pytest.mark.xdist_group("browser")
 
-STILL = "[class^=wb-still] img"
+STATIC_PREVIEW = "[class^=wb-static] img"
 BLOCK = ["Conv", "BatchNormalization", "Sigmoid", "Mul"]
 HEAD = ["GlobalAveragePool", "Flatten", "Gemm"]
 
@@ -94,20 +94,20 @@ def test_step_through_fusions_and_back_then_reopen(lab, tab):
     bench.press("Play or pause")
     bench.says(".wb-caption", "Result")
 
-    still = tab.locator(STILL)
+    preview = tab.locator(STATIC_PREVIEW)
     tab.wait_for_function(
         """image => (svg => svg.includes("Swish") && !svg.includes("Sigmoid"))(
             atob(document.querySelector(image).src.split(",")[1]))""",
-        arg=STILL,
+        arg=STATIC_PREVIEW,
     )
-    expect(still).to_be_hidden()
+    expect(preview).to_be_hidden()
     name = tab.evaluate("jupyterapp.shell.currentWidget.context.path")
     command(tab, "docmanager:save")
     lab.close_notebooks(tab)
     lab.load(tab)
     lab.open(tab, name)
-    expect(still).to_be_visible()
-    assert still.evaluate("image => image.decode().then(() => image.naturalHeight)") > 300
+    expect(preview).to_be_visible()
+    assert preview.evaluate("image => image.decode().then(() => image.naturalHeight)") > 300
     expect(tab.locator(".wb-bench")).to_have_count(0)
     expect(tab.get_by_text("model not found")).to_be_hidden()
 

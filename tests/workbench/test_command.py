@@ -9,7 +9,7 @@ import pytest
 
 import workbench as wb
 from tests.judge import assert_same_outputs, parse, run_in_onnxruntime
-from workbench._command import arguments, launch
+from workbench._command import launch, parsing
 from workbench._command.main import main
 
 MODELS = {
@@ -69,7 +69,7 @@ def test_passes_are_listed_in_any_way(command, passes):
 
 def test_a_model_that_differs_is_written_only_by_force(command, monkeypatch, tmp_path):
     wrong = wb.rule(lambda op, x: op.Relu(x))(lambda b, x: b.Abs(x))
-    monkeypatch.setattr(arguments, "find_pass", lambda name: wrong)
+    monkeypatch.setattr(parsing, "find_pass", lambda name: wrong)
     status, out, errors = command("optimize relu.onnx out.onnx --passes wrong --report r.html")
     assert (status, errors, (tmp_path / "out.onnx").exists()) == (1, "", False)
     assert "--force" in out

@@ -29,7 +29,7 @@ from ..renderers.markup import table_text
 from ..renderers.report import report_html
 from ..renderers.summaries import costs_line, passes_text
 from ..renderers.verdict_view import largest_rises
-from .arguments import open_model, read_inputs, read_passes
+from .parsing import open_model, read_inputs, read_passes
 
 FINE, DIFFERS, BAD_INPUT = 0, 1, 2
 

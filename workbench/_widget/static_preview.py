@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from IPython.core.getipython import get_ipython
 from IPython.display import DisplayHandle
 
+from ..renderers.cells import picture_bundle
 from ..renderers.markup import GREY, block, escape, span
+from .action_queue import Action, Delay
 from .panels.canvas import Canvas
-from .runner import Action, later
 
 _TRAIL_SECONDS = 1.0
 _CAPTION = "A saved picture. Run the cell to work on it."
@@ -23,7 +22,7 @@ _HIDE_DEAD_WIDGET = (
 )
 
 
-class Still:
+class StaticPreview:
     """The viewer hides it, by an HTML class, for as long as the viewer is alive.
 
     While someone watches, it trails the live picture: JupyterLab answers any HTML output by
@@ -32,12 +31,11 @@ class Still:
 
     def __init__(self, canvas: Canvas, submit: Callable[[Action], None]) -> None:
         self._canvas = canvas
-        self._submit = submit
         self._handle: Any = None
         self._shown: list[int] = []
         self._awaited: list[int] = []
         self._trails = False
-        self._timer: threading.Timer | None = None
+        self._update_soon = Delay(submit, self.update)
 
     def display(self) -> None:
         """Add it to the cell. Every copy is one display, so they change together."""
@@ -51,14 +49,10 @@ class Still:
             self.update()
         elif (keys := self._keys()) != self._awaited:  # the wait starts anew with each picture
             self._awaited = keys
-            if self._timer is not None:
-                self._timer.cancel()
-            self._timer = later(_TRAIL_SECONDS, partial(self._submit, self.update))
+            self._update_soon.start(_TRAIL_SECONDS)
 
     def update(self) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
-            self._timer = None
+        self._update_soon.cancel()
         if self._handle is not None and self._shown != self._keys():
             self._handle.update(self._bundle(), raw=True)
 
@@ -66,14 +60,12 @@ class Still:
         return [pane["key"] for pane in self._canvas.widget.panes]
 
     def _bundle(self) -> dict[str, Any]:
-        from ..renderers.cells import picture_bundle  # slow to import
-
         self._shown = self._keys()
-        svg, note = self._canvas.still_picture()
+        svg, note = self._canvas.static_picture()
         bundle = {"text/plain": note, "text/html": escape(note)}
         if svg:
             bundle = picture_bundle(svg, "The workbench's last picture")
-        name = self._canvas.widget.still_class
+        name = self._canvas.widget.preview_class
         style = _HIDE_DEAD_WIDGET.format(name=name)
         content = f"{bundle['text/html']}{block(span(_CAPTION, f'color:{GREY}'))}"
         return {**bundle, "text/html": f'<div class="{name}">{content}{style}</div>'}

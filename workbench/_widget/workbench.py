@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 from IPython.core.getipython import get_ipython
 
+from ..engine.editing.step import History
 from ..engine.ir.graph import Graph, Node, Value
+from ..engine.rewriting.base import Pass
 from ..engine.support.errors import WorkbenchError, plural, quote, suggest
 from ..renderers.graphviz_process import warm_up
 from .state.document import Openable
 from .state.session import Session
 
 if TYPE_CHECKING:
-    from ..engine.editing.step import History
-    from ..engine.rewriting.base import Pass
     from .screen import Screen
 
 
@@ -40,15 +40,16 @@ class Workbench:
         inputs: Mapping[str, Any] | None = None,
         passes: Iterable[Pass] = (),
     ) -> None:
-        warm_up()  # Graphviz starts in its own process while we import and load
+        # Graphviz starts in its own process while we import the widget libraries and load.
+        warm_up()
         from .screen import Screen
 
         shell: Any = get_ipython()
         session = Session(source, shell.user_ns if shell else {})
         if inputs is not None:
-            session.running.give(inputs)
+            session.run.give(inputs)
         if passes:
-            session.rewriting.offer(passes if isinstance(passes, Iterable) else [passes])
+            session.passes.offer(passes if isinstance(passes, Iterable) else [passes])
         self._open: Screen | None = Screen(session)
 
     @property
@@ -60,12 +61,12 @@ class Workbench:
         >>> bench.graph.ops
         ['Add', 'Mul']
         """
-        return self._screen.session.graph
+        return self._screen.session.workspace.graph
 
     @graph.setter
     def graph(self, source: Openable) -> None:
         screen = self._screen
-        screen.runner.call(lambda: screen.session.open(source))
+        screen.actions.call(lambda: screen.session.workspace.open(source))
 
     @property
     def history(self) -> History:
@@ -75,7 +76,7 @@ class Workbench:
         >>> history.verdict.status
         'same'
         """
-        return self._screen.session.checking.history()
+        return self._screen.session.checks.history()
 
     @property
     def selection(self) -> Node | Value | None:
@@ -84,13 +85,13 @@ class Workbench:
         >>> wb.Workbench(wb.examples.mlp()).selection is None
         True
         """
-        selection = self._screen.session.outlook.selection
+        selection = self._screen.session.view.selection
         return selection if isinstance(selection, Node | Value) else None
 
     @selection.setter
     def selection(self, wanted: Node | Value | str | None) -> None:
         screen = self._screen
-        screen.runner.call(lambda: screen.session.select_in_graph(wanted))
+        screen.actions.call(lambda: screen.session.view.select_in_graph(wanted))
 
     def close(self) -> None:
         """Remove the widget and let go of its graphs. Its last picture stays in the notebook.
@@ -123,5 +124,5 @@ class Workbench:
     def __repr__(self) -> str:
         if self._open is None:
             return "<Workbench, closed>"
-        name = self._open.session.document.name
+        name = self._open.session.workspace.document.name
         return f"<Workbench on {quote(name)}: {plural(len(self.graph.ops), 'op')}>"

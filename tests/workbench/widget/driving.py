@@ -3,13 +3,13 @@
 import threading
 from contextlib import suppress
 
-from workbench._widget.runner import THREAD_NAME
+from workbench._widget.action_queue import THREAD_NAME
 from workbench.engine.support.progress import Job
 
 
-def finish_chores(session):
-    while kinds := session.chores.waiting_kinds():
-        session.chores.do_next(kinds.pop(), Job())
+def finish_background(session):
+    while kinds := session.background.waiting_kinds():
+        session.background.do_next(kinds.pop(), Job())
 
 
 def settle():
@@ -20,16 +20,16 @@ def settle():
 
 
 def awaited(session, ask):
-    """The result of a chore, and of any that it waits for."""
+    """The result of a piece of side work, and of any that it waits for."""
     while (outcome := ask()).pending:
-        finish_chores(session)
+        finish_background(session)
     assert not outcome.error
     return outcome.value
 
 
 def card(session, title, pane=-1):
     """The arguments with which the browser reports a click on a card."""
-    shown = session.outlook.panes()[pane]
+    shown = session.view.panes()[pane]
     return shown.key, next(c.id for c in shown.scene.cards.values() if c.title == title)
 
 
@@ -38,16 +38,16 @@ def click(session, title, pane=-1):
 
 
 def add(session, what, *clicks, **typed):
-    building = session.building
-    building.start(what)
+    build = session.build
+    build.start(what)
     for title in clicks:
         click(session, title)
     fill(session, **typed)
-    building.finish()
+    build.finish()
 
 
 def fill(session, **typed):
     """Type into the Build form's fields, by their labels."""
     for label, text in typed.items():
-        fields = session.building.draft.fields(session.graph)
-        session.building.fill(next(f.key for f in fields if f.label == label), text)
+        fields = session.build.dialog.fields(session.workspace.graph)
+        session.build.fill(next(f.key for f in fields if f.label == label), text)

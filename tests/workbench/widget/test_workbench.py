@@ -27,7 +27,7 @@ MARKUP = "<b x='\">"
 
 def do(bench, action):
     """As the browser would: through the queue, and with all the side work that follows."""
-    bench._screen.runner.submit(action)
+    bench._screen.actions.submit(action)
     settle()
 
 
@@ -104,20 +104,28 @@ def test_every_panel_draws_every_node_and_step_with_names_as_text(painted, examp
 
     def check(action):
         do(bench, action)
-        assert session.message is None or "Unexpected" not in session.message.text
+        assert (
+            session.workspace.message is None or "Unexpected" not in session.workspace.message.text
+        )
         for sheet in sheets(bench):
             assert "<b " not in sheet.html
             assert "Unexpected" not in sheet.html
             assert set(re.findall(r'data-do="(\w+)"', sheet.html)) <= sheet._actions.keys()
 
-    check(lambda: (session.choose_tab("Run"), session.filing.toggle("Save"), session.running.run()))
+    check(
+        lambda: (
+            session.view.choose_tab("Run"),
+            session.files.toggle("Save"),
+            session.run.run_all(),
+        )
+    )
     for item in (*all_nodes(bench.graph), *bench.graph.inputs, *bench.graph.weights):
-        check(lambda item=item: session.outlook.reveal(item))
-    check(lambda: (session.outlook.search("b"), session.select_in_graph(bench.graph.nodes[-1])))
-    check(session.building.start_editing)
-    check(lambda: (session.choose_tab("Passes"), session.rewriting.apply_all()))
-    for _ in range(min(session.end, 8)):
-        check(lambda: session.move(-1))
+        check(lambda item=item: session.view.reveal(item))
+    check(lambda: (session.view.search("b"), session.view.select_in_graph(bench.graph.nodes[-1])))
+    check(session.build.start_editing)
+    check(lambda: (session.view.choose_tab("Passes"), session.passes.apply_all()))
+    for _ in range(min(session.workspace.end, 8)):
+        check(lambda: session.workspace.move(-1))
 
 
 def test_a_sheets_button_reaches_the_session(painted):
@@ -137,13 +145,13 @@ def test_long_work_shows_progress_and_can_be_cancelled(painted):
 
     bench = painted(wb.examples.mlp(), passes=[wb.external(endless, name="endless")])
     screen, graph, shown = bench._screen, bench.graph, threading.Event()
-    bar = screen.frame.status._progress
+    bar = screen.grid.status._progress
     bar.observe(lambda change: "wb-hidden" in change["new"] or shown.set(), "_dom_classes")
-    screen.runner.submit(screen.session.rewriting.apply_all)
+    screen.actions.submit(screen.session.passes.apply_all)
     assert shown.wait(60)
-    screen.runner.cancel()
+    screen.actions.cancel()
     settle()
-    assert (screen.session.message.text, bench.graph) == ("Cancelled.", graph)
+    assert (screen.session.workspace.message.text, bench.graph) == ("Cancelled.", graph)
     assert "wb-hidden" in bar._dom_classes
 
 
@@ -161,8 +169,8 @@ def test_closing_frees_the_graphs_and_every_widget(painted):
     widgets = len(_instances)
     bench = painted(wb.examples.conv_net().to_onnx())
     session = bench._screen.session
-    do(bench, session.rewriting.apply_all)
-    do(bench, lambda s=session: (s.choose_tab("Run"), s.running.run()))
+    do(bench, session.passes.apply_all)
+    do(bench, lambda s=session: (s.view.choose_tab("Run"), s.run.run_all()))
     held = [weakref.ref(x) for x in (session, bench.graph, bench.graph.weights[0].tensor)]
     del session
     bench.close()
@@ -186,8 +194,8 @@ def test_with_no_browser_a_cell_leaves_the_latest_picture():
     ]
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
     nbclient.execute(notebook)
-    widget, still = notebook.cells[0].outputs
+    widget, preview = notebook.cells[0].outputs
     assert "application/vnd.jupyter.widget-view+json" in widget.data
-    assert "Softmax" in still.data["image/svg+xml"]
-    assert "<img" in still.data["text/html"]
+    assert "Softmax" in preview.data["image/svg+xml"]
+    assert "<img" in preview.data["text/html"]
     assert notebook.cells[1].outputs == []

@@ -390,7 +390,7 @@ function render({ model, el }) {
 
   // The picture that a saved notebook shows is hidden for as long as this view lives.
   const hiding = make("style", "", el);
-  hiding.textContent = `.${model.get("still_class")} { display: none; }`;
+  hiding.textContent = `.${model.get("preview_class")} { display: none; }`;
 
   const resizes = new ResizeObserver(() => {
     el.closest(".wb-bench")?.addEventListener("keydown", keepKey);

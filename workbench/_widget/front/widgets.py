@@ -56,11 +56,11 @@ class Viewer(_Calling):
     panes: Any = traitlets.List().tag(sync=True)  # for each: key, title, svg, note
     marks: Any = traitlets.List().tag(sync=True)  # for each: selected, matches, dim, fills
     aim: Any = traitlets.Dict().tag(sync=True)  # where to look: how, ids for each pane, serial
-    still_class = traitlets.Unicode().tag(sync=True)  # of the output to hide while this is live
+    preview_class = traitlets.Unicode().tag(sync=True)  # of the output to hide while this is live
 
-    @traitlets.default("still_class")
+    @traitlets.default("preview_class")
     def _new_class(self) -> str:
-        return f"wb-still-{secrets.token_hex(6)}"
+        return f"wb-static-{secrets.token_hex(6)}"
 
 
 class Sheet(_Calling):

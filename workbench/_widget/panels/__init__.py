@@ -1,1 +1,1 @@
-"""One panel a file. Each turns the session into widgets, and clicks into its actions."""
+"""One panel a file. Each turns its part of the state into widgets, and clicks into its actions."""

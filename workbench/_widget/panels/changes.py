@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+from ...engine.checks.diff import Diff
 from ...engine.costs import Costs, costs
 from ...engine.editing.step import Step
 from ...engine.executor.stats import summarise
@@ -13,21 +14,21 @@ from ...engine.support.errors import WorkbenchError
 from ...renderers.comparison import Comparison
 from ...renderers.labels import type_label, value_name
 from ...renderers.markup import escape, short_count
-from ..state.session import Session
-from .arrays import brief, heat_map
+from ..state.background import Background
+from .array_view import brief, heat_map
 from .html import capped, div, heading, note, span
 
 _OPS_SHOWN = 40
 _WEIGHTS_SHOWN = 6
 
 
-def changes_html(session: Session, subject: Graph | Comparison) -> str:
+def changes_html(background: Background, subject: Graph | Comparison, diff: Diff | None) -> str:
     graphs = [subject] if isinstance(subject, Graph) else [subject.before, subject.after]
-    outcomes = [session.chores.get(("costs", graph), partial(costs, graph)) for graph in graphs]
+    outcomes = [background.get(("costs", graph), partial(costs, graph)) for graph in graphs]
     found = [outcome.value for outcome in outcomes if outcome.value]
     failed = next((outcome.error for outcome in outcomes if outcome.error), "")
     table = _costs_table(found) if len(found) == len(graphs) else note(failed or "Counting…")
-    if (diff := session.document.diff) is not None:
+    if diff is not None:
         table = heading(diff.summary()) + "".join(map(note, diff.notes[:20])) + table
     return table
 
@@ -56,7 +57,7 @@ def _costs_table(sides: Sequence[Costs]) -> str:
     return f'<table class="wb-costs">{"".join(lines)}</table>{notes}'
 
 
-def weights_html(session: Session, step: Step) -> Iterator[str]:
+def weights_html(background: Background, step: Step) -> Iterator[str]:
     old, new = (
         [v for n in side for v in n.inputs if v.is_constant] for side in (step.removed, step.added)
     )
@@ -66,7 +67,7 @@ def weights_html(session: Session, step: Step) -> Iterator[str]:
         kept = {value.tensor for value in other}
         if values := [value for value in dict.fromkeys(own) if value.tensor not in kept]:
             cards = [
-                session.chores.get(("weight", value), partial(_weight, value)).value or ""
+                background.get(("weight", value), partial(_weight, value)).value or ""
                 for value in values[:_WEIGHTS_SHOWN]
             ]
             yield heading(title) + capped(cards, len(values))

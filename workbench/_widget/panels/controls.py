@@ -1,4 +1,4 @@
-"""Makes one workbench's ipywidgets, wires them to the runner, and closes them all."""
+"""Makes one workbench's ipywidgets, wires them to the action queue, and closes them all."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from typing import Any
 import ipywidgets
 
 from ...engine.support.errors import printable
+from ..action_queue import Action
 from ..front.widgets import Actions, Sheet, Viewer
-from ..runner import Action
 from ..state.fields import Field
 
 Widget = Any  # ipywidgets has no type annotations
@@ -107,7 +107,7 @@ class Controls:
         return {name: partial(queue, action) for name, action in actions.items()}
 
 
-class Form:
+class FieldList:
     """A text box or a drop-down list for each field."""
 
     def __init__(self, controls: Controls, changed: Callable[[str, Any], object]) -> None:

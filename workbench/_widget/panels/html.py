@@ -43,6 +43,10 @@ def heading(text: str) -> str:
     return div("wb-heading", escape(text))
 
 
+def title_line(text: str, subtitle: str) -> str:
+    return div("wb-title", span(text, "wb-strong"), span(subtitle, "wb-muted"))
+
+
 def button(text: str, call: Call, title: str = "", kind: str = "") -> str:
     return f'<button class="wb-button {kind}" {calling(call, title)}>{escape(text)}</button>'
 
@@ -56,6 +60,11 @@ def row(content: str, call: Call, current: bool = False, kind: str = "", title: 
 def checkbox(call: Call, checked: bool, title: str) -> str:
     label = f'aria-label="{escape(title)}"'
     return f'<input type="checkbox" {calling(call, title)} {label}{" checked" * checked}>'
+
+
+def slider(title: str, call: Call, index: int, count: int) -> str:
+    label = f'aria-label="{escape(title)}"'
+    return f'<input type="range" {label} max="{count - 1}" value="{index}" {calling(call)}>'
 
 
 def upload(text: str, call: Call, accept: str = "") -> str:

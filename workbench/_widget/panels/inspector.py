@@ -6,7 +6,7 @@ import inspect
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -18,14 +18,14 @@ from ...engine.support.errors import WorkbenchError, plural
 from ...renderers.labels import slot_name, type_label
 from ...renderers.markup import duration, escape
 from ...renderers.navigation import entrances
+from ..state.array_slice import Slice
 from ..state.session import Session
 from ..state.view_state import Scope
-from .arrays import brief, number, value_html
+from .array_view import brief, number, value_html
 from .changes import weights_html
 from .controls import Controls
 from .html import (
     button,
-    calling,
     capped,
     div,
     heading,
@@ -35,10 +35,12 @@ from .html import (
     row,
     scrolling,
     section,
+    slider,
     span,
     tail,
+    title_line,
 )
-from .passes import pass_label
+from .passes_panel import pass_label
 
 _ROWS_SHOWN = 40
 _MATCHES_SHOWN = 100
@@ -46,50 +48,52 @@ _MATCHES_SHOWN = 100
 
 class Inspector:
     def __init__(self, session: Session, controls: Controls) -> None:
-        self._session, self._outlook = session, session.outlook
+        self._workspace, self._background = session.workspace, session.background
+        self._view, self._build = session.view, session.build
+        self._passes, self._run = session.passes, session.run
         self._links: dict[int, Node | Value] = {}  # what the rows lead to, by id
-        self._contents: tuple[object, str] = (None, "")
-        outlook, running, rewriting = session.outlook, session.running, session.rewriting
+        self._contents = lru_cache(1)(self._read)  # a large array takes a while to read
+        view, run, passes = session.view, session.run, session.passes
         self.widget = controls.sheet(
             "wb-inspector",
             {
                 "show": self._show,
-                "open": lambda: outlook.open(outlook.selection),
-                "enter": lambda name: outlook.enter(session.selected_node(), name),
-                "around": outlook.show_neighbourhood,
-                "edit": lambda: session.building.start_editing(),
-                "delete": lambda: session.building.delete(),
-                "output": lambda: session.building.toggle_output(),
-                "apply": rewriting.apply_here,
-                "why": rewriting.ask_why_not,
-                "iteration": running.go_to_iteration,
-                "slice_axis": running.show_axis,
-                "slice_index": running.show_index,
+                "open": lambda: view.open(view.selection),
+                "enter": lambda name: view.enter(view.selected_node(), name),
+                "around": view.show_neighbourhood,
+                "edit": session.build.start_editing,
+                "delete": session.build.delete,
+                "output": session.build.toggle_output,
+                "apply": passes.apply_here,
+                "why": passes.ask_why_not,
+                "iteration": run.go_to_iteration,
+                "slice_axis": run.show_axis,
+                "slice_index": run.show_index,
             },
         )
 
     def _show(self, record_id: int) -> None:
         if record_id in self._links:
-            self._outlook.reveal(self._links[record_id])
+            self._view.reveal(self._links[record_id])
 
     def draw(self) -> None:
-        self._links, selection = {}, self._outlook.selection
+        self._links, selection = {}, self._view.selection
         if isinstance(selection, Node):
             body = self._node(selection)
         elif isinstance(selection, Value):
             body = self._value(selection)
         elif selection is not None:
             body = self._scope(selection)
-        elif (step := self._session.step) is not None and not self._outlook.trail:
+        elif (step := self._workspace.step) is not None and not self._view.trail:
             body = self._step(step)
         else:
-            body = self._model(self._outlook.graphs[0])
+            body = self._model(self._view.graphs[0])
         key = getattr(selection, "id", "")
-        found = self._matches() if self._outlook.query else ""
+        found = self._matches() if self._view.query else ""
         self.widget.html = found + scrolling("wb-about", key, *body)
 
     def _matches(self) -> str:
-        matches, selection = self._outlook.matches, self._outlook.selection
+        matches, selection = self._view.matches, self._view.selection
         at = matches.index(selection) if selection in matches else 0
         start = at // _MATCHES_SHOWN * _MATCHES_SHOWN
         rows = [self._link(item) for item in matches[start : start + _MATCHES_SHOWN]]
@@ -106,9 +110,7 @@ class Inspector:
             name = item.name
             content = span(slot, "wb-strong") * bool(slot) + tail(name)
             content += span(type_label(item.type), "wb-muted wb-cut")
-        return row(
-            content, ["show", item.id], item is self._outlook.selection, "wb-reference", name
-        )
+        return row(content, ["show", item.id], item is self._view.selection, "wb-reference", name)
 
     def _listed(
         self, title: str, items: Sequence[Node | Value], slot: Callable[[int], str] = lambda _: ""
@@ -118,8 +120,8 @@ class Inspector:
 
     def _model(self, graph: Graph) -> Iterator[str]:
         about = f"{plural(len(graph.ops), 'op')}, {plural(len(graph.weights), 'weight')}"
-        yield _title(graph.name or "Graph", f"{about}, opset {graph.opset}")
-        problems = self._session.chores.get(("problems", graph), lambda: graph.problems).value or ()
+        yield title_line(graph.name or "Graph", f"{about}, opset {graph.opset}")
+        problems = self._background.get(("problems", graph), lambda: graph.problems).value or ()
         yield capped([note(problem, "wb-bad") for problem in problems[:5]], len(problems))
         yield self._listed("Inputs", graph.inputs) + self._listed("Outputs", graph.outputs)
         if (source := graph.header.proto) is not None and source.producer_name:
@@ -128,13 +130,13 @@ class Inspector:
             yield note("Click a node to inspect it. Double-click a scope to open it.")
 
     def _step(self, step: Step) -> Iterator[str]:
-        yield _title(step.name, "") + note(step.reason, "")
-        yield from weights_html(self._session, step)
+        yield title_line(step.name, "") + note(step.reason, "")
+        yield from weights_html(self._background, step)
         for title, nodes in (("Removed", step.removed), ("Added", step.added)):
             yield self._listed(title, [node for node in nodes if node.op != "Constant"])
 
     def _scope(self, scope: Scope) -> Iterator[str]:
-        yield _title("Scope", scope.key)
+        yield title_line("Scope", scope.key)
         yield div("wb-buttons", button("Fold" if scope.is_open else "Open scope", ["open"]))
         if scope.nodes:
             counts = Counter(node.op_type for node in scope.nodes)
@@ -142,9 +144,9 @@ class Inspector:
             yield pairs((op, f"{count:,}") for op, count in counts.most_common(_ROWS_SHOWN))
 
     def _node(self, node: Node) -> Iterator[str]:
-        graph = self._outlook.graphs[0]
-        is_current = self._outlook.current(node.id) is node
-        yield _title(node.op, node.name * (node.name != node.op))
+        graph = self._view.graphs[0]
+        is_current = self._view.current(node.id) is node
+        yield title_line(node.op, node.name * (node.name != node.op))
         yield note(node.problem, "wb-bad") if node.problem else ""
         buttons = [button("Neighbours", ["around"], "Show only what is near this node")]
         buttons += [button(f"Enter {name}", ["enter", name]) for name in entrances(graph, node)]
@@ -166,26 +168,24 @@ class Inspector:
         yield _documentation(node, graph)
 
     def _edit_buttons(self, item: Node | Value) -> list[str]:
-        building = self._session.building
-        if not building.can_edit(item):
+        if not self._build.can_edit(item):
             return []
         value = item.output if isinstance(item, Node) else item
-        marking = "Unmark output" if value in self._session.graph.outputs else "Mark as output"
+        marking = "Unmark output" if value in self._workspace.graph.outputs else "Mark as output"
         editing = [button("Edit", ["edit"], "Change its attributes and inputs")]
         rest = [button(marking, ["output"]), button("Delete", ["delete"])]
         return editing + rest if isinstance(item, Node) else rest
 
     def _rewrites(self, node: Node) -> Iterator[str]:
-        rewriting = self._session.rewriting
-        if here := rewriting.passes_here(node).value:
+        if here := self._passes.passes_here(node).value:
             yield heading("Rewrite here")
             for pass_ in here:
                 name = pass_label(pass_)
                 yield div(
                     "wb-line wb-found", name, button("Apply", ["apply", pass_.name], pass_.summary)
                 )
-        if rewriting.asked_about is node:
-            outcome = rewriting.misses_here(node)
+        if self._passes.asked_about is node:
+            outcome = self._passes.misses_here(node)
             yield heading("Why not?")
             for miss in outcome.value or ():
                 yield div("wb-card", span(miss.name, "wb-strong"), note(miss.reason, ""))
@@ -194,47 +194,37 @@ class Inspector:
                 yield note(outcome.error or quiet)
 
     def _value(self, value: Value) -> Iterator[str]:
-        nodes = [node for graph in self._outlook.graphs for node in all_nodes(graph)]
+        nodes = [node for graph in self._view.graphs for node in all_nodes(graph)]
         makers = [node for node in nodes if value in node.outputs][:1]
         readers = {node.id: node for node in reversed(nodes) if value in node.inputs}
         kind = "Weight" if value.is_constant else "Value" if makers else "Input"
-        yield _title(kind, value.name) + note(value.type, "wb-code")
-        if self._outlook.current(value.id) is value:
+        yield title_line(kind, value.name) + note(value.type, "wb-code")
+        if self._view.current(value.id) is value:
             yield div("wb-buttons", *self._edit_buttons(value))
         yield from self._runs(makers[0]) if makers else ()
         yield self._held(value) or note("Press Run, under the Run tab, to see its numbers.")
         yield self._listed("Made by", makers) + self._listed("Read by", [*readers.values()][::-1])
 
     def _runs(self, node: Node) -> Iterator[str]:
-        running = self._session.running
-        if runs := running.runs_of(node):
+        if runs := self._run.runs_of(node):
             seconds = duration(sum(event.seconds for event in runs))
             yield heading(f"Result · {seconds}" + f" in {len(runs):,} runs" * (len(runs) > 1))
         if len(runs) > 1:
-            at = running.reached(runs)
+            at = self._run.reached(runs)
             label = "iteration " + ", ".join(map(str, runs[at].iteration))
-            slider = (
-                f'<input type="range" aria-label="Iteration" max="{len(runs) - 1}" value="{at}" '
-                f"{calling(['iteration', node.id])}>"
-            )
-            yield pairs([(label, slider)])
+            yield pairs([(label, slider("Iteration", ["iteration", node.id], at, len(runs)))])
 
     def _held(self, value: Value) -> str:
-        """Kept between redraws, since a large array takes a while to read."""
-        running = self._session.running
-        trace = running.trace
-        key = value, trace, trace is not None and len(trace.events), running.cursor, running.slice
-        if self._contents[0] != key:
-            try:
-                is_known, held = running.held_by(value)
-                self._contents = key, value_html(held, running.slice) if is_known else ""
-            except WorkbenchError as error:  # its weights file is missing
-                self._contents = key, note(error, "wb-bad")
-        return self._contents[1]
+        run = self._run
+        progress = run.trace, run.trace is not None and len(run.trace.events), run.cursor
+        return self._contents(value, run.slice, progress)
 
-
-def _title(kind: str, name: str) -> str:
-    return div("wb-title", span(kind, "wb-strong"), span(name, "wb-muted"))
+    def _read(self, value: Value, chosen: Slice, _progress: object) -> str:
+        try:
+            is_known, held = self._run.held_by(value)
+            return value_html(held, chosen) if is_known else ""
+        except WorkbenchError as error:  # its weights file is missing
+            return note(error, "wb-bad")
 
 
 def _attributes(node: Node, graph: Graph) -> str:

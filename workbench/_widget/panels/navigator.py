@@ -7,23 +7,27 @@ from collections.abc import Iterator
 from ...engine.ir.graph import Graph
 from ...engine.support.errors import plural
 from ...renderers.markup import escape
-from ..state.session import Session
+from ..state.run_state import RunState
+from ..state.view_state import ViewState
+from ..state.workspace import Workspace
 from .controls import Controls
 from .html import button, div, span
 
 
 class Navigator:
-    def __init__(self, session: Session, controls: Controls) -> None:
-        self._session, outlook = session, session.outlook
+    def __init__(
+        self, workspace: Workspace, view: ViewState, run: RunState, controls: Controls
+    ) -> None:
+        self._workspace, self._view, self._run = workspace, view, run
         self.widget = controls.sheet(
             "wb-navigator",
             {
-                "leave": outlook.leave,
-                "around": outlook.show_neighbourhood,
-                "fold": outlook.fold_all,
-                "turn": outlook.turn,
-                "compare": outlook.toggle_side_by_side,
-                "result": lambda: session.go_to(session.end),
+                "leave": view.leave,
+                "around": view.show_neighbourhood,
+                "fold": view.fold_all,
+                "turn": view.turn,
+                "compare": view.toggle_side_by_side,
+                "result": lambda: workspace.go_to(workspace.end),
             },
         )
 
@@ -32,34 +36,34 @@ class Navigator:
         self.widget.html = place + self._legend() + options
 
     def _place(self) -> Iterator[str]:
-        session, outlook = self._session, self._session.outlook
-        for depth, label in enumerate(["Model", *(entry[0] for entry in outlook.trail)][:-1]):
+        view = self._view
+        for depth, label in enumerate(["Model", *(entry[0] for entry in view.trail)][:-1]):
             yield button(label, ["leave", depth], kind="wb-link") + span("›", "wb-muted")
-        if outlook.trail:
-            yield span(outlook.trail[-1][0], "wb-strong")
-        elif session.position != session.end:
+        if view.trail:
+            yield span(view.trail[-1][0], "wb-strong")
+        elif self._workspace.position != self._workspace.end:
             yield button("Back to the result", ["result"], kind="wb-link")
-        if outlook.view.around:
-            radius = outlook.view.radius
+        if view.settings.around:
+            radius = view.settings.radius
             yield button("Whole graph", ["leave"], kind="wb-link")
             yield button("−", ["around", radius - 1], "Narrower", "wb-quiet")
             yield span(f"within {radius}", "wb-muted")
             yield button("+", ["around", radius + 1], "Wider", "wb-quiet")
-        elif isinstance(graph := outlook.subject, Graph):
+        elif isinstance(graph := view.subject, Graph):
             yield span(plural(len(graph.ops), "op"), "wb-muted")
 
     def _options(self) -> Iterator[str]:
-        document, outlook = self._session.document, self._session.outlook
-        if outlook.view.open or outlook.view.fold or outlook.view.reveal:
+        document, view = self._workspace.document, self._view
+        if view.settings.open or view.settings.fold or view.settings.reveal:
             yield button("Refold", ["fold"], "Fold the scopes as they were at first", "wb-quiet")
-        if document.has_change and self._session.step is None:
-            kind = "wb-quiet" + " wb-chosen" * outlook.side_by_side
+        if document.has_change and self._workspace.step is None:
+            kind = "wb-quiet" + " wb-chosen" * view.side_by_side
             yield button("Before | after", ["compare"], "Show the whole change side by side", kind)
-        is_down = outlook.view.direction == "down"
+        is_down = view.settings.direction == "down"
         yield button("↓ Down" if is_down else "→ Across", ["turn"], "Turn the picture", "wb-quiet")
 
     def _legend(self) -> str:
-        colours = self._session.running.colouring(self._session.outlook.panes()[-1].scene)
+        colours = self._run.colouring(self._view.panes()[-1].scene)
         if colours is None:
             return ""
         keys = (

@@ -8,8 +8,9 @@ from functools import partial
 import ipywidgets
 
 from ...engine.support.errors import plural
-from ..runner import Action
-from ..state.session import Session
+from ..action_queue import Action
+from ..state.check_state import CheckState
+from ..state.workspace import Workspace
 from .controls import Controls
 from .html import div, note, row, span
 from .toolbar import badge
@@ -19,55 +20,55 @@ _STEPS_AROUND = 15
 
 
 class Timeline:
-    def __init__(self, session: Session, controls: Controls) -> None:
-        self._session, self._controls = session, controls
+    def __init__(self, workspace: Workspace, checks: CheckState, controls: Controls) -> None:
+        self._workspace, self._checks, self._controls = workspace, checks, controls
         moves: list[tuple[str, str, Action]] = [
-            ("step-backward", "Start", partial(session.go_to, 0)),
-            ("chevron-left", "Previous step", partial(session.move, -1)),
-            ("play", "Play or pause", session.toggle_play),
-            ("chevron-right", "Next step", partial(session.move, 1)),
-            ("step-forward", "Result", lambda: session.go_to(session.end)),
+            ("step-backward", "Start", partial(workspace.go_to, 0)),
+            ("chevron-left", "Previous step", partial(workspace.move, -1)),
+            ("play", "Play or pause", workspace.toggle_play),
+            ("chevron-right", "Next step", partial(workspace.move, 1)),
+            ("step-forward", "Result", lambda: workspace.go_to(workspace.end)),
         ]
         self._buttons = [
             controls.button(title, move, "wb-icon", icon=icon, tooltip=title)
             for icon, title, move in moves
         ]
         self._slider = controls.input(
-            ipywidgets.IntSlider, session.go_to, readout=False, continuous_update=False
+            ipywidgets.IntSlider, workspace.go_to, readout=False, continuous_update=False
         )
-        self._caption = controls.sheet("wb-caption", {"tell": session.checking.tell_of_step})
+        self._caption = controls.sheet("wb-caption", {"tell": checks.tell_of_step})
         self.widget = controls.box("wb-transport", *self._buttons, self._slider, self._caption)
-        self.steps = controls.sheet("wb-steps", {"go": session.go_to})
+        self.steps = controls.sheet("wb-steps", {"go": workspace.go_to})
 
     def draw(self) -> None:
-        session, controls = self._session, self._controls
+        workspace, controls = self._workspace, self._controls
         start, previous, play, following, result = self._buttons
-        start.disabled = previous.disabled = session.position == 0
-        following.disabled = result.disabled = session.position == session.end
-        play.icon = "pause" if session.playing else "play"
-        controls.write(self._slider, max=session.end, value=session.position)
-        controls.show(self.widget, session.document.steps)
+        start.disabled = previous.disabled = workspace.position == 0
+        following.disabled = result.disabled = workspace.position == workspace.end
+        play.icon = "pause" if workspace.playing else "play"
+        controls.write(self._slider, max=workspace.end, value=workspace.position)
+        controls.show(self.widget, workspace.document.steps)
         self._caption.html = self._caption_html()
-        self.steps.html = div("wb-scroll", *self._step_rows()) if session.document.steps else ""
+        self.steps.html = div("wb-scroll", *self._step_rows()) if workspace.document.steps else ""
 
     def _caption_html(self) -> str:
-        session, document = self._session, self._session.document
-        if (step := session.step) is None:
-            where = "Result" if session.position else "Start"
+        workspace, document = self._workspace, self._workspace.document
+        if (step := workspace.step) is None:
+            where = "Result" if workspace.position else "Start"
             counts = (document.edits, "building step"), (len(document.rewrites), "rewrite")
             made = ", then ".join(plural(*counted) for counted in counts if counted[0])
             return span(where, "wb-strong") + span(made, "wb-muted")
-        verdict = session.checking.step_verdict()
+        verdict = self._checks.step_verdict()
         said = div("wb-grow", span(f"{step.name}: ", "wb-strong"), span(step.reason, limit=400))
         place = span(
-            "{:,} of {:,}".format(*document.numbered(session.position)), "wb-muted wb-whole"
+            "{:,} of {:,}".format(*document.numbered(workspace.position)), "wb-muted wb-whole"
         )
         return place + said + (badge(verdict, ["tell"]) if verdict else "")
 
     def _step_rows(self) -> Iterator[str]:
-        session = self._session
-        position, steps, groups = session.position, session.document.steps, session.document.groups
-        guilty = None if (verdict := session.checking.fault) is None else verdict.step
+        workspace, document = self._workspace, self._workspace.document
+        position, steps, groups = workspace.position, document.steps, document.groups
+        guilty = None if (verdict := self._checks.fault) is None else verdict.step
         fault = steps.index(guilty) + 1 if guilty in steps else -1
         here = sum(group.stop <= position for group in groups)
         first, last = max(here - _GROUPS_AROUND, 0), here + _GROUPS_AROUND
@@ -82,10 +83,8 @@ class Timeline:
             for number in filter(group.__contains__, near if position in group else ()):
                 reason = steps[number - 1].reason
                 kind = "wb-grow wb-cut" + " wb-bad" * (number == fault)
-                content = span(session.document.numbered(number)[0], "wb-muted") + span(
-                    reason, kind
-                )
+                content = span(document.numbered(number)[0], "wb-muted") + span(reason, kind)
                 yield row(content, ["go", number], number == position, "wb-inner", reason)
         if last < len(groups):
             yield note(plural(len(steps) + 1 - groups[last].start, "later step"))
-        yield row(span("Result"), ["go", session.end], position == session.end)
+        yield row(span("Result"), ["go", workspace.end], position == workspace.end)

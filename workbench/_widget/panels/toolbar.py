@@ -9,9 +9,10 @@ import ipywidgets
 
 from ...engine.checks.verdict import Verdict
 from ...renderers.verdict_view import STATUS_SIGNS
-from ..runner import Action, Progress
-from ..state.background import Outcome
+from ..action_queue import Action, Progress
+from ..state.background import Deferred
 from ..state.session import Session
+from ..state.workspace import Workspace
 from .controls import Controls
 from .html import button, calling, div, span
 
@@ -20,34 +21,30 @@ class Toolbar:
     def __init__(self, session: Session, controls: Controls) -> None:
         self._session, self._controls = session, controls
         self._modes = {
-            mode: controls.button(mode, partial(session.filing.toggle, mode), icon=icon)
+            mode: controls.button(mode, partial(session.files.toggle, mode), icon=icon)
             for mode, icon in (("Open", "folder-open"), ("Save", "save"))
         }
-        self._undo = controls.button("Undo", session.undo, icon="undo")
-        self._redo = controls.button("Redo", session.redo, icon="redo")
-        search = controls.text(
-            session.outlook.search,
-            session.outlook.next_match,
-            classes="wb-search",
-            placeholder="Search name, op or shape",
-        )
-        self._verdict = controls.sheet("wb-verdict", {"tell": session.checking.tell_of_all})
+        self._undo = controls.button("Undo", session.workspace.undo, icon="undo")
+        self._redo = controls.button("Redo", session.workspace.redo, icon="redo")
+        view, hint = session.view, "Search name, op or shape"
+        search = controls.text(view.search, view.next_match, classes="wb-search", placeholder=hint)
+        self._verdict = controls.sheet("wb-verdict", {"tell": session.checks.tell_of_all})
         buttons = *self._modes.values(), self._undo, self._redo
         self.widget = controls.box("wb-toolbar", *buttons, search, self._verdict)
 
     def draw(self) -> None:
-        session, write = self._session, self._controls.write
-        undone = session.future[-1].did if session.future else ""
-        write(self._undo, disabled=not session.past, tooltip=f"Undo {session.document.did}")
-        write(self._redo, disabled=not session.future, tooltip=f"Redo {undone}")
+        workspace, write = self._session.workspace, self._controls.write
+        undone = workspace.future[-1].did if workspace.future else ""
+        write(self._undo, disabled=not workspace.past, tooltip=f"Undo {workspace.document.did}")
+        write(self._redo, disabled=not workspace.future, tooltip=f"Redo {undone}")
         for mode, widget in self._modes.items():
-            self._controls.flag(widget, "wb-chosen", mode == session.filing.mode)
-        outcome = session.checking.verdict()
-        name = span(session.document.name, "wb-muted wb-name")
+            self._controls.flag(widget, "wb-chosen", mode == self._session.files.mode)
+        outcome = self._session.checks.verdict()
+        name = span(workspace.document.name, "wb-muted wb-name")
         self._verdict.html = name + (badge(outcome, ["tell"]) if outcome else "")
 
 
-def badge(outcome: Outcome[Verdict], call: list[object]) -> str:
+def badge(outcome: Deferred[Verdict], call: list[object]) -> str:
     """A verdict in a few words. Its sentence is the tooltip."""
     if (verdict := outcome.value) is not None:
         words = replace(verdict, largest=None).badge
@@ -65,9 +62,9 @@ def badge(outcome: Outcome[Verdict], call: list[object]) -> str:
 class Status:
     """It floats over the picture, so that nothing moves under the mouse when it appears."""
 
-    def __init__(self, session: Session, controls: Controls, cancel: Action) -> None:
-        self._session, self._controls = session, controls
-        self._message = controls.sheet("wb-message", {"dismiss": partial(session.say, None)})
+    def __init__(self, workspace: Workspace, controls: Controls, cancel: Action) -> None:
+        self._workspace, self._controls = workspace, controls
+        self._message = controls.sheet("wb-message", {"dismiss": partial(workspace.say, None)})
         self._doing = controls.make(ipywidgets.Label)
         self._bar = controls.make(ipywidgets.FloatProgress, max=1.0)
         stop = controls.make(ipywidgets.Button, description="Cancel")
@@ -76,7 +73,7 @@ class Status:
         self.widget = controls.box("wb-status", self._progress, self._message)
 
     def draw(self) -> None:
-        if (message := self._session.message) is None:
+        if (message := self._workspace.message) is None:
             self._message.html = ""
             return
         kind = "wb-error" if message.is_error else ""

@@ -7,6 +7,8 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from cachetools import LRUCache
+
 from ...engine.support.errors import WorkbenchError
 from ...engine.support.progress import Cancelled, Job
 
@@ -17,8 +19,8 @@ _RESULTS_KEPT = 64
 
 
 @dataclass(frozen=True)
-class Outcome(Generic[T]):
-    """What a chore gave, or why it failed. It has neither while it waits."""
+class Deferred(Generic[T]):
+    """What a piece of side work gave, or why it failed. It has neither while it waits."""
 
     value: T | None = None
     error: str = ""
@@ -37,31 +39,30 @@ def error_text(error: Exception) -> str:
 class Background:
     """Panels ask for results as they draw. What nobody asks for any more is dropped.
 
-    Background of one kind are done one at a time, so a slow verdict holds up no count.
+    Work of one kind is done one piece at a time, so a slow verdict holds up no count.
     """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._done: dict[Key, Outcome[Any]] = {}
+        self._done = LRUCache[Key, Deferred[Any]](_RESULTS_KEPT)
         self._wanted: dict[Key, Callable[[], Any]] = {}
         self._asked: set[Key] = set()
         self._running: dict[Key, Job] = {}
 
-    def get(self, key: Key, work: Callable[[], T]) -> Outcome[T]:
+    def get(self, key: Key, work: Callable[[], T]) -> Deferred[T]:
         """The result of `work` if it is there; else it joins the queue."""
         with self._lock:
             if key in self._done:
-                self._done[key] = self._done.pop(key)  # the most recently used go last
                 return self._done[key]
             self._asked.add(key)
             self._wanted.setdefault(key, work)
-        return Outcome()
+        return Deferred()
 
     def now(self, key: Key, work: Callable[[], T]) -> T:
         """The result of `work`, done on this thread if it is not there yet."""
         if (value := self.get(key, work).value) is None:
             value = work()
-            self._keep(key, Outcome(value))
+            self._keep(key, Deferred(value))
         return value
 
     def waiting_kinds(self) -> set[object]:
@@ -69,7 +70,7 @@ class Background:
             return {key[0] for key in self._wanted}
 
     def drop_unasked(self) -> None:
-        """Forget the waiting chores that were not asked for since the last call."""
+        """Forget the waiting work that was not asked for since the last call."""
         with self._lock:
             self._wanted = {key: work for key, work in self._wanted.items() if key in self._asked}
             self._asked = set()
@@ -77,7 +78,7 @@ class Background:
                 self._running[key].cancelled = True
 
     def do_next(self, kind: object, job: Job) -> bool:
-        """Do a chore of this kind. False if there is none."""
+        """Do a piece of work of this kind. False if there is none."""
         with self._lock:
             key = next((key for key in self._wanted if key[0] == kind), None)
             if key is None:
@@ -85,11 +86,11 @@ class Background:
             work, self._running[key] = self._wanted[key], job
         try:
             with job.running():
-                self._keep(key, Outcome(work()))
+                self._keep(key, Deferred(work()))
         except Cancelled:
             pass
         except Exception as error:
-            self._keep(key, Outcome(error=error_text(error)))
+            self._keep(key, Deferred(error=error_text(error)))
         with self._lock:
             del self._running[key]
         return True
@@ -97,17 +98,16 @@ class Background:
     def cancel(self) -> None:
         """Give up on all that waits, until `retry`."""
         with self._lock:
-            self._done |= dict.fromkeys(self._wanted, Outcome(error="Cancelled."))
+            self._done.update(dict.fromkeys(self._wanted, Deferred(error="Cancelled.")))
             self._asked = set()
         self.drop_unasked()
 
     def retry(self) -> None:
         with self._lock:
-            self._done = {key: found for key, found in self._done.items() if not found.error}
+            for key in [key for key, found in self._done.items() if found.error]:
+                del self._done[key]
 
-    def _keep(self, key: Key, outcome: Outcome[Any]) -> None:
+    def _keep(self, key: Key, outcome: Deferred[Any]) -> None:
         with self._lock:
             self._wanted.pop(key, None)
             self._done[key] = outcome
-            while len(self._done) > _RESULTS_KEPT:
-                del self._done[next(iter(self._done))]

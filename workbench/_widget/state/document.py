@@ -8,9 +8,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias, cast
+from typing import TypeAlias, cast
 
+from ...engine.builder.builder import Builder
 from ...engine.checks.diff import Diff, diff
+from ...engine.checks.verdict import Verdict
 from ...engine.editing.recordings import steps_of
 from ...engine.editing.step import History, Step
 from ...engine.files.loading import Source, load
@@ -18,11 +20,7 @@ from ...engine.ir.graph import Graph
 from ...engine.support.errors import printable
 from ...renderers.comparison import Comparison
 
-if TYPE_CHECKING:
-    from ...engine.builder.builder import Builder
-    from ...engine.checks.verdict import Verdict
-
-Openable: TypeAlias = "Source | Builder | History | Diff | None"
+Openable: TypeAlias = Source | Builder | History | Diff | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,11 +96,8 @@ def open_document(source: Openable, name: str = "") -> Document:
         return Document(name or end.name, did, start, end, steps, verdict=source.verdict)
     if isinstance(source, Diff):
         return Document(name or "diff", did, source.before, source.after, diff=source)
-    if not _file_name(source):
-        from ...engine.builder.builder import Builder  # a file opens sooner without it
-
-        if isinstance(builder := Builder() if source is None else source, Builder):
-            return _built(name, did, builder._graph(), builder._steps)
+    if isinstance(builder := Builder() if source is None else source, Builder):
+        return _built(name, did, builder._graph(), builder._steps)
     graph = load(cast(Source, source))
     return _built(name, did, graph, steps_of(graph))
 

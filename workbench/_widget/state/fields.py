@@ -5,9 +5,12 @@ from __future__ import annotations
 import ast
 import math
 import re
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from ...engine.support.errors import WorkbenchError, quote
+from ...engine.support.errors import WorkbenchError, quote, suggest
+
+Lookup = Callable[[str], Any]  # of the notebook's variables
 
 MAX_TYPED = 100_000  # characters in one field
 
@@ -22,6 +25,13 @@ class Field(NamedTuple):
     example: str = ""  # shown while the field is empty
     about: str = ""
     active: bool = False  # a click on the picture fills this one
+
+
+def look_up(variables: Mapping[str, Any], name: str) -> Any:
+    if name not in variables:
+        hint = suggest(name, map(str, list(variables)))
+        raise WorkbenchError(f"The notebook has no variable {quote(name)}.{hint}")
+    return variables[name]
 
 
 def is_variable(text: str) -> bool:

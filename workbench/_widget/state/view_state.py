@@ -1,11 +1,14 @@
-"""What the picture shows: which graphs, how they are folded, and what is selected and found."""
+"""What is in view: the open tab, the graphs and their folding, the selection and the search."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from functools import lru_cache
+from typing import NamedTuple, TypeAlias
+
+from cachetools import FIFOCache
 
 from ...engine.ir.graph import Graph, Node, Value, all_graphs, all_nodes, own_values
 from ...engine.support.errors import WorkbenchError, printable, quote, suggest
@@ -13,9 +16,8 @@ from ...renderers.comparison import Comparison
 from ...renderers.navigation import entrances, search
 from ...renderers.scene import Scene, build_scene
 from ...renderers.view import View
-
-if TYPE_CHECKING:
-    from .session import Session
+from .document import Document
+from .workspace import Workspace
 
 _SCENES_KEPT = 6  # a click may arrive for a picture that has since been replaced
 
@@ -58,55 +60,59 @@ class Aim(NamedTuple):
 
 
 class ViewState:
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
         self._serial = itertools.count().__next__
-        self._panes: dict[tuple[object, ...], list[Pane]] = {}
-        self._records: tuple[Graph, dict[int, Node | Value]] | None = None
-        self._found: tuple[object, list[Node | Value]] = (None, [])
-        self._step_comparison: tuple[object, Comparison] | None = None
+        self._panes = FIFOCache[tuple[object, ...], list[Pane]](_SCENES_KEPT)
+        # Each redraw asks for these again. The caches are our own, so that closing frees them.
+        self._records = lru_cache(1)(_records_by_id)
+        self._search = lru_cache(1)(search)
+        self._compare = lru_cache(1)(Comparison.of)
         self._views = [View(), View()]  # of one graph, and of two side by side
+        self.tab: str | None = "Passes" if workspace.graph.nodes else "Build"
         self.query = ""
         self.repaints = 0
-        self.reset()
+        self._reset()
+        workspace.on_document.append(self._follow_document)
+        workspace.on_move.append(self._follow_timeline)
 
-    def reset(self) -> None:
+    def _reset(self) -> None:
         """Start afresh, for another model."""
         self._views = [View(direction=self._views[0].direction)] * 2
         self.trail: list[tuple[str, Graph, View]] = []  # what was entered, and the view left for it
         self.selection: Item | None = None
-        self.side_by_side = self._session.document.diff is not None
+        self.side_by_side = self._workspace.document.diff is not None
         self.aim = Aim(self._serial())
 
     # What is shown
 
+    def choose_tab(self, tab: str) -> None:
+        """Choosing the open one closes the panel, to give the picture its room."""
+        self.tab = None if tab == self.tab else tab
+
     @property
     def comparison(self) -> Comparison:
         """The change that the timeline stands at: one step, or the whole."""
-        step = self._session.step
-        if step is None:
-            return self._session.document.comparison
-        if self._step_comparison is None or self._step_comparison[0] is not step:
-            self._step_comparison = step, Comparison.of(step)
-        return self._step_comparison[1]
+        step = self._workspace.step
+        return self._workspace.document.comparison if step is None else self._compare(step)
 
     @property
     def subject(self) -> Graph | Comparison:
-        session = self._session
+        workspace = self._workspace
         if self.trail:
             return self.trail[-1][1]
-        if session.position == 0:
-            return session.document.original
-        if session.step is not None or (self.side_by_side and session.document.has_change):
+        if workspace.position == 0:
+            return workspace.document.original
+        if workspace.step is not None or (self.side_by_side and workspace.document.has_change):
             return self.comparison
-        return session.graph
+        return workspace.graph
 
     @property
-    def view(self) -> View:
+    def settings(self) -> View:
         return self._views[not isinstance(self.subject, Graph)]
 
-    @view.setter
-    def view(self, view: View) -> None:
+    @settings.setter
+    def settings(self, view: View) -> None:
         self._views = [replace(other, direction=view.direction) for other in self._views]
         self._views[not isinstance(self.subject, Graph)] = view
 
@@ -118,19 +124,19 @@ class ViewState:
 
     def panes(self) -> list[Pane]:
         subject = self.subject
-        key = subject, self.view
+        key = subject, self.settings
         if key not in self._panes:
             if isinstance(subject, Graph):
-                titled = [("", build_scene(subject, self.view))]
+                titled = [("", build_scene(subject, self.settings))]
             else:
-                titled = list(zip(("Before", "After"), subject.scenes(self.view), strict=True))
+                titled = list(zip(("Before", "After"), subject.scenes(self.settings), strict=True))
             self._panes[key] = [Pane(self._serial(), title, scene) for title, scene in titled]
-            if len(self._panes) > _SCENES_KEPT:
-                del self._panes[next(iter(self._panes))]
         return self._panes[key]
 
-    def follow_graph(self) -> None:
+    def _follow_document(self, replaced: Document) -> None:
         """After a change to the graph: keep the selection, if it is still there."""
+        if replaced.original is not self._workspace.document.original:
+            self._reset()
         self.leave(0)
         if isinstance(self.selection, Node | Value):
             self.selection = self.current(self.selection.id)
@@ -141,7 +147,7 @@ class ViewState:
         if any(len(panes) > 1 for panes in list(self._panes.values())[-1:]):
             self.aim = Aim(self._serial())
 
-    def follow_timeline(self) -> None:
+    def _follow_timeline(self) -> None:
         self.leave(0)
         self.selection = None
         self._views[1] = View(direction=self._views[1].direction)
@@ -149,17 +155,23 @@ class ViewState:
 
     def current(self, record_id: int) -> Node | Value | None:
         """The node or value with this id in the latest graph."""
-        return self._by_id().get(record_id)
-
-    def _by_id(self) -> dict[int, Node | Value]:
-        graph = self._session.graph
-        if self._records is None or self._records[0] is not graph:
-            records: list[Node | Value] = [*all_nodes(graph)]
-            records += (value for inner in all_graphs(graph) for value in own_values(inner))
-            self._records = graph, {record.id: record for record in records}
-        return self._records[1]
+        return self._records(self._workspace.graph).get(record_id)
 
     # Selecting
+
+    def selected_node(self) -> Node:
+        if not isinstance(self.selection, Node):
+            raise WorkbenchError("Select a node first.")
+        return self.selection
+
+    def select_in_graph(self, wanted: object) -> None:
+        """Go to a node or a value of the latest graph, given as itself or by name."""
+        if wanted is None:
+            self.select(None)
+        else:
+            found = self._named(wanted)
+            self._workspace.go_to(self._workspace.end)
+            self.reveal(found)
 
     def find(self, pane_key: int, part: str) -> Item | None:
         """What an element of a picture stands for."""
@@ -193,11 +205,11 @@ class ViewState:
         if not any(card.scope is None for _, card in cards):
             nodes = [node for graph in self.graphs for node in _nodes_showing(graph, item)]
             ids = tuple(node.id for node in nodes[:1])
-            around = ids if self.view.around or not cards else ()
-            self.view = replace(self._settled_view(), reveal=ids, around=around)
+            around = ids if self.settings.around or not cards else ()
+            self.settings = replace(self._settled_view(), reveal=ids, around=around)
         self.aim = Aim(self._serial(), "reveal", item)
 
-    def named(self, wanted: object) -> Node | Value:
+    def _named(self, wanted: object) -> Node | Value:
         """The node or value of the latest graph that a user's object or name stands for."""
         record = getattr(wanted, "_value", wanted)  # a builder's value wraps a record
         if isinstance(record, Node | Value):
@@ -206,7 +218,7 @@ class ViewState:
             wanted = record.name
         if not isinstance(wanted, str):
             raise WorkbenchError(f"Select a node, a value, a name or None, not {quote(wanted)}.")
-        records = list(self._by_id().values())
+        records = list(self._records(self._workspace.graph).values())
         matching = [record for record in records if record.name == wanted and wanted]
         if not matching:
             hint = suggest(wanted, (record.name for record in records[:5000]))
@@ -220,10 +232,7 @@ class ViewState:
 
     @property
     def matches(self) -> list[Node | Value]:
-        key = self.graphs[0], self.query
-        if self._found[0] != key:
-            self._found = key, search(*key)
-        return self._found[1]
+        return self._search(self.graphs[0], self.query)
 
     def next_match(self) -> None:
         if matches := self.matches:
@@ -236,14 +245,14 @@ class ViewState:
         """Open or fold a scope, or enter a node's first body or its function."""
         if isinstance(item, Scope):
             view = self._settled_view()
-            self.view = view.folding(item.key) if item.is_open else view.opening(item.key)
+            self.settings = view.folding(item.key) if item.is_open else view.opening(item.key)
             self.selection = item._replace(is_open=not item.is_open)
             self.aim = Aim(self._serial(), "centre", self.selection)
         elif isinstance(item, Node) and (inner := entrances(self.graphs[0], item)):
             self.enter(item, next(iter(inner)))
 
     def fold_all(self) -> None:
-        self.view = View(direction=self.view.direction)
+        self.settings = View(direction=self.settings.direction)
         self.selection = None
         self.aim = Aim(self._serial())
 
@@ -255,8 +264,8 @@ class ViewState:
 
     def leave(self, depth: int | None = None) -> None:
         """Go back out to `depth`, or by one level: of a neighbourhood first, then of a body."""
-        if depth is None and self.view.around:
-            self.view = replace(self.view, around=(), reveal=self.view.around)
+        if depth is None and self.settings.around:
+            self.settings = replace(self.settings, around=(), reveal=self.settings.around)
             self.aim = Aim(self._serial(), "centre", self.selection)
             return
         depth = max(len(self.trail) - 1, 0) if depth is None else depth
@@ -266,28 +275,32 @@ class ViewState:
             self.selection, self.aim = None, Aim(self._serial())
 
     def show_neighbourhood(self, radius: int = 2) -> None:
-        around = self.view.around
+        around = self.settings.around
         if isinstance(self.selection, Node):
             around = (self.selection.id,)
-        self.view = replace(self.view, around=around, radius=max(radius, 1))
+        self.settings = replace(self.settings, around=around, radius=max(radius, 1))
         self.aim = Aim(self._serial(), "centre", self.selection)
 
     def turn(self) -> None:
-        self.view = replace(
-            self.view, direction="right" if self.view.direction == "down" else "down"
-        )
+        direction = "right" if self.settings.direction == "down" else "down"
+        self.settings = replace(self.settings, direction=direction)
         self.aim = Aim(self._serial(), "centre", self.selection)
 
     def toggle_side_by_side(self) -> None:
         self.side_by_side = not self.side_by_side
-        self._session.go_to(self._session.end)
-        self.follow_timeline()
+        self._workspace.go_to(self._workspace.end)
+        self._follow_timeline()
 
     def _settled_view(self) -> View:
         """The view with all that is open now listed as open, so that it stays so."""
-        return replace(
-            self.panes()[-1].scene.view, around=self.view.around, radius=self.view.radius
-        )
+        drawn, asked = self.panes()[-1].scene.view, self.settings
+        return replace(drawn, around=asked.around, radius=asked.radius)
+
+
+def _records_by_id(graph: Graph) -> dict[int, Node | Value]:
+    records: list[Node | Value] = [*all_nodes(graph)]
+    records += (value for inner in all_graphs(graph) for value in own_values(inner))
+    return {record.id: record for record in records}
 
 
 def _nodes_showing(graph: Graph, item: Node | Value) -> list[Node]:

@@ -7,17 +7,10 @@ from collections.abc import Iterator, Sequence
 from ...engine.ir.graph import Graph, Node
 from ...engine.support.errors import plural
 from ...renderers.comparison import Comparison
-from ...renderers.oplist import (
-    SIGNS,
-    Fold,
-    ListLine,
-    OpRow,
-    describe,
-    fold_rows,
-    op_rows,
-    side_by_side,
-)
-from ..state.session import Session
+from ...renderers.oplist import SIGNS, Fold, ListLine, OpRow, describe, op_lines
+from ..state.background import Background
+from ..state.view_state import ViewState
+from ..state.workspace import Workspace
 from .changes import changes_html
 from .controls import Controls
 from .html import div, row, scrolling, span, tail
@@ -25,9 +18,11 @@ from .html import div, row, scrolling, span, tail
 _PAGE = 120  # rows drawn at once
 
 
-class OpLists:
-    def __init__(self, session: Session, controls: Controls) -> None:
-        self._session = session
+class OpListPanel:
+    def __init__(
+        self, workspace: Workspace, view: ViewState, background: Background, controls: Controls
+    ) -> None:
+        self._workspace, self._view, self._background = workspace, view, background
         self._subject: Graph | Comparison | None = None
         self._folded: Sequence[ListLine] = ()
         self._unfolded: set[int] = set()  # places in `_folded`
@@ -40,7 +35,7 @@ class OpLists:
 
     def _pick(self, place: int, node_id: int) -> None:
         if place < len(self._nodes) and self._nodes[place].id == node_id:
-            self._session.outlook.reveal(self._nodes[place])
+            self._view.reveal(self._nodes[place])
 
     def _unfold(self, place: int) -> None:
         self._unfolded.add(place)
@@ -49,9 +44,7 @@ class OpLists:
         self._start = start
 
     def draw(self) -> None:
-        self._load()
-        subject, self._nodes = self._subject, []
-        assert subject is not None
+        subject, self._nodes = self._load(), []
         if isinstance(subject, Graph):
             heads = [plural(len(subject.ops), "op")]
         else:
@@ -60,20 +53,18 @@ class OpLists:
         head = div("wb-pair wb-heads", *(span(text) for text in heads))
         page = [*self._page(len(heads) == 2)]
         lists = div("wb-lists", head, scrolling("", (id(subject), self._start), *page))
-        self.widget.html = lists + div("wb-changes wb-scroll", changes_html(self._session, subject))
+        changes = changes_html(self._background, subject, self._workspace.document.diff)
+        self.widget.html = lists + div("wb-changes wb-scroll", changes)
 
-    def _load(self) -> None:
-        session, outlook = self._session, self._session.outlook
-        has_change = session.step is not None or session.document.has_change
-        is_plain = outlook.trail or session.position == 0 or not has_change
-        subject = outlook.graphs[0] if is_plain else outlook.comparison
-        if subject is self._subject:
-            return
-        self._subject, self._unfolded, self._start, self._followed = subject, set(), 0, None
-        if isinstance(subject, Graph):
-            self._folded = side_by_side(op_rows(Comparison(subject, subject)))
-        else:
-            self._folded = side_by_side(fold_rows(op_rows(subject)))
+    def _load(self) -> Graph | Comparison:
+        workspace, view = self._workspace, self._view
+        has_change = workspace.step is not None or workspace.document.has_change
+        is_plain = view.trail or workspace.position == 0 or not has_change
+        subject = view.graphs[0] if is_plain else view.comparison
+        if subject is not self._subject:
+            self._subject, self._unfolded, self._start, self._followed = subject, set(), 0, None
+            self._folded = op_lines(subject)
+        return subject
 
     def _is_open(self, place: int, fold: Fold) -> bool:
         return place in self._unfolded or any(map(self._has_selection, fold.rows))
@@ -87,11 +78,11 @@ class OpLists:
                 yield place, line
 
     def _has_selection(self, row: OpRow) -> bool:
-        selected = getattr(self._session.outlook.selection, "id", None)
+        selected = getattr(self._view.selection, "id", None)
         return any(node and node.id == selected for node in (row.before, row.after))
 
     def _page(self, both: bool) -> Iterator[str]:
-        lines, selection = list(self._lines()), self._session.outlook.selection
+        lines, selection = list(self._lines()), self._view.selection
         if selection is not self._followed:
             self._followed = selection
             paired = ((i, line) for i, (_, line) in enumerate(lines) if not isinstance(line, Fold))

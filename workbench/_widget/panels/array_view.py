@@ -12,8 +12,8 @@ import numpy as np
 from ...engine.executor.stats import Stats, summarise
 from ...engine.ir.types import Array
 from ...renderers.markup import escape
-from ..state.slices import Slice
-from .html import calling, div, note, pairs, preformatted, span
+from ..state.array_slice import Slice
+from .html import calling, div, note, pairs, preformatted, slider, span
 
 _BINS = 32
 _HISTOGRAM_SAMPLE = 1 << 20
@@ -140,14 +140,11 @@ def _picker(shape: tuple[int, ...], chosen: Slice) -> str:
         call = calling(["slice_axis", side, rank])
         return name, f'<select aria-label="{name}" {call}>{options}</select>'
 
-    def slider(axis: int) -> tuple[str, str]:
-        index = chosen.index(axis, shape[axis])
-        return f"axis {axis} at {index}", (
-            f'<input type="range" aria-label="Index on axis {axis}" max="{shape[axis] - 1}" '
-            f'value="{index}" {calling(["slice_index", axis])}>'
-        )
+    def index_slider(axis: int) -> tuple[str, str]:
+        index, call = chosen.index(axis, shape[axis]), ["slice_index", axis]
+        return f"axis {axis} at {index}", slider(f"Index on axis {axis}", call, index, shape[axis])
 
-    sliders = [slider(axis) for axis in range(rank) if axis not in shown and shape[axis] > 1]
+    sliders = [index_slider(axis) for axis in range(rank) if axis not in shown and shape[axis] > 1]
     return pairs([axis_list(0, "rows"), axis_list(1, "columns"), *sliders])
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from ..state.session import Session
+from ..state.build_state import BuildState
 from .controls import Controls
 from .html import div, heading, note, preformatted
 
@@ -13,13 +13,13 @@ _LINES_SHOWN = 1000
 _MANY_NUMBERS = re.compile(r"\[[-+\d.e,\s\[\]]{70,}\]")
 
 
-class Code:
-    def __init__(self, session: Session, controls: Controls) -> None:
-        self._building = session.building
+class CodePanel:
+    def __init__(self, build: BuildState, controls: Controls) -> None:
+        self._build = build
         self.widget = controls.sheet("wb-listing", {})
 
     def draw(self) -> None:
-        outcome = self._building.code()
+        outcome = self._build.code()
         if outcome.pending and self.widget.html:
             return  # the old code is steadier to look at than a blank
         lines = (outcome.value or "").splitlines()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ... import examples
-from ..state.session import Session
+from ..state.file_actions import FileActions
 from .controls import Controls
 from .html import button, span, upload
 
@@ -18,30 +18,26 @@ _KINDS = {
 }
 
 
-class Files:
-    def __init__(self, session: Session, controls: Controls) -> None:
-        self._filing = filing = session.filing
+class FilesPanel:
+    def __init__(self, files: FileActions, controls: Controls) -> None:
+        self._files = files
         self._controls = controls
         self._suggestions = 0
-        self._path = controls.text(filing.type_path, filing.confirm, description="Path")
-        self._confirm = controls.button("", filing.confirm, "wb-primary")
+        self._path = controls.text(files.type_path, files.confirm, description="Path")
+        self._confirm = controls.button("", files.confirm, "wb-primary")
         self._choices = controls.sheet(
             "wb-choices",
-            {
-                "upload": filing.open_upload,
-                "example": filing.open_example,
-                "kind": filing.choose_kind,
-            },
+            {"upload": files.open_upload, "example": files.open_example, "kind": files.choose_kind},
         )
         self.widget = controls.box("wb-files", self._path, self._confirm, self._choices)
 
     def draw(self) -> None:
-        filing = self._filing
-        if self._suggestions != filing.suggestions:
-            self._suggestions = filing.suggestions
-            self._controls.write(self._path, value=filing.path)
-        self._confirm.description = "Replace" if filing.confirming else f"{filing.mode} file"
-        self._choices.html = _sources() if filing.mode == "Open" else _kinds(filing.path)
+        files = self._files
+        if self._suggestions != files.suggestions:
+            self._suggestions = files.suggestions
+            self._controls.write(self._path, value=files.path)
+        self._confirm.description = "Replace" if files.confirming else f"{files.mode} file"
+        self._choices.html = _sources() if files.mode == "Open" else _kinds(files.path)
 
 
 def _sources() -> str:

@@ -8,14 +8,14 @@ import onnx
 import pytest
 
 import workbench as wb
-from workbench._widget.panels.arrays import value_html
+from workbench._widget.panels.array_view import value_html
+from workbench._widget.state.array_slice import Slice
 from workbench._widget.state.session import Session
-from workbench._widget.state.slices import Slice
 from workbench.engine.ir.types import DTYPES
 
 
 def output(session):
-    return session.running.held_by(session.graph.outputs[0])[1]
+    return session.run.held_by(session.workspace.graph.outputs[0])[1]
 
 
 def file_of(save, *arrays, **named):
@@ -35,21 +35,21 @@ def session():
 
 
 def test_typed_values_uploads_and_variables(session):
-    session.running.type_in("A", "1 2 3 4")
-    session.running.upload("feeds.npz", file_of(np.savez, B=np.arange(5, 9)))
-    session.running.type_in("C", "c")
-    session.running.run()
+    session.run.type_in("A", "1 2 3 4")
+    session.run.upload("feeds.npz", file_of(np.savez, B=np.arange(5, 9)))
+    session.run.type_in("C", "c")
+    session.run.run_all()
     assert output(session).tolist() == [54, 80, 110, 144]
-    session.running.type_in("C", "2")
-    session.running.run()
+    session.run.type_in("C", "2")
+    session.run.run_all()
     assert output(session).tolist() == [12, 16, 20, 24]
 
 
 def test_samples_take_their_sizes_from_what_was_typed():
     b = wb.Builder()
     session = Session(b.build(b.input("x", ["N", 2]) + b.input("y", ["N", 2])))
-    session.running.type_in("x", " ".join("1" * 14))
-    session.running.run()
+    session.run.type_in("x", " ".join("1" * 14))
+    session.run.run_all()
     assert output(session).shape == (7, 2)
 
 
@@ -68,46 +68,52 @@ def test_samples_take_their_sizes_from_what_was_typed():
 )
 def test_a_bad_upload_is_refused(session, name, data, cause):
     with pytest.raises(wb.WorkbenchError, match=cause):
-        session.running.upload(name, data)
-    assert not session.running.given
+        session.run.upload(name, data)
+    assert not session.run.given
+
+
+def test_an_upload_that_unpacks_past_the_limit_is_refused(session, monkeypatch):
+    monkeypatch.setattr("workbench._widget.state.run_state.MAX_UPLOADED_BYTES", 16)
+    with pytest.raises(wb.WorkbenchError, match="unpacks to over"):
+        session.run.upload("a.npz", file_of(np.savez_compressed, A=np.ones(4)))
 
 
 def test_stepping_goes_through_each_iteration_and_back():
     b = wb.Builder()
     start, items = b.input("start", [1]), b.input("items", [3, 1])
     session = Session(b.build(b.Scan(start, items, body=lambda s, x: s + x, num_scan_inputs=1)))
-    running, seen = session.running, []
-    running.give({"start": [0], "items": [[1], [2], [3]]})
+    run, seen = session.run, []
+    run.give({"start": [0], "items": [[1], [2], [3]]})
     for by in (1, 1, 1, -1):
-        running.step(by)
-        node = session.outlook.selection
-        seen.append((running.cursor.iteration, running.held_by(node.output)[1].item()))
+        run.step(by)
+        node = session.view.selection
+        seen.append((run.cursor.iteration, run.held_by(node.output)[1].item()))
     assert seen == [((0,), 1), ((1,), 3), ((2,), 6), ((1,), 3)]
-    running.go_to_iteration(node.id, "0")
-    assert running.held_by(node.output)[1].item() == 1
+    run.go_to_iteration(node.id, "0")
+    assert run.held_by(node.output)[1].item() == 1
 
 
 def test_one_click_goes_to_the_first_nan():
     session = Session(wb.examples.with_nan())
-    session.running.go_to_first_nan()
-    assert session.outlook.selection.op_type == "Sqrt"
-    scene = session.outlook.panes()[0].scene
-    assert "Softmax" in [scene.cards[id_].title for id_ in session.running.unreached(scene)]
+    session.run.go_to_first_nan()
+    assert session.view.selection.op_type == "Sqrt"
+    scene = session.view.panes()[0].scene
+    assert "Softmax" in [scene.cards[id_].title for id_ in session.run.unreached(scene)]
 
 
 def test_a_failing_node_is_selected_and_named():
     b = wb.Builder()
     session = Session(b.build(b.Gather(b.input("x", [2]), b.input("i", [1], "int64"))))
-    session.running.type_in("i", "7")
-    assert not session.attempt(session.running.run)
-    assert "Gather" in session.message.text
-    assert session.outlook.selection.op_type == "Gather"
+    session.run.type_in("i", "7")
+    assert not session.workspace.attempt(session.run.run_all)
+    assert "Gather" in session.workspace.message.text
+    assert session.view.selection.op_type == "Gather"
 
 
 def test_a_run_is_forgotten_when_the_graph_changes(session):
-    session.running.run()
-    session.open(wb.examples.mlp())
-    assert session.running.trace is None
+    session.run.run_all()
+    session.workspace.open(wb.examples.mlp())
+    assert session.run.trace is None
 
 
 def test_slices():

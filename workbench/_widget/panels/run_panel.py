@@ -9,14 +9,16 @@ import ipywidgets
 
 from ...engine.executor.trace import Event, Trace
 from ...engine.ir.graph import Graph, Value
-from ...engine.support.errors import plural, printable
+from ...engine.support.errors import printable
 from ...renderers.colouring import annotation_names
-from ...renderers.markup import duration
+from ...renderers.trace_table import steps_and_time
 from ..front.widgets import Actions
 from ..state.fields import Field
-from ..state.session import Session
-from .arrays import brief, stats_text
-from .controls import Controls, Form
+from ..state.run_state import RunState
+from ..state.view_state import ViewState
+from ..state.workspace import Workspace
+from .array_view import brief, stats_text
+from .controls import Controls, FieldList
 from .html import button, capped, div, heading, note, row, span, upload
 
 _PORTS_SHOWN = 24
@@ -24,31 +26,32 @@ _STEPS_SHOWN = 6  # up to the cursor
 _COLOURS = (("op family", ""), ("time", "time"), ("magnitude", "magnitude"), ("NaN", "nan"))
 
 
-class Run:
-    def __init__(self, session: Session, controls: Controls) -> None:
-        self._session, self._controls = session, controls
-        self._running = running = session.running
+class RunPanel:
+    def __init__(
+        self, workspace: Workspace, view: ViewState, run: RunState, controls: Controls
+    ) -> None:
+        self._workspace, self._view, self._run, self._controls = workspace, view, run, controls
         self._coloured: Graph | None = None
         actions: Actions = {
-            "upload": running.upload,
-            "samples": running.use_samples,
-            "event": running.go_to,
-            "output": lambda index: session.outlook.reveal(session.graph.outputs[index]),
+            "upload": run.upload,
+            "samples": run.use_samples,
+            "event": run.go_to,
+            "output": lambda index: view.reveal(workspace.graph.outputs[index]),
         }
-        self._form = Form(controls, running.type_in)
+        self._form = FieldList(controls, run.type_in)
         sources = controls.sheet("wb-buttons", actions)
         sources.html = upload("Upload .npy/.npz", ["upload"], ".npy,.npz") + button(
             "New samples", ["samples"], "Forget what was given, draw new samples and run"
         )
         transport = controls.box(
             "wb-buttons",
-            controls.button("Run", running.run, "wb-primary"),
-            controls.button("Back", partial(running.step, -1), tooltip="The node before"),
-            controls.button("Step", running.step, tooltip="Run one more node"),
-            controls.button("First NaN", running.go_to_first_nan),
+            controls.button("Run", run.run_all, "wb-primary"),
+            controls.button("Back", partial(run.step, -1), tooltip="The node before"),
+            controls.button("Step", run.step, tooltip="Run one more node"),
+            controls.button("First NaN", run.go_to_first_nan),
         )
         self._colour = controls.input(
-            ipywidgets.Dropdown, running.colour_by, description="Colour by", options=_COLOURS
+            ipywidgets.Dropdown, run.colour_by, description="Colour by", options=_COLOURS
         )
         self._results = controls.sheet("wb-results", actions)
         inputs = controls.box("wb-inputs", self._form.widget, sources)
@@ -56,38 +59,35 @@ class Run:
         self.widget = controls.box("wb-tab wb-run", transport, inputs, colour, self._results)
 
     def draw(self) -> None:
-        graph, running = self._session.graph, self._running
+        graph, run = self._workspace.graph, self._run
         inputs = sorted(graph.inputs, key=lambda value: value.default is not None)
-        self._form.show(running.resets, [self._field(value) for value in inputs[:_PORTS_SHOWN]])
+        self._form.show(run.resets, [self._field(value) for value in inputs[:_PORTS_SHOWN]])
         if self._coloured is not graph:
             self._coloured = graph
             own = tuple((printable(name, 40), name) for name in annotation_names(graph))
             self._controls.write(self._colour, options=_COLOURS + own)
         offered = [colour for _, colour in self._colour.options]
-        self._controls.write(
-            self._colour, value=running.colour if running.colour in offered else ""
-        )
-        self._results.html = "".join(self._results_html(running.trace))
+        self._controls.write(self._colour, value=run.colour if run.colour in offered else "")
+        self._results.html = "".join(self._results_html(run.trace))
 
     def _field(self, value: Value) -> Field:
-        running, name = self._running, value.name
-        source = "given" if name in running.given else "default" if value.default else "sample"
+        run, name = self._run, value.name
+        source = "given" if name in run.given else "default" if value.default else "sample"
         about = f"{name}: {value.type}. Type numbers, or the name of a variable of the notebook."
-        return Field(name, name, running.typed.get(name, ""), None, f"{source} {value.type}", about)
+        return Field(name, name, run.typed.get(name, ""), None, f"{source} {value.type}", about)
 
     def _results_html(self, trace: Trace | None) -> Iterator[str]:
         if trace is None:
             yield note("Type numbers or a variable's name, or leave an input empty for a sample.")
             return
-        if (cursor := self._running.cursor) is not None:
+        if (cursor := self._run.cursor) is not None:
             total = f" of {len(trace.events):,}" if trace.done else ""
             yield heading(f"Step {cursor.number + 1:,}{total}")
             for event in trace.events[max(cursor.number + 1 - _STEPS_SHOWN, 0) : cursor.number + 1]:
                 yield _event_row(event, event is cursor)
         if trace.done:
-            seconds = sum(trace.seconds.get(node, 0.0) for node in trace.graph.nodes)
             yield heading("Outputs") + self._outputs(trace)
-            yield note(f"{plural(len(trace.events), 'step')} in {duration(seconds)}.")
+            yield note(f"{steps_and_time(trace)}.")
         if trace.error:
             yield note(trace.error, "wb-bad")
         elif trace.first_nan:
@@ -104,7 +104,7 @@ class Run:
                     brief(trace[value]) if trace.known_value(value) else "not computed", "wb-code"
                 ),
                 ["output", index],
-                value is self._session.outlook.selection,
+                value is self._view.selection,
                 "wb-stack",
             )
             for index, value in enumerate(outputs[:_PORTS_SHOWN])

@@ -7,7 +7,7 @@ from workbench._widget.state.session import Session
 
 
 def titles(session):
-    return [card.title for card in session.outlook.panes()[-1].scene.cards.values()]
+    return [card.title for card in session.view.panes()[-1].scene.cards.values()]
 
 
 @pytest.fixture(scope="module")
@@ -17,63 +17,63 @@ def deep():
 
 def test_a_scope_opens_in_place_and_folds_again(deep):
     session = Session(deep)
-    outlook, folded = session.outlook, titles(session)
-    pane = outlook.panes()[0]
+    view, folded = session.view, titles(session)
+    pane = view.panes()[0]
     session.pick(pane.key, next(c.id for c in pane.scene.cards.values() if c.scope))
-    outlook.open(outlook.selection)
+    view.open(view.selection)
     assert len(titles(session)) > len(folded)
-    outlook.open(outlook.selection)
+    view.open(view.selection)
     assert titles(session) == folded
 
 
 def test_search_goes_from_match_to_match_and_opens_their_scopes(deep):
     session = Session(deep)
-    session.outlook.search("softmax")
+    session.view.search("softmax")
     for layer in (0, 1):
-        session.outlook.next_match()
-        assert session.outlook.selection.name == f"/encoder/layer.{layer}/attention/Softmax"
+        session.view.next_match()
+        assert session.view.selection.name == f"/encoder/layer.{layer}/attention/Softmax"
         assert titles(session).count("Softmax") == layer + 1
 
 
 def test_a_neighbourhood_widens_and_is_left(deep):
     session = Session(deep)
-    session.select_in_graph("/encoder/layer.7/attention/Softmax")
-    session.outlook.show_neighbourhood(1)
-    scene = session.outlook.panes()[0].scene
+    session.view.select_in_graph("/encoder/layer.7/attention/Softmax")
+    session.view.show_neighbourhood(1)
+    scene = session.view.panes()[0].scene
     assert [c.title for c in scene.cards.values() if c.node] == ["MatMul", "Softmax", "MatMul"]
-    session.outlook.leave()
+    session.view.leave()
     assert "x" in titles(session)
     assert "Softmax" in titles(session)
 
 
 def test_bodies_and_functions_can_be_entered():
     session = Session(wb.examples.rnn())
-    session.outlook.open(session.outlook.find(*card(session, "Scan")))
+    session.view.open(session.view.find(*card(session, "Scan")))
     assert "Tanh" in titles(session)
     assert "Scan" not in titles(session)
-    session.outlook.leave()
+    session.view.leave()
     assert "Scan" in titles(session)
 
     b = wb.Builder()
-    session.open(b.build(b.Square(b.input("x", [2]))))
-    session.outlook.open(session.graph.nodes[0])
+    session.workspace.open(b.build(b.Square(b.input("x", [2]))))
+    session.view.open(session.workspace.graph.nodes[0])
     assert "Mul" in titles(session)
 
 
 def test_a_click_on_a_picture_that_was_just_replaced_still_counts():
     session = Session(wb.examples.mlp())
     late = card(session, "Relu")
-    session.outlook.turn()
-    assert session.outlook.panes()[0].scene.view.direction == "right"
+    session.view.turn()
+    assert session.view.panes()[0].scene.view.direction == "right"
     session.pick(*late)
-    assert session.outlook.selection.op_type == "Relu"
+    assert session.view.selection.op_type == "Relu"
 
 
 def test_the_selection_outlives_a_pass_unless_its_node_goes():
     session = Session(wb.examples.conv_net())
     click(session, "Gemm")
-    session.rewriting.apply("fuse_conv_batchnorm")
-    assert session.outlook.selection in session.graph.nodes
+    session.passes.apply("fuse_conv_batchnorm")
+    assert session.view.selection in session.workspace.graph.nodes
     click(session, "Sigmoid")
-    session.rewriting.apply_all()
-    assert session.outlook.selection is None
+    session.passes.apply_all()
+    assert session.view.selection is None

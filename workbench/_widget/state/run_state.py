@@ -6,7 +6,7 @@ import bisect
 import io
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,25 +14,25 @@ from ...engine.executor.feeds import check_feeds
 from ...engine.executor.trace import Event, Trace
 from ...engine.files.arrays import read_arrays, refused_as
 from ...engine.ir.graph import Node, Value, all_graphs
+from ...engine.sampling.sampler import sizes_in
 from ...engine.sampling.seeded import sample_inputs
 from ...engine.support.errors import WorkbenchError, plural, quote
 from ...engine.support.progress import report
 from ...renderers.colouring import MEASURES, Colouring, colouring
 from ...renderers.scene import Scene
-from .fields import is_variable, read_literal
-from .slices import Slice
-
-if TYPE_CHECKING:
-    from .session import Session
+from .array_slice import Slice
+from .fields import Lookup, is_variable, read_literal
+from .view_state import ViewState
+from .workspace import Workspace
 
 MAX_UPLOADED_BYTES = 2 << 30  # of arrays, once unpacked
 
 
-class Running:
+class RunState:
     """An input that was given nothing gets a seeded sample."""
 
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self, workspace: Workspace, view: ViewState, variable: Lookup) -> None:
+        self._workspace, self._view, self._variable = workspace, view, variable
         self.typed: dict[str, str] = {}
         self.given: dict[str, Any] = {}  # uploaded, or handed over from Python
         self.seed = 0
@@ -47,7 +47,7 @@ class Running:
     @property
     def trace(self) -> Trace | None:
         """The run of the graph as it is now, if there has been one."""
-        if self._trace is not None and self._trace.graph is not self._session.graph:
+        if self._trace is not None and self._trace.graph is not self._workspace.graph:
             self._forget()
         return self._trace
 
@@ -58,7 +58,7 @@ class Running:
         self._forget()
 
     def give(self, feeds: Mapping[Any, Any]) -> None:
-        checked = check_feeds(self._session.graph, feeds)
+        checked = check_feeds(self._workspace.graph, feeds)
         self.given |= {value.name: feed for value, feed in checked.items()}
         if any([self.typed.pop(value.name, "") for value in checked]):  # noqa: C419
             self.resets += 1
@@ -80,11 +80,11 @@ class Running:
         self.seed += 1
         self.resets += 1
         self.revision += 1
-        self.run()
+        self.run_all()
 
     def complete_feeds(self) -> dict[str, Any] | None:
         """The user's inputs, for a check to use, if they are all that the graph needs."""
-        graph = self._session.document.baseline
+        graph = self._workspace.document.baseline
         try:
             fed = check_feeds(graph, self._fed)
         except WorkbenchError:  # they were meant for another graph
@@ -93,9 +93,9 @@ class Running:
         return self._fed if complete else None
 
     def _input_for(self, filename: str, array: Any) -> Value:
-        inputs, stem = self._session.graph.inputs, filename.rpartition(".")[0]
+        inputs, stem = self._workspace.graph.inputs, filename.rpartition(".")[0]
         candidates = [value for value in inputs if value.name == stem]
-        candidates = candidates or [v for v in inputs if v is self._session.outlook.selection]
+        candidates = candidates or [v for v in inputs if v is self._view.selection]
         candidates = candidates or [v for v in inputs if not v.default]
         if len(candidates) > 1:
             candidates = [value for value in candidates if self._fits(value, array)]
@@ -108,20 +108,19 @@ class Running:
 
     def _fits(self, value: Value, feed: Any) -> bool:
         try:
-            return bool(check_feeds(self._session.graph, {value: feed}))
+            return bool(check_feeds(self._workspace.graph, {value: feed}))
         except WorkbenchError:
             return False
 
     def _feeds(self) -> dict[str, Any]:
-        graph, fed, sizes = self._session.graph, {}, dict[str, int]()
+        graph, fed = self._workspace.graph, {}
         for value in graph.inputs:
             if text := self.typed.get(value.name, "").strip():
                 fed[value.name] = self._read(value, text)
             elif value.name in self.given and self._fits(value, self.given[value.name]):
                 fed[value.name] = self.given[value.name]
-        for value, feed in check_feeds(graph, fed).items():  # samples must agree with these
-            pairs = zip(value.shape or (), getattr(feed, "shape", ()), strict=False)
-            sizes |= {name: size for name, size in pairs if isinstance(name, str)}
+        checked = {value.name: feed for value, feed in check_feeds(graph, fed).items()}
+        sizes = sizes_in(graph, checked)  # samples must agree with these
         if fed or self._fed:
             self._fed = fed
             self.revision += 1
@@ -130,12 +129,12 @@ class Running:
 
     def _read(self, value: Value, text: str) -> Any:
         if is_variable(text):
-            return self._session.variable(text)
+            return self._variable(text)
         return _shaped(read_literal(text, f"The input {quote(value.name)}"), value)
 
     # Running
 
-    def run(self) -> None:
+    def run_all(self) -> None:
         trace = self._start()
         self._advance(trace, until_nan=False)
         self._report(trace)
@@ -150,13 +149,13 @@ class Running:
             self.go_to(number)
         else:
             self._report(trace)
-            self._session.say("The run is at its end.")
+            self._workspace.say("The run is at its end.")
 
     def go_to(self, number: int) -> None:
         if (trace := self.trace) is not None and number < len(trace.events):
             self.cursor = trace.events[number]
-            self._session.go_to(self._session.end)
-            self._session.outlook.reveal(self.cursor.node)
+            self._workspace.go_to(self._workspace.end)
+            self._view.reveal(self.cursor.node)
 
     def go_to_first_nan(self) -> None:
         """Masks hold infinities by design, so one is shown only where there is no NaN."""
@@ -165,16 +164,16 @@ class Running:
         event = trace.first_nan or trace.first_nonfinite
         if event is None:
             self._report(trace)
-            self._session.say("No value holds a NaN or an infinity on these inputs.")
+            self._workspace.say("No value holds a NaN or an infinity on these inputs.")
             return
         self.colour = "nan"
         self.go_to(event.number)
         what = "NaN" if trace.first_nan else "infinity (there is no NaN)"
-        self._session.say(f"The first {what} comes from {event.node.label}.")
+        self._workspace.say(f"The first {what} comes from {event.node.label}.")
 
     def colour_by(self, colour: str) -> None:
         if colour in MEASURES and self.trace is None:
-            self.run()
+            self.run_all()
         self.colour = colour
 
     def colouring(self, scene: Scene) -> Colouring | None:
@@ -185,9 +184,10 @@ class Running:
 
     def unreached(self, scene: Scene) -> list[str]:
         """The cards that stepping has not come to."""
-        if self.trace is None or self.cursor is None or self._session.position != self._session.end:
+        workspace = self._workspace
+        if self.trace is None or self.cursor is None or workspace.position != workspace.end:
             return []
-        if self._session.outlook.trail and scene.graph not in all_graphs(self._session.graph):
+        if self._view.trail and scene.graph not in all_graphs(workspace.graph):
             return []  # a function's body runs as one step
         ran = {event.node for event in self.trace.events[: self.cursor.number + 1]}
         cards = (card for card in scene.cards.values() if card.kind in ("node", "scope"))
@@ -204,7 +204,7 @@ class Running:
         return max(bisect.bisect_right(runs, limit, key=lambda event: event.number) - 1, 0)
 
     def go_to_iteration(self, node_id: int, run: str) -> None:
-        node = self._session.outlook.current(node_id)
+        node = self._view.current(node_id)
         if isinstance(node, Node) and int(run) < len(runs := self.runs_of(node)):
             self.cursor = runs[int(run)]
 
@@ -225,10 +225,10 @@ class Running:
         self.slice = self.slice.at(axis, int(index))
 
     def _start(self) -> Trace:
-        trace = self._session.graph.trace(self._feeds(), paused=True, seed=self.seed)
+        trace = self._workspace.graph.trace(self._feeds(), paused=True, seed=self.seed)
         self._trace, self.cursor = trace, None
-        self._session.go_to(self._session.end)
-        self._session.say(None)
+        self._workspace.go_to(self._workspace.end)
+        self._workspace.say(None)
         return trace
 
     def _advance(self, trace: Trace, until_nan: bool) -> None:
@@ -239,7 +239,7 @@ class Running:
 
     def _report(self, trace: Trace) -> None:
         if trace.error:
-            self._session.outlook.reveal(trace.error.node)
+            self._view.reveal(trace.error.node)
             raise WorkbenchError(str(trace.error))
 
     def _forget(self) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ...engine.explain import NearMiss, why_not
 from ...engine.ir.graph import Graph, Node
@@ -14,16 +14,15 @@ from ...engine.passes.pipeline import run_pipeline
 from ...engine.rewriting.base import Pass
 from ...engine.rewriting.driver import Driver, PassFailed, count_rewrites
 from ...engine.support.errors import WorkbenchError, plural, printable, quote
-from .background import Outcome
+from .background import Background, Deferred
 from .document import Document
+from .view_state import ViewState
+from .workspace import Workspace
 
-if TYPE_CHECKING:
-    from .session import Session
 
-
-class Rewriting:
-    def __init__(self, session: Session) -> None:
-        self._session = session
+class PassState:
+    def __init__(self, workspace: Workspace, view: ViewState, background: Background) -> None:
+        self._workspace, self._view, self._background = workspace, view, background
         default = passes.default
         self.pipeline = {pass_.name: pass_ for pass_ in default}
         self.pipeline |= {p.name: p for p in passes if p.name not in self.pipeline}
@@ -54,37 +53,37 @@ class Rewriting:
         value = typed if isinstance(typed, bool) else _read_option(typed)
         self.pipeline[name] = self.pipeline[name](**{option: value})
 
-    def counts(self) -> Outcome[dict[str, int]]:
+    def counts(self) -> Deferred[dict[str, int]]:
         """For each pass that would change the graph, the number of its rewrites.
 
         The default pipeline's come first, since the others, such as casting every op, take longer.
         """
-        graph, chores = self._session.graph, self._session.chores
+        graph, background = self._workspace.graph, self._background
         if not graph.outputs:
-            return Outcome({})
+            return Deferred({})
         default = {pass_.name for pass_ in passes.default}
         first, rest = (
-            chores.get(("counts", graph, frozenset(among)), partial(_count, graph, among))
+            background.get(("counts", graph, frozenset(among)), partial(_count, graph, among))
             for wanted in (True, False)
             for among in [tuple(p for p in self.pipeline.values() if (p.name in default) == wanted)]
         )
-        return first if first.value is None else Outcome(first.value | (rest.value or {}))
+        return first if first.value is None else Deferred(first.value | (rest.value or {}))
 
-    def passes_here(self, node: Node) -> Outcome[list[Pass]]:
+    def passes_here(self, node: Node) -> Deferred[list[Pass]]:
         counts = self.counts()
         if counts.value is None:
-            return Outcome(error=counts.error)
-        graph, among = self._session.graph, tuple(self.pipeline[name] for name in counts.value)
+            return Deferred(error=counts.error)
+        graph, among = self._workspace.graph, tuple(self.pipeline[name] for name in counts.value)
         key = "rewrites here", graph, node, among
-        return self._session.chores.get(key, lambda: list(count_rewrites(graph, among, node)))
+        return self._background.get(key, lambda: list(count_rewrites(graph, among, node)))
 
     def ask_why_not(self) -> None:
-        self.asked_about = self._session.selected_node()
+        self.asked_about = self._view.selected_node()
 
-    def misses_here(self, node: Node) -> Outcome[list[NearMiss]]:
-        graph, among = self._session.graph, tuple(self.pipeline.values())
+    def misses_here(self, node: Node) -> Deferred[list[NearMiss]]:
+        graph, among = self._workspace.graph, tuple(self.pipeline.values())
         key = "near misses", graph, node, among
-        return self._session.chores.get(key, lambda: why_not(graph, node, among))
+        return self._background.get(key, lambda: why_not(graph, node, among))
 
     def apply_all(self) -> None:
         """Run the ticked passes, in order, until nothing changes."""
@@ -98,34 +97,38 @@ class Rewriting:
 
     def apply_here(self, name: str) -> None:
         """Make the one rewrite of a pass at the selected node, and show it."""
-        node = self._session.selected_node()
+        node = self._view.selected_node()
         if self._apply(name, lambda driver: driver.run(self.pipeline[name], at=node)):
-            self._session.move(-1)
+            self._workspace.move(-1)
 
     def open_example(self, name: str) -> None:
         """Open the pass's example, with its first rewrite in view."""
-        pass_ = self.pipeline[name]
-        if (example := pass_.example) is None:
-            raise WorkbenchError(f"{printable(name)} has no example.")
-        driver = Driver(example)
-        driver.run(pass_.for_example)
-        opened = Document(name, f"opening the example of {name}", example, example)
-        self._session.commit(opened.rewritten(opened.did, driver.graph, driver.steps))
-        self._session.go_to(1)
+        self._workspace.commit(example_document(self.pipeline[name]))
+        self._workspace.go_to(1)
 
     def _apply(self, what: str, run: Callable[[Driver], object]) -> bool:
-        session = self._session
-        driver = Driver(session.graph_with_outputs())
+        workspace = self._workspace
+        driver = Driver(workspace.graph_with_outputs())
         try:
             run(driver)
         except PassFailed as error:
             raise WorkbenchError(f"{error.sentence} Nothing was changed.") from error
         if driver.steps:
             did = f"{printable(what)} ({plural(len(driver.steps), 'rewrite')})"
-            session.commit(session.document.rewritten(did, driver.graph, driver.steps))
+            workspace.commit(workspace.document.rewritten(did, driver.graph, driver.steps))
         else:
-            session.say(f"Nothing changed: {printable(what)} found nothing to rewrite.")
+            workspace.say(f"Nothing changed: {printable(what)} found nothing to rewrite.")
         return bool(driver.steps)
+
+
+def example_document(pass_: Pass) -> Document:
+    """A pass's example, with the rewrites that the pass makes in it."""
+    if (example := pass_.example) is None:
+        raise WorkbenchError(f"{printable(pass_.name)} has no example.")
+    driver = Driver(example)
+    driver.run(pass_.for_example)
+    did = f"opening the example of {pass_.name}"
+    return Document(pass_.name, did, example, driver.graph, tuple(driver.steps))
 
 
 def _count(graph: Graph, among: tuple[Pass, ...]) -> dict[str, int]:

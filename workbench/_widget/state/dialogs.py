@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,7 @@ from ...engine.ir.graph import Graph, Node, Value, own_values
 from ...engine.ir.types import DTYPES, element_name
 from ...engine.support.errors import WorkbenchError, quote
 from ...renderers.labels import value_name
-from .fields import Field, is_variable, read_literal, read_shape
-
-Lookup = Callable[[str], Any]  # of the notebook's variables
+from .fields import Field, Lookup, is_variable, read_literal, read_shape
 
 MAX_WEIGHT_ENTRIES = 1 << 24
 _VALUES_LISTED = 200  # the latest; any other is picked in the picture
@@ -25,7 +23,7 @@ _COMMON = ("float32", "float16", "float64", "int64", "int32", "bool")
 _DTYPES = tuple((name, name) for name in dict.fromkeys([*_COMMON, *map(element_name, DTYPES)]))
 
 
-class Draft:
+class Dialog:
     title = ""
     verb = "Add"
 
@@ -49,7 +47,7 @@ class Draft:
         return Field("dtype", "dtype", self._typed("dtype") or "float32", _DTYPES)
 
 
-class InputDraft(Draft):
+class InputDialog(Dialog):
     title = "New input"
 
     def fields(self, graph: Graph) -> list[Field]:
@@ -62,7 +60,7 @@ class InputDraft(Draft):
         return b.input(self._typed("name") or None, shape, self._dtype().value)
 
 
-class WeightDraft(Draft):
+class WeightDialog(Dialog):
     title = "New weight"
 
     def fields(self, graph: Graph) -> list[Field]:
@@ -91,7 +89,7 @@ class WeightDraft(Draft):
         return b.weight(array, self._typed("name") or "w", dtype)
 
 
-class OpDraft(Draft):
+class OpDialog(Dialog):
     """A new node or, given `node`, an edit to one. Its inputs are "in0", "in1" and so on."""
 
     def __init__(self, form: OpForm, first: Value | None = None, node: Node | None = None) -> None:

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
-
 from ...engine.rewriting.base import Pass
-from ...engine.rewriting.driver import Driver
 from ...engine.support.errors import WorkbenchError, plural
 from ...renderers.markup import escape
-from ..state.session import Session
+from ..state.background import Background
+from ..state.pass_state import PassState, example_document
 from .controls import Controls
 from .html import button, calling, checkbox, div, heading, note, pairs, row, section, span
 
@@ -19,46 +17,46 @@ _PROMISES = {
 }
 
 
-class Passes:
-    def __init__(self, session: Session, controls: Controls) -> None:
-        self._rewriting = rewriting = session.rewriting
+class PassesPanel:
+    def __init__(self, passes: PassState, background: Background, controls: Controls) -> None:
+        self._passes = passes
         self._place = ""  # the list in which the chosen pass was clicked
         self._apply_all = controls.button(
             "Apply all",
-            rewriting.apply_all,
+            passes.apply_all,
             "wb-primary",
             tooltip="Run the ticked passes until nothing changes",
         )
         self._lists = controls.sheet(
             "wb-fill",
             {
-                "apply": rewriting.apply,
+                "apply": passes.apply,
                 "choose": self._choose,
-                "tick": rewriting.tick,
-                "reorder": rewriting.reorder,
-                "option": rewriting.set_option,
-                "example": rewriting.open_example,
-                "retry": session.chores.retry,
+                "tick": passes.tick,
+                "reorder": passes.reorder,
+                "option": passes.set_option,
+                "example": passes.open_example,
+                "retry": background.retry,
             },
         )
         self.widget = controls.box("wb-tab", self._apply_all, self._lists)
 
     def _choose(self, place: str, name: str) -> None:
-        if place == self._place or name != self._rewriting.chosen:
-            self._rewriting.choose(name)
+        if place == self._place or name != self._passes.chosen:
+            self._passes.choose(name)
         self._place = place
 
     def draw(self) -> None:
-        rewriting = self._rewriting
-        outcome = rewriting.counts()
+        passes = self._passes
+        outcome = passes.counts()
         counts = outcome.value or {}
-        found = [self._entry("found", rewriting.pipeline[name], counts) for name in counts]
+        found = [self._entry("found", passes.pipeline[name], counts) for name in counts]
         if outcome.error:
             found = [note(outcome.error), button("Count again", ["retry"])]
         elif not found:
             found = [note("Looking…" if outcome.pending else "No pass finds anything to change.")]
-        everything = [self._entry("pipeline", p, counts) for p in rewriting.pipeline.values()]
-        ticked = note(f"Apply all runs the {len(rewriting.ticked)} ticked passes, in this order.")
+        everything = [self._entry("pipeline", p, counts) for p in passes.pipeline.values()]
+        ticked = note(f"Apply all runs the {len(passes.ticked)} ticked passes, in this order.")
         self._lists.html = div(
             "wb-scroll",
             heading("Would change this graph"),
@@ -67,14 +65,14 @@ class Passes:
         )
 
     def _entry(self, place: str, pass_: Pass, counts: dict[str, int]) -> str:
-        name, rewriting = pass_.name, self._rewriting
+        name, passes = pass_.name, self._passes
         label = pass_label(pass_)
         if name in counts:
             label += span(f"{counts[name]:,}", "wb-count")
-        is_chosen = (name, place) == (rewriting.chosen, self._place)
+        is_chosen = (name, place) == (passes.chosen, self._place)
         line = row(label, ["choose", place, name], is_chosen, title=pass_.summary)
         if place == "pipeline":
-            line = checkbox(["tick", name], name in rewriting.ticked, f"Include {name}") + line
+            line = checkbox(["tick", name], name in passes.ticked, f"Include {name}") + line
         else:
             line += button("Apply", ["apply", name], f"Make {plural(counts[name], 'rewrite')}")
         return div(f"wb-line wb-{place}", line) + (_details(pass_, place) if is_chosen else "")
@@ -117,10 +115,9 @@ def _option(name: str, option: str, value: object) -> str:
 
 
 def _example(pass_: Pass) -> str:
-    with suppress(WorkbenchError):  # the options that the user has set may not suit it
-        if (before := pass_.example) is not None:
-            driver = Driver(before)
-            driver.run(pass_.for_example)
-            lists = (", ".join(graph.ops) or "nothing" for graph in (before, driver.graph))
-            return note(" → ".join(lists), "wb-code")
-    return ""
+    try:
+        example = example_document(pass_)
+    except WorkbenchError:  # it has none, or the options that the user has set do not suit it
+        return ""
+    lists = (", ".join(graph.ops) or "nothing" for graph in (example.original, example.graph))
+    return note(" → ".join(lists), "wb-code")

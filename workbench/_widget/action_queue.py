@@ -10,7 +10,8 @@ from contextlib import contextmanager
 from functools import partial
 
 from ..engine.support.progress import Cancelled, Job
-from .state.session import Session
+from .state.background import Background
+from .state.workspace import Workspace
 
 Action = Callable[[], object]
 Progress = tuple[str, float | None]  # what is being done, and how much of it is done
@@ -21,14 +22,30 @@ _REPORT_SECONDS = 0.1
 _PAINT_SECONDS = 0.25  # side work holds back this long after an action, while its picture travels
 
 
-def later(seconds: float, action: Action) -> threading.Timer:
+def _later(seconds: float, action: Action) -> threading.Timer:
     timer = threading.Timer(seconds, action)
     timer.name, timer.daemon = THREAD_NAME, True
     timer.start()
     return timer
 
 
-class _Loop:
+class Delay:
+    """Submits an action after a wait. Starting it again starts the wait anew."""
+
+    def __init__(self, submit: Callable[[Action], None], action: Action) -> None:
+        self._due = partial(submit, action)
+        self._timer: threading.Timer | None = None
+
+    def start(self, seconds: float) -> None:
+        self.cancel()
+        self._timer = _later(seconds, self._due)
+
+    def cancel(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+
+
+class _WorkThread:
     """Calls `work` on a thread until it gives False. The thread lives only while there is work."""
 
     def __init__(self, work: Callable[[], bool]) -> None:
@@ -73,19 +90,23 @@ class _SideJob(Job):
         self._cancelled = cancelled
 
 
-class Runner:
+class ActionQueue:
     """Actions run one at a time, in order, and `redraw` follows once the queue is empty."""
 
     def __init__(
-        self, session: Session, redraw: Action, show_progress: Callable[[Progress | None], None]
+        self,
+        workspace: Workspace,
+        background: Background,
+        redraw: Action,
+        show_progress: Callable[[Progress | None], None],
     ) -> None:
-        self._session = session
+        self._workspace, self._background = workspace, background
         self._redraw = redraw
         self._show_progress = show_progress
         self._queue: deque[Action] = deque()
         self._turn = threading.RLock()
-        self._actions = _Loop(self._do_actions)
-        self._chores: dict[object, _Loop] = {}  # by kind
+        self._actions = _WorkThread(self._do_actions)
+        self._side_threads: dict[object, _WorkThread] = {}  # by kind
         self._job: Job | None = None
         self._progress: dict[object, Progress] = {}  # of the work that has gone on for a while
         self._progress_lock = threading.Lock()
@@ -93,7 +114,7 @@ class Runner:
         self._painted_by = 0.0
 
     def submit(self, action: Action) -> None:
-        """For the browser: return at once. An error becomes the session's message."""
+        """For the browser: return at once. An error becomes the workspace's message."""
         self._painted_by = time.monotonic() + _PAINT_SECONDS
         if not self._closed:
             self._queue.append(action)
@@ -111,13 +132,13 @@ class Runner:
         if job := self._job:
             job.cancelled = True
         else:
-            self._session.chores.cancel()
+            self._background.cancel()
             self.submit(lambda: None)
 
     def close(self) -> None:
         self._closed = True
         self.cancel()
-        self._session.chores.cancel()
+        self._background.cancel()
         with self._turn:
             pass  # the action in hand has now stopped
 
@@ -140,20 +161,21 @@ class Runner:
         self._job = Job(report)
         try:
             with self._job.running():
-                return self._session.attempt(action)
+                return self._workspace.attempt(action)
         finally:
             self._job = None
 
     def _draw(self) -> None:
         self._redraw()
-        self._session.chores.drop_unasked()
-        for kind in self._session.chores.waiting_kinds():
-            self._chores.setdefault(kind, _Loop(partial(self._do_chore, kind))).wake()
+        self._background.drop_unasked()
+        for kind in self._background.waiting_kinds():
+            work = partial(self._do_background, kind)
+            self._side_threads.setdefault(kind, _WorkThread(work)).wake()
 
-    def _do_chore(self, kind: object) -> bool:
+    def _do_background(self, kind: object) -> bool:
         self._give_way()
         with self._watched(f"Working out the {kind}") as report:
-            did = self._session.chores.do_next(kind, _SideJob(report, self._give_way))
+            did = self._background.do_next(kind, _SideJob(report, self._give_way))
         if did:
             self._actions.wake()  # to draw the result
         return did and not self._closed
@@ -186,7 +208,7 @@ class Runner:
             if time.monotonic() >= due:
                 show()
 
-        timer = later(_QUIET_SECONDS, show)
+        timer = _later(_QUIET_SECONDS, show)
         try:
             yield report
         finally:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from ...engine.builder.builder import Builder
 from ...engine.builder.catalogue import op_forms
@@ -13,11 +13,11 @@ from ...engine.builder.handle import ValueHandle
 from ...engine.codegen.code import code_to_show
 from ...engine.ir.graph import Node, Value, own_values
 from ...engine.support.errors import WorkbenchError
-from .background import Outcome
-from .drafts import Draft, InputDraft, OpDraft, WeightDraft
-
-if TYPE_CHECKING:
-    from .session import Session
+from .background import Background, Deferred
+from .dialogs import Dialog, InputDialog, OpDialog, WeightDialog
+from .fields import Lookup
+from .view_state import ViewState
+from .workspace import Workspace
 
 # The palette starts with these, before all the rest by name.
 _EVERYDAY = "Add Sub Mul Div MatMul Gemm Conv Relu Sigmoid Tanh Softmax Reshape Transpose Concat"
@@ -28,11 +28,14 @@ class Preview(NamedTuple):
     mistake: str = ""
 
 
-class Building:
-    def __init__(self, session: Session) -> None:
-        self._session = session
+class BuildState:
+    def __init__(
+        self, workspace: Workspace, view: ViewState, background: Background, variable: Lookup
+    ) -> None:
+        self._workspace, self._view = workspace, view
+        self._background, self._variable = background, variable
         self.query = ""
-        self.draft: Draft | None = None
+        self.dialog: Dialog | None = None
 
     # The palette
 
@@ -41,7 +44,7 @@ class Building:
 
     def palette(self) -> list[OpForm]:
         """The ops whose name has the query, the nearest first; then those whose summary has it."""
-        forms, query = op_forms(self._session.graph.header), self.query.lower()
+        forms, query = op_forms(self._workspace.graph.header), self.query.lower()
         everyday = {name: place for place, name in enumerate(_EVERYDAY.split())}
 
         def rank(form: OpForm) -> tuple[object, ...]:
@@ -52,69 +55,68 @@ class Building:
         found = (f for f in forms.values() if query in f"{f.name} {f.doc[:120]}".lower())
         return sorted(found, key=rank)
 
-    # Drafts
+    # Dialogs
 
     def start(self, name: str) -> None:
         """Begin an "input", a "weight" or an op. An op reads the selection, or the latest value."""
         if name in ("input", "weight"):
-            self.draft = InputDraft() if name == "input" else WeightDraft()
+            self.dialog = InputDialog() if name == "input" else WeightDialog()
             return
-        graph, selection = self._session.graph, self._session.outlook.selection
+        graph, selection = self._workspace.graph, self._view.selection
         latest = [*graph.inputs[:1], *(n.output for n in graph.nodes[-1:] if n.outputs)]
         first = self._value_of(selection) if isinstance(selection, Node | Value) else None
-        self.draft = OpDraft(op_forms(graph.header)[name], first or next(reversed(latest), None))
+        self.dialog = OpDialog(op_forms(graph.header)[name], first or next(reversed(latest), None))
 
     def start_best_match(self) -> None:
         if found := self.palette():
             self.start(found[0].name)
 
     def start_editing(self) -> None:
-        node = self._session.selected_node()
-        form = op_forms(self._session.graph.header).get(node.op_type)
-        self.draft = OpDraft(form if form and form.domain == node.domain else ANY_OP, node=node)
-        self._session.tab = "Build"
+        node = self._view.selected_node()
+        form = op_forms(self._workspace.graph.header).get(node.op_type)
+        self.dialog = OpDialog(form if form and form.domain == node.domain else ANY_OP, node=node)
+        self._view.tab = "Build"
 
     def stop(self) -> None:
-        self.draft = None
+        self.dialog = None
 
     def fill(self, key: str, value: Any) -> None:
-        if self.draft is not None:
-            self.draft.entries[key] = value
-            if isinstance(self.draft, OpDraft) and key.startswith("in"):
-                self.draft.active = (int(key[2:]) + 1) % self.draft.slots
+        if self.dialog is not None:
+            self.dialog.entries[key] = value
+            if isinstance(self.dialog, OpDialog) and key.startswith("in"):
+                self.dialog.active = (int(key[2:]) + 1) % self.dialog.slots
 
     def offer(self, item: Node | Value) -> bool:
         """Fill the waiting input with what was clicked. False if none is waiting."""
         value = self._value_of(item)
-        if not isinstance(self.draft, OpDraft) or not self.draft.slots or value is None:
+        if not isinstance(self.dialog, OpDialog) or not self.dialog.slots or value is None:
             return False
-        self.draft.take(value)
+        self.dialog.take(value)
         return True
 
     def preview(self) -> Preview:
-        """What the draft would give, or what is wrong with it."""
-        assert self.draft is not None
+        """What the dialog would give, or what is wrong with it."""
+        assert self.dialog is not None
         try:
-            made = self.draft.make(Builder(self._session.graph), self._session.variable)
+            made = self.dialog.make(Builder(self._workspace.graph), self._variable)
         except WorkbenchError as error:
             return Preview([], str(error))
         return Preview(_values(made))
 
     def finish(self) -> None:
-        if (draft := self.draft) is None:
+        if (dialog := self.dialog) is None:
             return
-        session = self._session
-        made = _values(self._edit(lambda b: draft.make(b, session.variable)))
-        self.draft = None
+        made = _values(self._edit(lambda b: dialog.make(b, self._variable)))
+        self.dialog = None
         if made:
-            makers = (node for node in session.graph.nodes if made[0] in node.outputs)
-            session.outlook.reveal(next(makers, made[0]))
+            makers = (node for node in self._workspace.graph.nodes if made[0] in node.outputs)
+            self._view.reveal(next(makers, made[0]))
 
     # Edits of the selection
 
     def can_edit(self, item: Node | Value) -> bool:
         """The builder edits the top level of the latest graph, not the bodies in it."""
-        graph = self._session.graph
+        graph = self._workspace.graph
         return item in (graph.nodes if isinstance(item, Node) else own_values(graph))
 
     def delete(self) -> None:
@@ -123,16 +125,16 @@ class Building:
         self._edit(lambda b: b.delete(item, reconnect=True))
 
     def toggle_output(self) -> None:
-        value, outputs = self._value_of(self._editable()), self._session.graph.outputs
+        value, outputs = self._value_of(self._editable()), self._workspace.graph.outputs
         marked = [v for v in outputs if v is not value] if value in outputs else [*outputs, value]
         self._edit(lambda b: setattr(b, "outputs", marked))
 
-    def code(self) -> Outcome[str]:
-        graph = self._session.outlook.graphs[0] if self._session.step else self._session.graph
-        return self._session.chores.get(("code", graph), partial(code_to_show, graph))
+    def code(self) -> Deferred[str]:
+        graph = self._view.graphs[0] if self._workspace.step else self._workspace.graph
+        return self._background.get(("code", graph), partial(code_to_show, graph))
 
     def _editable(self) -> Node | Value:
-        item = self._session.outlook.selection
+        item = self._view.selection
         if not isinstance(item, Node | Value) or not self.can_edit(item):
             raise WorkbenchError("Select a node, an input or a weight of the top level first.")
         return item
@@ -142,11 +144,11 @@ class Building:
         return value if value and self.can_edit(value) else None
 
     def _edit(self, call: Callable[[Builder], Any]) -> Any:
-        session = self._session
-        b = Builder(session.graph)
+        workspace = self._workspace
+        b = Builder(workspace.graph)
         made = call(b)
         if b._steps:
-            session.commit(session.document.edited(b._steps[-1].reason, b._graph(), b._steps))
+            workspace.commit(workspace.document.edited(b._steps[-1].reason, b._graph(), b._steps))
         return made
 
 

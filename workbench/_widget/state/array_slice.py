@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,7 +15,7 @@ class Slice:
 
     rows: int = -2
     columns: int = -1
-    indices: dict[int, int] = field(default_factory=dict)  # by axis
+    indices: tuple[tuple[int, int], ...] = ()  # of (axis, index)
 
     def axes(self, rank: int) -> tuple[int, int]:
         """The axes that run down and across, for a rank of 2 or more."""
@@ -24,7 +24,7 @@ class Slice:
         return (rows, columns) if fits else (rank - 2, rank - 1)
 
     def index(self, axis: int, size: int) -> int:
-        return max(min(self.indices.get(axis, 0), size - 1), 0)
+        return max(min(dict(self.indices).get(axis, 0), size - 1), 0)
 
     def of(self, array: Array) -> Array:
         if array.ndim < 2:
@@ -34,7 +34,7 @@ class Slice:
         return np.asarray(np.moveaxis(array, shown, (-2, -1))[tuple(fixed)])
 
     def at(self, axis: int, index: int) -> Slice:
-        return replace(self, indices={**self.indices, axis: index})
+        return replace(self, indices=tuple({**dict(self.indices), axis: index}.items()))
 
     def showing(self, side: int, axis: int, rank: int) -> Slice:
         """With `axis` as the rows (side 0) or the columns (1). If it was the other, they swap."""

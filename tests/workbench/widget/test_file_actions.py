@@ -12,10 +12,10 @@ def session(tmp_path, monkeypatch):
 
 
 def confirm(session, mode, path):
-    if session.filing.mode != mode:
-        session.filing.toggle(mode)
-    session.filing.type_path(path)
-    return session.attempt(session.filing.confirm)
+    if session.files.mode != mode:
+        session.files.toggle(mode)
+    session.files.type_path(path)
+    return session.workspace.attempt(session.files.confirm)
 
 
 @pytest.mark.parametrize(
@@ -35,17 +35,17 @@ def test_the_model_and_the_code_are_saved(session, tmp_path):
 
 
 def test_the_report_is_saved(session, tmp_path):
-    session.rewriting.apply_all()
+    session.passes.apply_all()
     assert confirm(session, "Save", "a.html")
-    assert session.document.rewrites[0].name in (tmp_path / "a.html").read_text()
+    assert session.workspace.document.rewrites[0].name in (tmp_path / "a.html").read_text()
 
 
 def test_a_file_is_replaced_only_when_asked_twice(session, tmp_path):
     (tmp_path / "a.onnx").write_text("precious")
     confirm(session, "Save", "a.onnx")
     assert (tmp_path / "a.onnx").read_text() == "precious"
-    session.filing.confirm()
-    assert wb.load("a.onnx").ops == session.graph.ops
+    session.files.confirm()
+    assert wb.load("a.onnx").ops == session.workspace.graph.ops
 
 
 @pytest.mark.parametrize(
@@ -58,16 +58,19 @@ def test_a_file_is_replaced_only_when_asked_twice(session, tmp_path):
     ],
 )
 def test_a_bad_path_shows_its_cause_and_loses_nothing(session, mode, path, cause):
-    document = session.document
+    document = session.workspace.document
     assert not confirm(session, mode, path)
-    assert cause in session.message.text
-    assert (session.document, session.filing.mode) == (document, mode)
+    assert cause in session.workspace.message.text
+    assert (session.workspace.document, session.files.mode) == (document, mode)
 
 
 def test_opening_can_be_undone(session):
-    session.filing.open_upload("a.onnx", wb.examples.arithmetic().to_onnx().SerializeToString())
-    assert (session.document.name, session.graph.ops) == ("a.onnx", ["Add", "Mul"])
-    session.filing.open_example(None)
-    session.undo()
-    session.undo()
-    assert "Softmax" in session.graph.ops
+    session.files.open_upload("a.onnx", wb.examples.arithmetic().to_onnx().SerializeToString())
+    assert (session.workspace.document.name, session.workspace.graph.ops) == (
+        "a.onnx",
+        ["Add", "Mul"],
+    )
+    session.files.open_example(None)
+    session.workspace.undo()
+    session.workspace.undo()
+    assert "Softmax" in session.workspace.graph.ops

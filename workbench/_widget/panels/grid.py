@@ -1,0 +1,80 @@
+"""All the panels around the picture, and which of them are out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Protocol
+
+from ..action_queue import Action
+from ..state.session import Session
+from .build_panel import BuildPanel
+from .code_panel import CodePanel
+from .controls import Controls, Widget
+from .files_panel import FilesPanel
+from .inspector import Inspector
+from .navigator import Navigator
+from .oplist_panel import OpListPanel
+from .passes_panel import PassesPanel
+from .run_panel import RunPanel
+from .timeline import Timeline
+from .toolbar import Status, Toolbar
+
+
+class _Panel(Protocol):
+    widget: Widget
+
+    def draw(self) -> None: ...
+
+
+class PanelGrid:
+    def __init__(self, session: Session, controls: Controls, cancel: Action) -> None:
+        self._session, self._controls = session, controls
+        workspace, view, run = session.workspace, session.view, session.run
+        self.status = Status(workspace, controls, cancel)
+        self._toolbar = Toolbar(session, controls)
+        timeline = Timeline(workspace, session.checks, controls)
+        navigator = Navigator(workspace, view, run, controls)
+        inspector = Inspector(session, controls)
+        self._always: list[_Panel] = [timeline, inspector, navigator, self._toolbar]
+        self._on_demand: dict[str, Callable[[Controls], _Panel]] = {
+            "Build": partial(BuildPanel, workspace, session.build),
+            "Passes": partial(PassesPanel, session.passes, session.background),
+            "Run": partial(RunPanel, workspace, view, run),
+            "Files": partial(FilesPanel, session.files),
+            "Code": partial(CodePanel, session.build),
+            "Ops": partial(OpListPanel, workspace, view, session.background),
+        }
+        self._made: dict[str, _Panel] = {}
+        self._tabs = {
+            name: controls.button(name, partial(view.choose_tab, name))
+            for name in ("Build", "Passes", "Run")
+        }
+        self._top = controls.box("wb-top", self._toolbar.widget)
+        self._tab_bar = controls.box("wb-tabs", *self._tabs.values())
+        self._side = controls.box("wb-side")
+        self._steps, self._bottom = timeline.steps, controls.box("wb-bottom")
+        # In the order that the Tab key visits them. The style sheet gives each its place.
+        self.before_picture = [self._top, self._tab_bar, self._side, navigator.widget]
+        self.after_picture = [self.status.widget, inspector.widget, timeline.widget, self._bottom]
+
+    def draw(self) -> None:
+        chosen, files = self._session.view.tab, self._session.files
+        self.status.draw()
+        for name, tab in self._tabs.items():
+            self._controls.flag(tab, "wb-chosen", name == chosen)
+        self._controls.show(self._side, chosen)
+        self._side.children = self._drawn(chosen)
+        self._top.children = [self._toolbar.widget, *self._drawn(files.mode and "Files")]
+        for panel in self._always:
+            panel.draw()
+        listing = self._drawn("Code" if chosen == "Build" else "Ops")
+        self._bottom.children = [self._steps, *listing]
+
+    def _drawn(self, name: str | None) -> list[Widget]:
+        if name is None:
+            return []
+        if name not in self._made:
+            self._made[name] = self._on_demand[name](self._controls)
+        self._made[name].draw()
+        return [self._made[name].widget]
