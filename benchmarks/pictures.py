@@ -17,8 +17,8 @@ import workbench as wb
 from workbench.renderers.comparison import Comparison
 from workbench.renderers.oplist import oplist_html
 from workbench.renderers.picture import Picture
-from workbench.renderers.sides import compared_sides
 from workbench.renderers.scene import build_scene
+from workbench.renderers.sides import compared_sides
 from workbench.renderers.svg import scene_svg
 
 from .measure import in_fresh_process, print_table

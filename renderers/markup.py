@@ -47,18 +47,19 @@ def table_html(
     columns: Sequence[str], rows: Iterable[Sequence[str]], right: Collection[int] = ()
 ) -> str:
     """A table. Cells are HTML, so `escape` them; the columns numbered in `right` align right."""
-
-    def line(tag: str, cells: Iterable[str]) -> str:
-        inner = "".join(
-            f'<{tag} style="padding:3px 8px;text-align:{"right" if i in right else "left"}">'
-            f"{cell}</{tag}>"
-            for i, cell in enumerate(cells)
-        )
-        return f"<tr>{inner}</tr>"
-
-    head, body = line("th", map(escape, columns)), "".join(line("td", row) for row in rows)
+    head = f"<tr>{cells_html('th', map(escape, columns), right)}</tr>"
+    body = "".join(f"<tr>{cells_html('td', row, right)}</tr>" for row in rows)
     look = "margin:6px 0;table-layout:auto;font-size:12px"
     return f'<table style="{look}"><thead>{head}</thead><tbody>{body}</tbody></table>'
+
+
+def cells_html(
+    tag: str, cells: Iterable[str], right: Collection[int], look: str = "padding:3px 8px"
+) -> str:
+    return "".join(
+        f'<{tag} style="{look};text-align:{"right" if i in right else "left"}">{cell}</{tag}>'
+        for i, cell in enumerate(cells)
+    )
 
 
 def table_text(

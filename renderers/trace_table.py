@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import html
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ..engine.executor.stats import Stats
 from ..engine.executor.trace import Event, Trace
 from ..engine.support.errors import plural, printable
-from .markup import block, duration, table_text
+from .markup import block, cells_html, duration, table_text
 
 _COLUMNS = ("step", "op", "value", "type", "min", "max", "mean", "NaN", "inf", "time")
 _RIGHT_ALIGNED = [i for i, name in enumerate(_COLUMNS) if name not in ("op", "value", "type")]
@@ -33,18 +33,15 @@ def trace_html(trace: Trace) -> str:
         f"<div>{html.escape(_summary(trace))}</div>{''.join(warnings)}"
         '<table style="margin:6px 0;border-collapse:collapse;font-size:12px;'
         'font-variant-numeric:tabular-nums">'
-        f"<thead><tr>{_cells('th', list(_COLUMNS))}</tr></thead>"
+        f"<thead><tr>{_cells('th', _COLUMNS)}</tr></thead>"
         f"<tbody>{''.join(rows)}</tbody></table>",
         "margin:0",
     )
 
 
-def _cells(tag: str, cells: list[str]) -> str:
-    return "".join(
-        f'<{tag} style="padding:2px 10px;white-space:nowrap;'
-        f'text-align:{"right" if i in _RIGHT_ALIGNED else "left"}">{html.escape(cell)}</{tag}>'
-        for i, cell in enumerate(cells)
-    )
+def _cells(tag: str, cells: Sequence[str]) -> str:
+    look = "padding:2px 10px;white-space:nowrap"
+    return cells_html(tag, map(html.escape, cells), _RIGHT_ALIGNED, look)
 
 
 def steps_and_time(trace: Trace) -> str:

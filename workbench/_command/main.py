@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import json
-import math
 import os
 import sys
 import warnings
@@ -158,14 +157,8 @@ def _commands() -> dict[str, _Parser]:
 
 
 def _strict(data: Any) -> Any:
-    """JSON has no NaN or infinity, so they become strings."""
-    if isinstance(data, dict):
-        return {str(key): _strict(value) for key, value in data.items()}
-    if isinstance(data, list | tuple):
-        return [_strict(item) for item in data]
-    if isinstance(data, float) and not math.isfinite(data):
-        return json.dumps(data)
-    return data if isinstance(data, str | int | float | None) else str(data)
+    """JSON has no NaN or infinity, so they become strings, as does any type that it lacks."""
+    return json.loads(json.dumps(data, default=str), parse_constant=str)
 
 
 def _write(text: str, stream: Any, limit: int | None = _LONGEST_LINE) -> None:

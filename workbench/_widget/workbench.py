@@ -13,7 +13,6 @@ from ..engine.rewriting.base import Pass
 from ..engine.support.errors import WorkbenchError, plural, quote, suggest
 from ..renderers.graphviz_process import warm_up
 from .state.document import Openable
-from .state.session import Session
 
 if TYPE_CHECKING:
     from .screen import Screen
@@ -43,6 +42,7 @@ class Workbench:
         # Graphviz starts in its own process while we import the widget libraries and load.
         warm_up()
         from .screen import Screen
+        from .state.session import Session
 
         shell: Any = get_ipython()
         session = Session(source, shell.user_ns if shell else {})

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Protocol
 
 from ..action_queue import Action
@@ -37,7 +37,7 @@ class PanelGrid:
         navigator = Navigator(workspace, view, run, controls)
         inspector = Inspector(session, controls)
         self._always: list[_Panel] = [timeline, inspector, navigator, self._toolbar]
-        self._on_demand: dict[str, Callable[[Controls], _Panel]] = {
+        on_demand: dict[str, Callable[[Controls], _Panel]] = {
             "Build": partial(BuildPanel, workspace, session.build),
             "Passes": partial(PassesPanel, session.passes, session.background),
             "Run": partial(RunPanel, workspace, view, run),
@@ -45,7 +45,7 @@ class PanelGrid:
             "Code": partial(CodePanel, session.build),
             "Ops": partial(OpListPanel, workspace, view, session.background),
         }
-        self._made: dict[str, _Panel] = {}
+        self._panel = cache(lambda name: on_demand[name](controls))
         self._tabs = {
             name: controls.button(name, partial(view.choose_tab, name))
             for name in ("Build", "Passes", "Run")
@@ -74,7 +74,6 @@ class PanelGrid:
     def _drawn(self, name: str | None) -> list[Widget]:
         if name is None:
             return []
-        if name not in self._made:
-            self._made[name] = self._on_demand[name](self._controls)
-        self._made[name].draw()
-        return [self._made[name].widget]
+        panel = self._panel(name)
+        panel.draw()
+        return [panel.widget]
