@@ -105,7 +105,7 @@ def _first_pictures(browser: Browser, lab: Lab) -> Iterator[list[object]]:
         nodes = len(onnx.load(path, load_external_data=False).graph.node)
         ours, theirs = workbench_seconds(browser, lab, path), netron_seconds(browser, lab, path)
         beside = [f"{theirs:.2f}", f"{ours / theirs:.2f}"] if theirs else ["no picture", ""]
-        yield [name, f"{nodes:,}", f"{ours:.2f}", *beside, "0.20" if nodes > 900 else "0.50"]
+        yield [name, f"{nodes:,}", f"{ours:.2f}", *beside]
 
 
 def _growth(browser: Browser, lab: Lab) -> Iterator[list[object]]:
@@ -155,7 +155,7 @@ def main() -> None:
         chromium() as browser,
         jupyterlab(Path(home)) as lab,
     ):
-        columns = ["model", "nodes", "workbench s", "Netron s", "ratio", "target"]
+        columns = ["model", "nodes", "workbench s", "Netron s", "ratio"]
         print_table("File to painted picture", columns, _first_pictures(browser, lab))
         columns = ["nodes", "seconds", "µs a node"]
         print_table("The same, on a generated transformer", columns, _growth(browser, lab))

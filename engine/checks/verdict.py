@@ -45,11 +45,6 @@ class Verdict(Drawn):
     def errors(self) -> tuple[tuple[Node, float], ...]:
         return tuple(self.measure()) if self.measure else ()
 
-    @property
-    def badge(self) -> str:
-        words = {"same": "same outputs", "differs": "outputs differ", "unchecked": "not checked"}
-        return words[self.status] + (f" (max diff {self.largest:.2g})" if self.largest else "")
-
     def __bool__(self) -> bool:
         return self.status == "same"
 
