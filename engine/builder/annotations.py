@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import typing
-from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
-
-from onnx import NodeProto
 
 from ..ir.attributes import write_annotations
 from ..ir.graph import Node
@@ -47,66 +45,33 @@ def _is_of(value: Any, wanted: Any) -> bool:
     return not entry_types or all(type(entry) in entry_types for entry in value)
 
 
-class Annotating(ABC):
-    """A builder's methods for annotations. `node` is a node, its name, or a value that it makes."""
+def added_annotations(node: Node, name: Any, value: Any, more: dict[str, Any]) -> dict[str, Any]:
+    """Those given as a name and a value, a dict or keywords. The node must not have them yet."""
+    if name is not None:
+        more = {**(name if isinstance(name, Mapping) else {checked_name(name): value}), **more}
+    added = checked_annotations(more)
+    for key in added.keys() & node.annotations.keys():
+        raise WorkbenchError(
+            f"{node.label} already has the annotation {quote(key)}; remove it first."
+        )
+    return added
 
-    @abstractmethod
-    def node(self, node: Any) -> Node: ...
 
-    @abstractmethod
-    def _update(self, node: Node, reason: str) -> None:
-        """Put this record in the place of the node with its id."""
+def read_annotation(node: Node, name: str, type_: Any) -> Any:
+    annotations = node.annotations
+    if checked_name(name) not in annotations:
+        hint = suggest(name, annotations)
+        raise WorkbenchError(f"{node.label} has no annotation {quote(name)}.{hint}")
+    if type_ is not None and not _is_of(annotations[name], type_):
+        wanted = type_ if typing.get_args(type_) else getattr(type_, "__name__", repr(type_))
+        raise WorkbenchError(
+            f"Annotation {quote(name)} of {node.label} is of type "
+            f"{_type_text(annotations[name])}, not {wanted}."
+        )
+    return annotations[name]
 
-    def annotate(self, node: Any, name: Any = None, value: Any = None, /, **more: Any) -> None:
-        """Add annotations: each an int, a float, a string, or a list of one of them.
 
-        >>> b = wb.Builder()
-        >>> y = b.Relu(b.input("x", [2]), device=1)
-        >>> b.annotate(y, "cost", 0.5)
-        >>> b.annotations(y)
-        {'device': 1, 'cost': 0.5}
-        """
-        found = self.node(node)
-        if name is not None:
-            more = {**(name if isinstance(name, Mapping) else {checked_name(name): value}), **more}
-        added = checked_annotations(more)
-        for key in added.keys() & found.annotations.keys():
-            raise WorkbenchError(
-                f"{found.label} already has the annotation {quote(key)}; remove it first."
-            )
-        self._set_annotations(found, found.annotations | added)
-
-    def annotation(self, node: Any, name: str, type: Any = None) -> Any:
-        """One annotation. With `type` (int, float, str, list[int], ...), another is an error."""
-        found = self.node(node)
-        annotations = found.annotations
-        if checked_name(name) not in annotations:
-            hint = suggest(str(name), annotations)
-            raise WorkbenchError(f"{found.label} has no annotation {quote(name)}.{hint}")
-        if type is not None and not _is_of(annotations[name], type):
-            wanted = type if typing.get_args(type) else getattr(type, "__name__", repr(type))
-            raise WorkbenchError(
-                f"Annotation {quote(name)} of {found.label} is of type "
-                f"{_type_text(annotations[name])}, not {wanted}."
-            )
-        return annotations[name]
-
-    def annotations(self, node: Any) -> dict[str, Any]:
-        """All of a node's annotations, by name."""
-        return self.node(node).annotations
-
-    def has_annotation(self, node: Any, name: str) -> bool:
-        """Whether the node has an annotation of this name."""
-        return checked_name(name) in self.annotations(node)
-
-    def remove_annotation(self, node: Any, name: str) -> None:
-        """Remove an annotation. It is an error if there is none of this name."""
-        self.annotation(node, name)
-        found = self.node(node)
-        self._set_annotations(found, {k: v for k, v in found.annotations.items() if k != name})
-
-    def _set_annotations(self, node: Node, annotations: Mapping[str, Any]) -> None:
-        proto = NodeProto()
-        proto.CopyFrom(node.proto)
-        write_annotations(proto, annotations)
-        self._update(replace(node, proto=proto), f"annotate {node.label}")
+def with_annotations(node: Node, annotations: Mapping[str, Any]) -> Node:
+    proto = copy.copy(node.proto)
+    write_annotations(proto, annotations)
+    return replace(node, proto=proto)

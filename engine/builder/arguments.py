@@ -4,19 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any
+from threading import Lock
+from typing import Any
 
 import numpy as np
 import onnx
+from cachetools import LRUCache, cached
 from onnx import AttributeProto
 
 from ..ir.attributes import encode_attribute
 from ..ir.graph import ABSENT, Value
+from ..ir.header import Header
 from ..ir.schemas import NEWEST_OPSET
 from ..ir.types import DType, element_code, is_float
 from ..shapes.standard import is_dtype_problem
 from ..support.errors import WorkbenchError, plural, quote, suggest
 from .declarations import in_python
+from .emitter import Emitter
 from .forms import ENDLESS, AttributeForm, InputForm, OpForm, schema_form
 from .handle import ValueHandle, unwrap
 from .literals import (
@@ -30,9 +34,6 @@ from .literals import (
     literal,
 )
 
-if TYPE_CHECKING:
-    from .ops import OpMaker
-
 
 class NeedsLaterOpset(WorkbenchError):
     """It can be done, but not at this graph's opset. In a rule that is a near miss."""
@@ -43,13 +44,16 @@ _RENAMED = {"Pad": ("value", "constant_value"), "TopK": ("k", "K")}
 # Inputs that must have one axis, where a single number is meant as a list of one.
 LIST_INPUTS = frozenset({"axes", "K", "starts", "ends", "steps", "repeats", "shape"})
 _PLAIN_TYPES = frozenset({int, float, str})
-_shared: dict[object, AttributeProto] = {}
 
 
-def refuse_misfit(b: OpMaker, problem: str | None, where: str = "") -> None:
+def is_refused(problem: str | None, header: Header) -> bool:
     """A draft keeps dtypes that don't fit, for a pass to repair. All else is refused."""
-    if problem and not (b.header.draft and is_dtype_problem(problem)):
-        raise WorkbenchError(where + problem)
+    return bool(problem and not (header.draft and is_dtype_problem(problem)))
+
+
+def refuse_misfit(b: Emitter, problem: str | None, where: str = "") -> None:
+    if is_refused(problem, b.header):
+        raise WorkbenchError(f"{where}{problem}")
 
 
 def sort_arguments(form: OpForm, given: Sequence[Any], keywords: dict[str, Any]) -> list[Any]:
@@ -88,7 +92,7 @@ def _use_current_names(form: OpForm, keywords: dict[str, Any]) -> None:
             keywords[current] = keywords.pop(stale)
 
 
-def check_input_count(b: OpMaker, form: OpForm, inputs: Sequence[Any]) -> None:
+def check_input_count(b: Emitter, form: OpForm, inputs: Sequence[Any]) -> None:
     if not form.min_inputs <= len(inputs) <= form.max_inputs:
         names = ", ".join(formal.name + "..." * formal.variadic for formal in form.inputs)
         takes = count_text(form.min_inputs, form.max_inputs, "input")
@@ -109,10 +113,10 @@ def count_text(least: int, most: int, noun: str) -> str:
     return plural(most, noun) if least == most else f"{least} to {plural(most, noun)}"
 
 
-def input_values(b: OpMaker, form: OpForm, given: Sequence[Any]) -> tuple[Value, ...]:
+def input_values(b: Emitter, form: OpForm, given: Sequence[Any]) -> tuple[Value, ...]:
     """A value for each input: a number, list or array becomes a constant of the dtype needed."""
     items = [
-        b._visible(item)
+        b.visible(item)
         if type(item) is ValueHandle
         else _value_or_literal(b, form.input(at), item, given)
         for at, item in enumerate(given)
@@ -122,19 +126,19 @@ def input_values(b: OpMaker, form: OpForm, given: Sequence[Any]) -> tuple[Value,
             array = as_array(item)
             if not array.ndim and form.input(index).name in LIST_INPUTS:
                 array = array.reshape(1)
-            items[index] = b._literal(
+            items[index] = b.add_literal(
                 converted(array, needed_dtype(form, items, index, b.header.draft))
             )
     return tuple(items)
 
 
-def _value_or_literal(b: OpMaker, formal: InputForm, item: Any, others: Sequence[Any]) -> Any:
+def _value_or_literal(b: Emitter, formal: InputForm, item: Any, others: Sequence[Any]) -> Any:
     if isinstance(item, ValueHandle | Value):
-        return b._visible(item)
+        return b.visible(item)
     if item is None:
         return ABSENT
     if isinstance(item, str) and not any(_holds_text(other) for other in others):
-        return b._named(item)
+        return b.named(item)
     if isinstance(item, list | tuple) and _has_run_time_entries(formal, item):
         return _vector(b, item, others)
     return item
@@ -150,7 +154,7 @@ def _has_run_time_entries(formal: InputForm, entries: Sequence[Any]) -> bool:
     return any(isinstance(entry, kinds) for entry in entries)
 
 
-def _vector(b: OpMaker, entries: Sequence[Any], others: Sequence[Any]) -> Value:
+def _vector(b: Emitter, entries: Sequence[Any], others: Sequence[Any]) -> Value:
     """A list such as `[n, -1]` or `["N", 4]`, put together at run time."""
     parts: list[Any] = []
     for entry in entries:
@@ -165,8 +169,9 @@ def _vector(b: OpMaker, entries: Sequence[Any], others: Sequence[Any]) -> Value:
     return unwrap(b.Concat(*parts, axis=0))
 
 
-def _size_named(b: OpMaker, name: str, others: Sequence[Any]) -> ValueHandle:
-    for value in (*others, *b._sized_values()):
+def _size_named(b: Emitter, name: str, others: Sequence[Any]) -> ValueHandle:
+    inputs = (value for graph in (b, *b.outer) for value in graph.transaction.signature.inputs)
+    for value in (*others, *inputs):
         if isinstance(value, ValueHandle | Value) and name in (value.shape or ()):
             return b.Gather(b.Shape(value), [(value.shape or ()).index(name)])
     raise WorkbenchError(f"no input has a size named {quote(name)}; take it from b.Shape(value).")
@@ -191,7 +196,7 @@ def needed_dtype(form: OpForm, items: Sequence[Any], index: int, draft: bool) ->
     return free_dtype([e for e in group if not isinstance(e, Value)], formal.dtypes, nearby)
 
 
-def attribute_protos(b: OpMaker, form: OpForm, given: Mapping[str, Any]) -> list[AttributeProto]:
+def attribute_protos(b: Emitter, form: OpForm, given: Mapping[str, Any]) -> list[AttributeProto]:
     """Each attribute in the form that the op wants. One that is None is left out."""
     protos = []
     for name, value in given.items():
@@ -201,7 +206,8 @@ def attribute_protos(b: OpMaker, form: OpForm, given: Mapping[str, Any]) -> list
         if attribute.choices and isinstance(value, str) and value not in attribute.choices:
             _check_later_choices(b, form, name, value)
         if value is not None:
-            protos.append(_shared_attribute(attribute, value))
+            encode = _shared_attribute if is_plain(value) else attribute_proto
+            protos.append(encode(attribute, value))
     return protos
 
 
@@ -211,19 +217,13 @@ def is_plain(value: Any) -> bool:
     return len(entries) <= 16 and _PLAIN_TYPES.issuperset(map(type, entries))
 
 
+@cached(LRUCache(4096), lambda a, value: (a.name, a.kind, a.choices, repr(value)), Lock())
 def _shared_attribute(attribute: AttributeForm, value: Any) -> AttributeProto:
     """Networks repeat their attributes, so plain ones are checked and encoded once."""
-    if not is_plain(value):
-        return attribute_proto(attribute, value)
-    key = (attribute.name, attribute.kind, attribute.choices, repr(value))
-    if key not in _shared:
-        if len(_shared) >= 4096:
-            _shared.clear()
-        _shared[key] = attribute_proto(attribute, value)
-    return _shared[key]
+    return attribute_proto(attribute, value)
 
 
-def _check_later_choices(b: OpMaker, form: OpForm, name: str, word: str) -> None:
+def _check_later_choices(b: Emitter, form: OpForm, name: str, word: str) -> None:
     for version in range(b.opset + 1, NEWEST_OPSET + 1):
         later = (schema_form(form.name, form.domain, version) or form).attributes.get(name)
         if later is not None and word in later.choices:
@@ -238,7 +238,7 @@ def check_required(form: OpForm, given: Mapping[str, Any]) -> None:
             raise WorkbenchError(f"it needs the attribute {attribute.name} ({attribute.kind}).")
 
 
-def _no_such_attribute(b: OpMaker, form: OpForm, name: str) -> WorkbenchError:
+def _no_such_attribute(b: Emitter, form: OpForm, name: str) -> WorkbenchError:
     now = b.header.opsets.get(form.domain, 0)
     versions = [
         version

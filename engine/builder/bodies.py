@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from onnx import TensorProto, TypeProto
 
@@ -17,18 +17,19 @@ from ..shapes.call import Misfit
 from ..shapes.control import common_type, one_step
 from ..shapes.retype import conflict, retype_graph
 from ..support.errors import WorkbenchError, plural, quote
-from .arguments import attribute_proto, refuse_misfit
-from .forms import OpForm
+from .arguments import attribute_proto, input_values, refuse_misfit
+from .emitter import Emitter, is_builder
+from .forms import ANY_OP, OpForm
 from .handle import ValueHandle, unwrap
 
-if TYPE_CHECKING:
-    from .ops import OpMaker
+# A Loop's body takes the round's number and the condition before the carried values.
+LOOP_COUNTERS = (Type(TensorProto.INT64, ()), Type(TensorProto.BOOL, ()))
 
 _BUILDER_NAMES = frozenset({"b", "bb", "builder", "sub", "op", "ops"})
 
 
 def is_built(body: Any) -> bool:
-    return isinstance(body, Graph) or hasattr(body, "_sub_builder")
+    return isinstance(body, Graph) or is_builder(body)
 
 
 def without_bodies(form: OpForm, given: Sequence[Any], keywords: dict[str, Any]) -> list[Any]:
@@ -42,7 +43,7 @@ def without_bodies(form: OpForm, given: Sequence[Any], keywords: dict[str, Any])
 
 
 def typed_bodies(
-    b: OpMaker, form: OpForm, inputs: Sequence[Value], keywords: dict[str, Any]
+    b: Emitter, form: OpForm, inputs: Sequence[Value], keywords: dict[str, Any]
 ) -> dict[str, Graph]:
     """Take the bodies out of `keywords`, and make each a graph that fits these inputs."""
     names = [a.name for a in form.attributes.values() if a.kind == "graph"]
@@ -67,13 +68,12 @@ def _scanned_count(inputs: Sequence[Value], keywords: dict[str, Any]) -> int | N
 
 
 def _body_inputs(
-    b: OpMaker, form: OpForm, inputs: Sequence[Value], keywords: dict[str, Any]
+    b: Emitter, form: OpForm, inputs: Sequence[Value], keywords: dict[str, Any]
 ) -> tuple[list[Type], range]:
     """The types that the op hands its body in the first round, and which of them are carried."""
     types = [value.type._replace(data=None) for value in inputs]
     if form.name == "Loop":
-        counters = [Type(TensorProto.INT64, ()), Type(TensorProto.BOOL, ())]
-        return [*counters, *types[2:]], range(2, len(types))
+        return [*LOOP_COUNTERS, *types[2:]], range(2, len(types))
     if form.name == "SequenceMap":
         return list(map(_element_type, types)), range(0)
     if form.name != "Scan":
@@ -108,37 +108,44 @@ def _element_type(type_: Type) -> Type:
 
 
 def _body(
-    b: OpMaker, name: str, given: Any, types: list[Type], carried: range, is_loop: bool
+    b: Emitter, name: str, given: Any, types: list[Type], carried: range, is_loop: bool
 ) -> Graph:
     if not callable(given):
         return fitting_graph(name, given, types)
 
-    def write(sub: OpMaker, *wires: ValueHandle) -> list[Any]:
-        return results_of(call_body(given, sub, wires, name), name)
+    def write(sub: Emitter, *wires: ValueHandle) -> list[Any]:
+        return call_body(given, sub, wires, name)
 
     # A Loop's body takes two values before the carried ones, and returns one.
     feeds = {index: index - is_loop for index in carried}
-    return traced(b, name, write, types, feeds, input_names(given, len(types)))
+    return trace_rounds(b, name, write, types, feeds, input_names(given, len(types)))
 
 
-def traced(
-    b: OpMaker,
+def trace(
+    sub: Emitter, write: Callable[..., Sequence[Any]], names: Sequence[str], types: Sequence[Type]
+) -> Graph:
+    """The body that `write(sub, *inputs)` makes of inputs with these names and types."""
+    inputs = [sub.add_input(name, type_) for name, type_ in zip(names, types, strict=True)]
+    with sub.tracing():
+        outputs = input_values(sub, ANY_OP, write(sub, *inputs))
+    return replace(sub.transaction.graph(), outputs=outputs)
+
+
+def trace_rounds(
+    b: Emitter,
     name: str,
     write: Callable[..., Sequence[Any]],
     types: Sequence[Type],
     carried: dict[int, int],
     names: Sequence[str],
 ) -> Graph:
-    """The graph that `write` makes of inputs of these types. `carried` maps inputs to outputs.
+    """Trace a body that holds for every round. `carried` maps its inputs to its outputs.
 
     If a carried value changes shape, `write` runs again without that size, so that it never builds
     on a size that holds only in the first round.
     """
     while True:
-        sub = b._sub_builder(name)
-        graph = sub._written_by(
-            write, [sub._input(n, t) for n, t in zip(names, types, strict=True)]
-        )
+        graph = trace(b.for_body(name), write, names, types)
         widened = list(types)
         for index, output in carried.items():
             if output < len(graph.outputs):
@@ -176,17 +183,17 @@ def input_names(function: Any, count: int) -> list[str]:
     return [*names, *["input"] * count][:count]
 
 
-def call_body(function: Any, sub: OpMaker, wires: Sequence[ValueHandle], name: str) -> Any:
-    arguments = [sub, *wires] if wants_builder(function, len(wires)) else list(wires)
+def call_body(function: Any, sub: Emitter, wires: Sequence[ValueHandle], name: str) -> list[Any]:
+    builder = [sub.dialect.sub_builder(sub)] if wants_builder(function, len(wires)) else []
     try:
-        inspect.signature(function).bind(*arguments)
+        inspect.signature(function).bind(*builder, *wires)
     except TypeError:
         listed = ", ".join(str(wire.type) for wire in wires)
         raise WorkbenchError(
             f"{name} must take {plural(len(wires), 'value')}{f' ({listed})' if wires else ''}, "
             "after the builder if it wants one."
         ) from None
-    return function(*arguments)
+    return results_of(function(*builder, *wires), name)
 
 
 def results_of(returned: Any, name: str) -> list[Any]:
@@ -198,7 +205,7 @@ def results_of(returned: Any, name: str) -> list[Any]:
 
 def fitting_graph(name: str, given: Any, types: Sequence[Type] | None = None) -> Graph:
     """The graph of a body that was built beforehand, if it takes inputs of these types."""
-    graph = given.build() if hasattr(given, "_sub_builder") else given
+    graph = given.build() if is_builder(given) else given
     if not isinstance(graph, Graph):
         raise WorkbenchError(
             f"{name} is {quote(given)}, but must be a function, a sub-builder or what that built."
@@ -221,18 +228,18 @@ def fitting_graph(name: str, given: Any, types: Sequence[Type] | None = None) ->
     return graph
 
 
-def spliced(b: OpMaker, given: Any, arguments: Sequence[ValueHandle | Value]) -> list[ValueHandle]:
+def spliced(b: Emitter, given: Any, arguments: Sequence[ValueHandle | Value]) -> list[ValueHandle]:
     """Copy a body that was built beforehand into `b`, reading `arguments` for its inputs."""
     graph = adopted(b, fitting_graph("the body", given, [value.type for value in arguments]))
     typed = retype_graph(
         graph, dict(zip(graph.inputs, map(unwrap, arguments), strict=True)), b.header
     )
     check_retyped(b, "the body", graph, typed)
-    b._add(typed.nodes, typed.weights)
+    b.add(typed.nodes, typed.weights)
     return list(map(b.wire, typed.outputs))
 
 
-def check_retyped(b: OpMaker, name: str, before: Graph, after: Graph) -> None:
+def check_retyped(b: Emitter, name: str, before: Graph, after: Graph) -> None:
     """Refuse what did not show until the body's inputs had their types."""
     if after is not before:
         known = {node.id for node in all_nodes(before) if node.problem}
@@ -245,20 +252,20 @@ def described(node: Node) -> str:
     return f"{node.label} ({', '.join(map(repr, node.inputs))})"
 
 
-def adopted(b: OpMaker, body: Graph) -> Graph:
+def adopted(b: Emitter, body: Graph) -> Graph:
     """A copy of `body` for `b`: with ids and names of its own, reading `b`'s current values."""
     b.header = merged_header(b.header, body.header)
-    records = {value: b._visible(value) for value in body.captures}
+    records = {value: b.visible(value) for value in body.captures}
     graph = _copied(b, body, {**records, ABSENT: ABSENT})
     if any(old.type != new.type for old, new in records.items()):
         graph = retype_graph(graph, {value: value for value in graph.captures}, b.header)
     return graph
 
 
-def _copied(b: OpMaker, graph: Graph, records: dict[Value, Value]) -> Graph:
+def _copied(b: Emitter, graph: Graph, records: dict[Value, Value]) -> Graph:
     def own(values: Sequence[Value]) -> tuple[Value, ...]:
         for value in filter(None, values):
-            records[value] = replace(value, name=b._adopted_name(value.name), id=new_id())
+            records[value] = replace(value, name=b.names.adopted_name(value.name), id=new_id())
         return tuple(records[value] for value in values)
 
     inputs, weights, nodes = own(graph.inputs), own(graph.weights), []

@@ -7,7 +7,7 @@ of the op's own name.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -27,23 +27,22 @@ from .arguments import (
 )
 from .calls import OPTION_NAMES, Options, blaming, call_op
 from .composites import reshaped, shapes_differ
-from .forms import OpForm
+from .emitter import Emitter
+from .forms import OpForm, schema_form
 from .function import add_composite
 from .handle import ValueHandle
-
-if TYPE_CHECKING:
-    from .ops import OpMaker
 
 MODES = ("numpy", "none", "explicit", "pdpd")
 
 
-def numpy_style(b: OpMaker, op_type: str, x: Any, y: Any, **keywords: Any) -> ValueHandle:
+def numpy_style(b: Emitter, op_type: str, x: Any, y: Any, **keywords: Any) -> ValueHandle:
     """The op with numpy's broadcasting, as far as the opset has it."""
     if b.opset < 7 and _shape(x) != _shape(y):
         keywords["broadcast"] = 1
         if op_type in ("Add", "Mul") and _shape(x) == ():  # only the second operand can stretch
             x, y = y, x
-    made: ValueHandle = call_op(b, b._form(op_type), (x, y), keywords)
+    form = schema_form(op_type, "", b.opset)  # if there is none, the method says which opset has it
+    made: ValueHandle = call_op(b, form, (x, y), keywords) if form else b.op(op_type)(x, y)
     return made
 
 
@@ -51,7 +50,7 @@ def _shape(operand: Any) -> Any:
     return operand.dims if isinstance(operand, ValueHandle | Value) else np.shape(operand)
 
 
-def call_with_mode(b: OpMaker, form: OpForm, given: Sequence[Any], keywords: dict[str, Any]) -> Any:
+def call_with_mode(b: Emitter, form: OpForm, given: Sequence[Any], keywords: dict[str, Any]) -> Any:
     """A binary op that was given `broadcast=` or `axis=`."""
     if "broadcast" in form.attributes and not isinstance(keywords.get("broadcast"), str):
         return call_op(b, form, given, keywords)
@@ -70,7 +69,7 @@ def call_with_mode(b: OpMaker, form: OpForm, given: Sequence[Any], keywords: dic
         return call_op(b, form, (x, y), keywords)
     own = {key: value for key, value in keywords.items() if key not in OPTION_NAMES}
 
-    def write(sub: OpMaker, x: ValueHandle, y: ValueHandle) -> ValueHandle:
+    def write(sub: Emitter, x: ValueHandle, y: ValueHandle) -> ValueHandle:
         if mode != "pdpd":
             return numpy_style(sub, form.name, x, _if_shaped_like(sub, y, x), **own)
         result = numpy_style(sub, form.name, x, _aligned(sub, x, y, axis), **own)
@@ -84,7 +83,7 @@ def call_with_mode(b: OpMaker, form: OpForm, given: Sequence[Any], keywords: dic
         return add_composite(b, key, write, "AB", (x, y), attributes, Options.take(keywords))
 
 
-def _mode(b: OpMaker, given: Any, axis: Any) -> tuple[str, int]:
+def _mode(b: Emitter, given: Any, axis: Any) -> tuple[str, int]:
     listed = ", ".join(map(repr, MODES))
     if isinstance(given, int | np.integer):
         raise WorkbenchError(
@@ -124,13 +123,13 @@ def _check_aligned(x: Value, y: Value, mode: str, axis: int) -> None:
         )
 
 
-def _if_shaped_like(b: OpMaker, y: ValueHandle, x: ValueHandle) -> ValueHandle:
+def _if_shaped_like(b: Emitter, y: ValueHandle, x: ValueHandle) -> ValueHandle:
     """y, by way of a Concat that fails at run time unless it has x's shape."""
     like = x if x.dtype == y.dtype or y.dtype is None else b.Cast(x, to=y.dtype)
     return b.Concat(y[None], like[None], axis=0)[0]
 
 
-def _aligned(b: OpMaker, x: ValueHandle, y: ValueHandle, axis: int) -> ValueHandle:
+def _aligned(b: Emitter, x: ValueHandle, y: ValueHandle, axis: int) -> ValueHandle:
     """y with 1s added or dropped at its end, so that numpy's rule aligns it at `axis`."""
     if axis == -1:
         return y

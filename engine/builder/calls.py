@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import AttributeProto, NodeProto
@@ -30,11 +30,9 @@ from .arguments import (
 )
 from .bodies import check_retyped, typed_bodies, without_bodies
 from .declarations import Output, checked_name, read_outputs
+from .emitter import Emitter
 from .forms import ENDLESS, OpForm
 from .handle import ValueHandle
-
-if TYPE_CHECKING:
-    from .ops import OpMaker
 
 OPTION_NAMES = frozenset({"name", "outputs", "device", "annotations", "metadata"})
 _ONE_OUTPUT = (Output(),)
@@ -96,7 +94,7 @@ def _shown(item: Any) -> str:
     return text if isinstance(item, ValueHandle | Value) else printable(text, 60)
 
 
-def call_op(b: OpMaker, form: OpForm, given: Sequence[Any], keywords: dict[str, Any]) -> Any:
+def call_op(b: Emitter, form: OpForm, given: Sequence[Any], keywords: dict[str, Any]) -> Any:
     """Add an op that ONNX defines. Gives its output, or a tuple of them."""
     try:
         options = Options.take(keywords) if not OPTION_NAMES.isdisjoint(keywords) else NO_OPTIONS
@@ -110,8 +108,8 @@ def call_op(b: OpMaker, form: OpForm, given: Sequence[Any], keywords: dict[str, 
         check_input_count(b, form, given)
         given = inputs = input_values(b, form, given)
         key = _call_key(form, inputs, keywords) if not any(options[1:]) else None
-        if key in b._earlier_calls:
-            proto, types = b._earlier_calls[key]
+        if key in b.earlier_calls:
+            proto, types = b.earlier_calls[key]
             return _place(b, proto, inputs, options.name, _ONE_OUTPUT, types)
         bodies = typed_bodies(b, form, inputs, keywords) if form.max_outputs == ENDLESS else {}
         outputs = _outputs(form, inputs, keywords, bodies, options.outputs)
@@ -176,7 +174,7 @@ def _implied_count(
 
 
 def add_node(
-    b: OpMaker,
+    b: Emitter,
     proto: NodeProto,
     inputs: tuple[Value, ...],
     options: Options,
@@ -208,12 +206,12 @@ def add_node(
         for type_, info in zip(types, declared, strict=True):
             _check_declared(type_, info)
     if key is not None and not problem:
-        b._earlier_calls[key] = proto, types
+        b.earlier_calls[key] = proto, types
     return _place(b, proto, inputs, options.name, wanted, types, typed, problem)
 
 
 def _place(
-    b: OpMaker,
+    b: Emitter,
     proto: NodeProto,
     inputs: tuple[Value, ...],
     name: str | None,
@@ -224,21 +222,21 @@ def _place(
 ) -> Any:
     """Name the node and its outputs, and add it."""
     op_type = proto.op_type
-    name = b._node_name(op_type) if name is None else name and b._chosen_node_name(name)
+    names, scope = b.names, b.scope
+    if name != "":  # an empty name is kept
+        name = names.node_name(scope + (name or op_type), chosen=name is not None)
     tensor = constant_tensor(proto) if op_type == "Constant" else None
     outputs = []
     for index, output in enumerate(wanted):
         if output.name is None:
-            stem = name or b._scoped(op_type)
-            label = b._output_name(f"{stem}:{index}" if index else stem)
+            stem = name or scope + op_type
+            label = names.output_name(f"{stem}:{index}" if index else stem)
         else:
-            label = output.name and b._chosen_value_name(b._scoped(output.name))
+            label = output.name and names.value_name(scope + output.name, chosen=True)
         type_ = with_symbols(types[index]) if tensor is None else tensor.type()
         outputs.append(Value(label, type_, tensor, info=output.declared) if label else ABSENT)
-    b._add((Node(name, inputs, tuple(outputs), proto, bodies, b._source(), problem),), ())
-    if len(outputs) == 1:
-        return b.wire(outputs[0])
-    return tuple(b.wire(value) if value else None for value in outputs)
+    b.add([Node(name, inputs, tuple(outputs), proto, bodies, b.source(), problem)])
+    return b.wire(outputs[0]) if len(outputs) == 1 else tuple(b.handles(outputs))
 
 
 def _give_fill_one_axis(proto: NodeProto) -> None:

@@ -2,32 +2,69 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 from ..editing.editor import Change, Editor
 from ..ir.graph import Node, Value
-from ..ir.types import Array
-from ..support.errors import WorkbenchError, quote
+from ..ir.header import Header
 from .custom import add_copy
+from .emitter import Emitter
+from .frontend import DIALECT, OpBuilder
 from .handle import ValueHandle, unwrap
-from .namespace import scope_prefix
-from .ops import OpMaker
-
-__all__ = ["ChangeBuilder", "unwrap"]
+from .namespace import Namespace, scope_prefix
+from .transaction import Transaction
 
 
-class ChangeBuilder(OpMaker):
+class ChangeBuilder(OpBuilder):
     """Its ops take the editor's values, raw or wrapped by `wire`. New nodes go before `at`."""
 
     def __init__(self, editor: Editor, at: Node | None = None) -> None:
-        super().__init__(editor.header)
         self.editor = editor
         self.at = at
 
+    @cached_property
+    def _emitter(self) -> Emitter:  # type: ignore[override]
+        """Made on first use: a pass has a builder for each node, and most of them make nothing."""
+        names = _EditorNames(self.editor, self.node_name)
+        return Emitter(_Additions(self.editor), names, DIALECT, in_pass=True)
+
+    @property
+    def header(self) -> Header:
+        return self._emitter.header
+
+    @header.setter
+    def header(self, header: Header) -> None:
+        self._emitter.header = header
+
+    @property
+    def nodes(self) -> Sequence[Node]:
+        """The nodes made so far."""
+        return self._emitter.transaction.nodes
+
+    @property
+    def node_name(self) -> Callable[[str], str]:
+        """`node_name(wanted)` gives a fresh name. A subclass may override it with a method.
+
+        A new node joins the name scope of the one that it stands in for, and folds with it.
+        """
+        # A bound method would make a cycle by way of the emitter: see `Emitter.wire`.
+        editor, at = self.editor, self.at
+        return lambda wanted: editor.node_names.fresh(scope_prefix(at.name if at else "") + wanted)
+
+    def value_name(self, wanted: str) -> str:
+        return self.editor.value_names.fresh(wanted)
+
+    def add(self, nodes: Sequence[Node], weights: Sequence[Value]) -> None:
+        """Take these as they are, named and typed."""
+        self._emitter.add(nodes, weights)
+
     def copy(self, node: Node, inputs: Sequence[Any] | None = None, **changes: Any) -> Any:
         """The same op, attributes and metadata on other inputs. A change to None removes one."""
-        return self._do(add_copy, node, node.inputs if inputs is None else inputs, changes)
+        return self._emitter.atomically(
+            add_copy, node, node.inputs if inputs is None else inputs, changes
+        )
 
     def change(
         self, reason: str, replace: Mapping[Value, ValueHandle | Value] | None = None, **more: Any
@@ -36,38 +73,43 @@ class ChangeBuilder(OpMaker):
         return Change(
             reason,
             at=self.at,
-            add=self._nodes,
-            add_weights=self._weights,
+            add=self.nodes,
+            add_weights=self._emitter.transaction.weights,
             replace={old: unwrap(new) for old, new in (replace or {}).items()},
             header=self.header,
             **more,
         )
 
-    def _latest(self, value: Value) -> Value:
+
+class _Additions(Transaction):
+    """The editor does not change meanwhile, and it checks the change when that is made."""
+
+    def __init__(self, editor: Editor) -> None:
+        super().__init__(editor.header)
+        self._editor = editor
+
+    def latest(self, value: Value) -> Value:
         return value
 
-    def _maker_of(self, value: Value) -> Node | None:
-        made = (node for node in self._nodes if value in node.outputs)
-        return next(made, None) or self.editor.producer(value)
+    def producer(self, value: Value) -> Node | None:
+        return super().producer(value) or self._editor.producer(value)
 
-    def _named(self, name: str) -> Value:
-        raise WorkbenchError(f"{quote(name)} is a string, where a value is needed.")
 
-    def _value_name(self, wanted: str) -> str:
-        return self.editor.value_names.fresh(wanted)
+class _EditorNames(Namespace):
+    """Each name is fresh in the whole model, whoever chose it. None is ever looked up."""
 
-    def _node_name(self, wanted: str) -> str:
-        # A new node joins the name scope of the one that it stands in for, and folds with it.
-        scope = scope_prefix(self.at.name) if self.at else ""
-        return self.editor.node_names.fresh(scope + self._scoped(wanted))
+    def __init__(self, editor: Editor, node_name: Callable[[str], str]) -> None:
+        super().__init__(editor.graph)
+        self._editor = editor
+        self._node_name = node_name
 
-    def _holds_in_node(self, array: Array) -> bool:
-        return False  # a rewrite's constants are mostly weights worked out from other weights
+    def declare(self, values: Iterable[Value]) -> None:
+        pass
 
-    def _equality(self, symbol: str, left: ValueHandle, right: Any) -> ValueHandle:
-        try:
-            return super()._equality(symbol, left, right)
-        except WorkbenchError:
-            if not isinstance(right, ValueHandle):
-                raise
-            return NotImplemented  # type: ignore[no-any-return]  # a rule asks if they are one value
+    def node_name(self, wanted: str, chosen: bool = False) -> str:
+        return self._node_name(wanted)
+
+    def value_name(self, wanted: str, chosen: bool = False) -> str:
+        return self._editor.value_names.fresh(wanted)
+
+    output_name = adopted_name = value_name

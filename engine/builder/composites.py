@@ -7,7 +7,7 @@ when an edit changes those.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,15 +15,13 @@ from ..ir.types import is_float, shape_text
 from ..shapes.call import Misfit, axis_in, differ
 from ..support.errors import WorkbenchError
 from .arguments import NeedsLaterOpset
+from .emitter import Emitter
 from .function import built_in
 from .handle import ValueHandle
 from .indexing import FIRST, LAST
 
-if TYPE_CHECKING:
-    from .ops import OpMaker
 
-
-def checked_axis(b: OpMaker, x: ValueHandle, axis: int, added: int = 0) -> int:
+def checked_axis(b: Emitter, x: ValueHandle, axis: int, added: int = 0) -> int:
     """`axis`, checked, and counted from the front at the opsets that know no negative axes."""
     if x.rank is None:
         return axis
@@ -46,30 +44,30 @@ def _first_of_equals(inputs: Sequence[ValueHandle]) -> ValueHandle:
     return inputs[0]
 
 
-def _stacked(b: OpMaker, inputs: Sequence[ValueHandle], axis: int) -> ValueHandle:
+def _stacked(b: Emitter, inputs: Sequence[ValueHandle], axis: int) -> ValueHandle:
     return b.Concat(*(b.Unsqueeze(x, axes=[axis]) for x in inputs), axis=axis)
 
 
-def reshaped(b: OpMaker, x: ValueHandle, shape: Any) -> ValueHandle:
+def reshaped(b: Emitter, x: ValueHandle, shape: Any) -> ValueHandle:
     """Reshape to sizes that were read from a Shape, where a 0 is a size like any other."""
     return b.Reshape(x, shape, allowzero=1) if b.opset >= 14 else b.Reshape(x, shape)
 
 
 @built_in
-def Square(b: OpMaker, x: ValueHandle) -> ValueHandle:
+def Square(b: Emitter, x: ValueHandle) -> ValueHandle:
     """x², entry by entry."""
     return b.Mul(x, x)
 
 
 @built_in
-def Stack(b: OpMaker, *inputs: ValueHandle, axis: int = 0) -> ValueHandle:
+def Stack(b: Emitter, *inputs: ValueHandle, axis: int = 0) -> ValueHandle:
     """Join inputs of one shape along a new axis, as numpy's stack does."""
     return _stacked(b, inputs, checked_axis(b, _first_of_equals(inputs), axis, added=1))
 
 
 @built_in
 def Linear(
-    builder: OpMaker, x: ValueHandle, W: ValueHandle, b: ValueHandle | None = None
+    builder: Emitter, x: ValueHandle, W: ValueHandle, b: ValueHandle | None = None
 ) -> ValueHandle:
     """x·Wᵀ + b, for x of shape [..., in], W [out, in] and b [out]."""
     if W.rank not in (None, 2):
@@ -89,7 +87,7 @@ def Linear(
 
 
 @built_in
-def Interleave(b: OpMaker, *inputs: ValueHandle, axis: int = 0) -> ValueHandle:
+def Interleave(b: Emitter, *inputs: ValueHandle, axis: int = 0) -> ValueHandle:
     """A concat that alternates the inputs' entries: a0, b0, a1, b1, ... along `axis`."""
     axis = checked_axis(b, _first_of_equals(inputs), axis)
     shape = b.Shape(inputs[0])
@@ -100,7 +98,7 @@ def Interleave(b: OpMaker, *inputs: ValueHandle, axis: int = 0) -> ValueHandle:
 
 
 @built_in
-def Subsample(b: OpMaker, x: ValueHandle, strides: Sequence[int] = ()) -> ValueHandle:
+def Subsample(b: Emitter, x: ValueHandle, strides: Sequence[int] = ()) -> ValueHandle:
     """Every nth entry from 0 on each axis, whole strides only: a size becomes size // stride."""
     if not strides or min(strides) < 1 or x.rank not in (None, len(strides)):
         raise WorkbenchError(f"strides is {strides}, but needs one positive entry for each axis.")
@@ -110,7 +108,7 @@ def Subsample(b: OpMaker, x: ValueHandle, strides: Sequence[int] = ()) -> ValueH
 
 @built_in
 def StridedSlice(
-    b: OpMaker,
+    b: Emitter,
     x: ValueHandle,
     begin: ValueHandle,
     end: ValueHandle,
@@ -173,7 +171,7 @@ def _places(has_axis: Any, ellipsis: Any) -> Any:
 
 
 def _cut(
-    b: OpMaker, x: ValueHandle, bounds: list[ValueHandle], axes: Any, no_begin: Any, no_end: Any
+    b: Emitter, x: ValueHandle, bounds: list[ValueHandle], axes: Any, no_begin: Any, no_end: Any
 ) -> ValueHandle:
     begin, end, *steps = bounds
     if not steps:
@@ -188,7 +186,7 @@ def _cut(
 
 @built_in
 def BinaryConv(
-    b: OpMaker,
+    b: Emitter,
     x: ValueHandle,
     W: ValueHandle,
     *,
@@ -214,27 +212,27 @@ def BinaryConv(
     return b.Cast(y, to=x.dtype) if is_float(x.dtype) and x.dtype != np.float32 else y
 
 
-def _reduced(b: OpMaker, losses: ValueHandle, reduction: str) -> ValueHandle:
+def _reduced(b: Emitter, losses: ValueHandle, reduction: str) -> ValueHandle:
     if reduction == "none":
         return losses
     return (b.ReduceMean if reduction == "mean" else b.ReduceSum)(losses, keepdims=0)
 
 
 @built_in
-def IdentityLoss(b: OpMaker, x: ValueHandle, reduction: str = "mean") -> ValueHandle:
+def IdentityLoss(b: Emitter, x: ValueHandle, reduction: str = "mean") -> ValueHandle:
     """x itself as a loss. `reduction` is "mean", "sum", or "none" to keep the shape."""
     return _reduced(b, x, reduction)
 
 
 @built_in
-def L1Loss(b: OpMaker, x: ValueHandle, scale: float = 1.0, reduction: str = "mean") -> ValueHandle:
+def L1Loss(b: Emitter, x: ValueHandle, scale: float = 1.0, reduction: str = "mean") -> ValueHandle:
     """scale·|x|. `reduction` is "mean", "sum", or "none" to keep the shape."""
     return _reduced(b, b.Abs(x) * scale, reduction)
 
 
 @built_in
 def NllLoss(
-    b: OpMaker,
+    b: Emitter,
     probabilities: ValueHandle,
     labels: ValueHandle,
     axis: int = -1,

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from onnx import NodeProto
+from onnx import FunctionProto, NodeProto
 
 from ..ir.graph import Node
 from ..ir.metadata import BROADCAST_KEY
@@ -22,17 +23,15 @@ from .arguments import (
 from .bodies import adopted, fitting_graph, is_built
 from .calls import Options, add_node, blaming
 from .declarations import Output, checked_name, declaration, in_python
+from .emitter import Emitter
 from .forms import ANY_OP, OpForm, schema_form
 from .function import BUILT_IN
 from .handle import flattened
 
-if TYPE_CHECKING:
-    from .ops import OpMaker
-
 DEFAULT_DOMAIN = "custom"
 
 
-def add_custom(b: OpMaker, op_type: str, given: Sequence[Any], keywords: dict[str, Any]) -> Any:
+def add_custom(b: Emitter, op_type: str, given: Sequence[Any], keywords: dict[str, Any]) -> Any:
     with blaming(str(op_type), given):
         prefix, _, name = checked_name(op_type).rpartition(".")
         domain = keywords.pop("domain", None)
@@ -71,7 +70,17 @@ def add_custom(b: OpMaker, op_type: str, given: Sequence[Any], keywords: dict[st
         return add_node(b, proto, inputs, options, bodies, checked=function is not None)
 
 
-def _import_domain(b: OpMaker, domain: str, version: Any) -> int:
+def define_function(b: Emitter, function: FunctionProto) -> None:
+    header = b.header
+    key = (function.domain, function.name, function.overload)
+    if header.functions.get(key, function) != function:
+        raise WorkbenchError(f"Another function is already named {quote(function.name)}.")
+    for entry in function.opset_import:
+        header = header.with_domain(plain_domain(entry.domain), entry.version)
+    b.header = header.with_function(copy.copy(function))
+
+
+def _import_domain(b: Emitter, domain: str, version: Any) -> int:
     if version is not None and (type(version) is not int or not 0 < version < 2**31):
         raise WorkbenchError(f"version is {quote(version)}, but must be 1, 2, 3, ...")
     b.header = b.header.with_domain(domain, version or 1)
@@ -90,7 +99,7 @@ def _attributes(keywords: dict[str, Any]) -> dict[str, Any]:
     return {checked_name(key): value for key, value in given.items() if value is not None}
 
 
-def add_copy(b: OpMaker, node: Node, given: Sequence[Any], changes: Mapping[str, Any]) -> Any:
+def add_copy(b: Emitter, node: Node, given: Sequence[Any], changes: Mapping[str, Any]) -> Any:
     """The same op, attributes and metadata on other inputs. A change to None removes one."""
     changes = dict(changes)
     is_ours = node.domain == COMPOSITE_DOMAIN
@@ -100,7 +109,7 @@ def add_copy(b: OpMaker, node: Node, given: Sequence[Any], changes: Mapping[str,
         # Its body, or whether it needs one, follows from its inputs: so it is made afresh.
         mode = {"broadcast": metadata.pop(BROADCAST_KEY)} if BROADCAST_KEY in metadata else {}
         keywords = {"metadata": metadata, **node.attributes, **mode, **changes}
-        return b._op(node.op_type)(*given, **{k: v for k, v in keywords.items() if v is not None})
+        return b.op(node.op_type)(*given, **{k: v for k, v in keywords.items() if v is not None})
     with blaming(node.op_type, given):
         if is_ours and changes:
             raise WorkbenchError("its attributes are built into its body; call the function anew.")
@@ -124,10 +133,9 @@ def add_copy(b: OpMaker, node: Node, given: Sequence[Any], changes: Mapping[str,
 
 
 def _with_attributes(
-    b: OpMaker, node: Node, form: OpForm | None, changes: Mapping[str, Any]
+    b: Emitter, node: Node, form: OpForm | None, changes: Mapping[str, Any]
 ) -> NodeProto:
-    proto = NodeProto()
-    proto.CopyFrom(node.proto)
+    proto = copy.copy(node.proto)
     del proto.attribute[:], proto.output[:]
     kept = [attribute for attribute in node.proto.attribute if attribute.name not in changes]
     if node.op == "Constant":  # its entries may be held apart from the proto

@@ -10,12 +10,23 @@ from onnx import TypeProto, ValueInfoProto
 
 from ..ir import dims
 from ..ir.graph import Value
-from ..ir.types import Type, element_code, type_from_proto, type_to_proto
+from ..ir.tensor import Tensor
+from ..ir.types import DTYPES, Type, element_code, type_from_proto, type_to_proto
+from ..shapes.retype import conflict
 from ..support.errors import WorkbenchError, quote
 from ..support.limits import MAX_RANK
 from .handle import ValueHandle
+from .literals import literal
 
 MAX_OUTPUTS = 100_000
+
+
+class _NotGiven:
+    def __repr__(self) -> str:
+        return "..."
+
+
+NOT_GIVEN: Any = _NotGiven()
 
 
 class Output(NamedTuple):
@@ -23,6 +34,21 @@ class Output(NamedTuple):
 
     name: str | None = None  # None: named after the node. Empty: left out.
     declared: ValueInfoProto | None = None
+
+
+def declared_input(shape: Any, dtype: Any, default: Any) -> tuple[Type, Tensor | None]:
+    """An input's type and default. The default fills in what is not given."""
+    tensor = None
+    if default is not None:
+        tensor = Tensor.from_array(literal(default, None if dtype is NOT_GIVEN else dtype))
+        dtype = DTYPES[tensor.proto.data_type]
+        shape = tensor.shape if shape is NOT_GIVEN else shape
+    if dtype is NOT_GIVEN:
+        dtype = None if shape is NOT_GIVEN else "float32"
+    type_ = declared_type(dtype, None if shape is NOT_GIVEN else shape)
+    if tensor is not None and conflict(type_, tensor.type()):
+        raise WorkbenchError(f"The default is {tensor.type()}, but the input is {type_}.")
+    return type_, tensor
 
 
 def declared_type(dtype: Any, shape: Any) -> Type:

@@ -5,73 +5,53 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ..editing.editor import Change
 from ..ir.graph import ABSENT, Node, Value, all_nodes
 from ..ir.tensor import Tensor
-from ..ir.types import Type
 from ..shapes.retype import retyped, rewired
 from ..support.errors import WorkbenchError, plural, quote
 from .arguments import refuse_misfit
 from .bodies import described
 from .custom import add_copy
 from .declarations import checked_name
-from .handle import ValueHandle, unwrap
+from .emitter import Emitter
+from .function import Composite
+from .handle import ValueHandle, as_tuple, one_or_all, unwrap
 from .journal import Journal
 from .literals import literal
 
 _LITERAL_NAME = re.compile(r"(.*/)?const(/\d+)?", re.DOTALL)
 
 
-class Preview(NamedTuple):
-    types: tuple[Type, ...]  # of the outputs
-    mistake: str | None
+class Edits:
+    """The methods of `Builder` that edit, each as one change to its journal."""
 
+    def __init__(self, b: Emitter, journal: Journal) -> None:
+        self._b, self._names = b, b.names
+        self._journal, self._editor = journal, journal.editor
 
-class Editing(Journal):
-    """Wherever a method takes a node, it also takes the node's name or a value that it makes."""
-
-    def replace(self, node: Any, op: Any = None, /, *inputs: Any, **attributes: Any) -> Any:
-        """Put another op in a node's place, or change the node's attributes. Gives its outputs.
-
-        `op` is an op's name, a composite, or a value that is to stand for the node's output. The
-        inputs stay unless new ones are given. Without `op`, so do the other attributes; None
-        removes one. `b.replace(weight, array)` gives a weight other entries. All that follows gets
-        new shapes, and the edit is refused if it no longer fits.
-
-        >>> b = wb.Builder()
-        >>> y = b.Relu(b.input("x", [2]))
-        >>> b.build(b.replace(y, "LeakyRelu", alpha=0.5)).ops
-        ['LeakyRelu']
-        """
-        self._check_at_top("replace")
+    def replace(self, node: Any, op: Any, inputs: Sequence[Any], attributes: dict[str, Any]) -> Any:
         if isinstance(op, ValueHandle | Value):
-            return self._replace_value(self._target_value(node), self._visible(op))
+            return self._replace_value(self._target_value(node), self._b.visible(op))
         if isinstance(op, np.ndarray | np.number | list | tuple | int | float):
             return self._refill(self._target_value(node), op)
-        old, name = self.node(node), attributes.pop("name", None)
-        given = inputs or [self.wire(value) if value else None for value in old.inputs]
+        old, name = self._b.find_node(node), attributes.pop("name", None)
+        given = inputs or self._b.handles(old.inputs)
         if op is None or (op == old.op_type and not old.domain):
-            return self._exchange(old, lambda: add_copy(self, old, given, attributes), "edit", name)
-        op = getattr(op, "__name__", op) if getattr(op, "__self__", None) is self else op
-        make = op if callable(op) else self._op(checked_name(op))
-        if old.annotations and (isinstance(op, str) or hasattr(op, "_form")):
+            return self._exchange(
+                old, lambda: add_copy(self._b, old, given, attributes), "edit", name
+            )
+        make = op if callable(op) else self._b.op(checked_name(op))
+        if old.annotations and isinstance(op, str | Composite):
             attributes.setdefault("annotations", old.annotations)
         return self._exchange(old, lambda: make(*given, **attributes), "replace", name)
 
     def rewire(self, node: Any, old: Any, new: Any) -> Any:
-        """Make a node read `new` in place of `old`: a value, or the number of one of its inputs.
-
-        >>> b = wb.Builder()
-        >>> x, z = b.input("x", [2]), b.input("z", [5])
-        >>> b.rewire(b.Relu(x), x, z).shape
-        (5,)
-        """
-        self._check_at_top("rewire")
-        found = self.node(node)
+        found = self._b.find_node(node)
         inputs: list[Any] = list(found.inputs)
         if isinstance(old, int | np.integer):
             old = int(old)
@@ -81,74 +61,63 @@ class Editing(Journal):
                 )
             inputs += [None] * (old + 1 - len(inputs))
             inputs[old] = new
-            return self._exchange(found, lambda: add_copy(self, found, inputs, {}), "rewire")
-        value = self._value_for(old)
+            return self._exchange(found, lambda: add_copy(self._b, found, inputs, {}), "rewire")
+        value = self._b.find_value(old)
         if value not in found.reads:
             raise WorkbenchError(f"{described(found)} does not read {quote(value.name)}.")
         inputs = [new if other is value else other for other in inputs]
         edited = found
         if found.bodies:
-            edited = retyped(rewired(found, {value: self._value_for(new)}), self.header)
-        return self._exchange(found, lambda: add_copy(self, edited, inputs, {}), "rewire")
+            edited = retyped(rewired(found, {value: self._b.find_value(new)}), self._b.header)
+        return self._exchange(found, lambda: add_copy(self._b, edited, inputs, {}), "rewire")
 
-    def delete(self, target: Any, *, reconnect: bool = False) -> None:
-        """Delete a node, an input or a weight that nothing reads.
-
-        With `reconnect`, whatever reads the node's first output reads its first input instead.
-        """
-        self._check_at_top("delete")
+    def delete(self, target: Any, reconnect: bool) -> None:
         value = self._target(target)
-        if isinstance(value, Value) and self._maker_of(value) is None:
+        if isinstance(value, Value) and self._editor.producer(value) is None:
             self._check_unread([value], "")
             inputs = [other for other in self._editor.inputs if other is not value]
             weights = [value] if value.is_constant else []
             self._edit(Change(f"delete {quote(value.name)}", inputs=inputs, remove_weights=weights))
             return
-        node = self.node(target)
+        node = self._b.find_node(target)
         bypass = {node.output: node.input(0)} if reconnect and node.input(0) else {}
         hint = ", or pass reconnect=True" if node.input(0) and not reconnect else ""
         self._check_unread((value for value in node.outputs if value not in bypass), hint)
         self._edit(self._removal(node, f"delete {node.label}", (), bypass))
 
     def rename(self, value: Any, name: str) -> ValueHandle:
-        """Give a value another name, which must be free."""
-        self._check_at_top("rename")
-        old = self._value_for(value)
+        old = self._b.find_value(value)
         if name != old.name:
             if not checked_name(name) or (
-                name in self._names().by_name and not self._keeps_duplicates
+                name in self._names.table.by_name and not self._names.keeps_duplicates
             ):
                 raise WorkbenchError(f"The name {quote(name)} is empty or taken.")
             reason = f"rename {quote(old.name)} to {quote(name)}"
             self._edit(Change(reason, swap={old: replace(old, name=name)}))
-        return self.wire(old)
+        return self._b.wire(old)
 
-    def _preview(self, op_type: str, /, *inputs: Any, **keywords: Any) -> Preview:
-        """The output types that a call would give, or its mistake. Nothing changes."""
-        before = self._state()
-        self._open_calls += 1
-        try:
-            made: Any = self._op(op_type)(*inputs, **keywords)
-            wires = made if isinstance(made, tuple) else (made,)
-            return Preview(tuple(Type() if w is None else w.type for w in wires), None)
-        except WorkbenchError as error:
-            return Preview((), str(error))
-        finally:
-            self._open_calls -= 1
-            self._restore(before)
+    def name_output(self, value: Value, name: str) -> ValueHandle:
+        """An input keeps its own name, as does a value that is already an output under another."""
+        value = self._b.visible(value)
+        if value.name != name and (
+            value in self._editor.inputs or value.name in self._names.chosen
+        ):
+            value = unwrap(self._b.Identity(value))
+        self._names.chosen.add(name)
+        return self.rename(value, name)
 
     def _edit(self, change: Change) -> None:
         """Commit a change to what is already there, unless it breaks a node."""
 
         def commit(_: object) -> None:
-            patch = self._commit(change).patch
-            self._directory = None
-            broken = {node.id for node, _ in patch.removed if _has_problem(node)} if patch else ()
-            for node, _ in sorted(patch.added if patch else (), key=lambda placed: placed[1]):
+            patch = self._journal.apply(change)
+            self._names.invalidate()
+            broken = {node.id for node, _ in patch.removed if _has_problem(node)}
+            for node, _ in sorted(patch.added, key=lambda placed: placed[1]):
                 for inner in _with_bodies(node) if node.id not in broken else ():
-                    refuse_misfit(self, inner.problem, f"That would break {described(inner)}: ")
+                    refuse_misfit(self._b, inner.problem, f"That would break {described(inner)}: ")
 
-        self._do(commit)
+        self._b.atomically(commit)
 
     def _check_unread(self, values: Iterable[Value], hint: str) -> None:
         for value in filter(self._editor.is_used, values):
@@ -167,14 +136,14 @@ class Editing(Journal):
             if value.is_constant and _LITERAL_NAME.fullmatch(value.name) and value not in needed
             if self._editor.reader_count(value) == 1 and not self._editor.is_output(value)
         ]
-        constants = [maker for value in orphans if (maker := self._maker_of(value))]
-        weights = [value for value in orphans if self._maker_of(value) is None]
+        constants = [maker for value in orphans if (maker := self._editor.producer(value))]
+        weights = [value for value in orphans if self._editor.producer(value) is None]
         return Change(
             reason,
             at=node,
             add=added,
             remove=[node, *constants],
-            add_weights=self._weights,
+            add_weights=self._journal.weights,
             remove_weights=weights,
             replace=heirs,
         )
@@ -185,16 +154,19 @@ class Editing(Journal):
         """Put what `make` builds where `old` is. It takes over that node's id, name and outputs."""
 
         def exchange(_: object) -> list[Value]:
-            made = make()
-            results = made if isinstance(made, tuple) else [made]
-            news = [ABSENT if item is None else self._value_for(item) for item in results]
+            results = as_tuple(make())
+            news = [ABSENT if item is None else self._b.find_value(item) for item in results]
             is_kept = name is None or name == old.name
-            label = old.name if is_kept else self._chosen_node_name(checked_name(name))
+            label = (
+                old.name
+                if is_kept
+                else self._names.node_name(self._b.scope + checked_name(name), chosen=True)
+            )
             added = [
                 replace(node, id=old.id, name=label, source=node.source or old.source)
-                if node is self._nodes[-1]
+                if node is self._journal.nodes[-1]
                 else node
-                for node in self._nodes
+                for node in self._journal.nodes
             ]
             if any(value in old.outputs for node in added for value in node.reads):
                 raise WorkbenchError(
@@ -203,27 +175,26 @@ class Editing(Journal):
             heirs = {was: new for was, new in zip(old.outputs, news, strict=False) if was and new}
             self._check_unread((value for value in old.outputs if value not in heirs), "")
             self._edit(self._removal(old, f"{verb} {old.label}", added, heirs))
-            kept = {new: was for was, new in heirs.items() if self._latest(was)}
+            kept = {new: was for was, new in heirs.items() if self._journal.latest(was)}
             return [kept.get(new, new) for new in news]
 
-        wires = [self.wire(value) if value else None for value in self._do(exchange)]
-        return wires[0] if len(wires) == 1 else tuple(wires)
+        return one_or_all(self._b.handles(self._b.atomically(exchange)))
 
     def _target(self, target: Any) -> Node | Value:
         """Where a node and a value have one name, the name means the node."""
-        is_name = isinstance(target, str) and target in self._names().by_name
+        is_name = isinstance(target, str) and target in self._names.table.by_name
         if isinstance(target, ValueHandle | Value) or (
-            is_name and target not in self._names().nodes
+            is_name and target not in self._names.table.nodes
         ):
-            return self._value_for(target)
-        return self.node(target)
+            return self._b.find_value(target)
+        return self._b.find_node(target)
 
     def _target_value(self, target: Any) -> Value:
         found = self._target(target)
         return found.output if isinstance(found, Node) else found
 
     def _refill(self, old: Value, entries: Any) -> ValueHandle:
-        if not self.wire(old).is_weight:
+        if not self._b.wire(old).is_weight:
             raise WorkbenchError(
                 f"Only a weight takes new entries, and {quote(old.name)} is not one; replace it "
                 "by an op or by a value, such as b.weight(array)."
@@ -231,36 +202,28 @@ class Editing(Journal):
         tensor = Tensor.from_array(literal(entries, old.dtype))
         new = replace(old, type=tensor.type(), tensor=tensor, info=None)
         self._edit(Change(f"change the entries of {quote(old.name)}", swap={old: new}))
-        return self.wire(old)
+        return self._b.wire(old)
 
     def _replace_value(self, old: Value, new: Value) -> ValueHandle:
         """All that reads `old` reads `new`, but for what `new` itself is made from."""
         if old is new:
-            return self.wire(new)
+            return self._b.wire(new)
         upstream, todo = set[int](), [new]
         while todo:
-            maker = self._maker_of(todo.pop())
+            maker = self._editor.producer(todo.pop())
             if maker is not None and maker.id not in upstream:
                 upstream.add(maker.id)
                 todo += maker.reads
         readers = self._editor.readers(old)
         moved = [rewired(node, {old: new}) for node in readers if node.id not in upstream]
-        maker = self._maker_of(old)
+        maker = self._editor.producer(old)
         others = [value for value in maker.outputs if value is not old] if maker else []
         is_dead = maker and maker.id not in upstream and not any(map(self._editor.is_used, others))
         change = self._removal(maker, "", moved, {}) if maker and is_dead else Change()
         outputs = [new if value is old else value for value in self._editor.outputs]
         reason = f"replace {quote(old.name)} by {quote(new.name)}"
         self._edit(replace(change, reason=reason, add=(), update=moved, outputs=outputs))
-        return self.wire(new)
-
-    def _output_named(self, value: Value, name: str) -> ValueHandle:
-        """An input keeps its own name, as does a value that is already an output under another."""
-        value = self._visible(value)
-        if value.name != name and (value in self._editor.inputs or value.name in self._chosen):
-            value = unwrap(self.Identity(value))
-        self._chosen.add(name)
-        return self.rename(value, name)
+        return self._b.wire(new)
 
 
 def _with_bodies(node: Node) -> list[Node]:

@@ -7,7 +7,7 @@ import hashlib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, overload
+from typing import Any, overload
 
 import numpy as np
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, helper, numpy_helper
@@ -20,14 +20,12 @@ from ..ir.types import DTYPES, is_float
 from ..shapes.retype import rewired
 from ..support.errors import WorkbenchError, plural, quote, suggest
 from .arguments import attribute_proto, free_attribute, input_values
-from .bodies import merged_header, results_of, spliced, wants_builder
+from .bodies import merged_header, results_of, spliced, trace, wants_builder
 from .calls import NO_OPTIONS, Options, add_node, blaming
 from .declarations import Output
-from .forms import ENDLESS, AttributeForm, InputForm, OpForm
-from .handle import ValueHandle, flattened
-
-if TYPE_CHECKING:
-    from .ops import OpMaker
+from .emitter import Emitter, emitter_of, is_builder
+from .forms import ANY_OP, ENDLESS, AttributeForm, InputForm, OpForm
+from .handle import ValueHandle, flattened, innermost, one_or_all, unwrap
 
 # The composites that come with the product, and those that users define: each is a method by name.
 BUILT_IN: dict[str, Composite] = {}
@@ -46,48 +44,43 @@ class Composite:
     def __init__(self, build: Callable[..., Any], name: str, built_in: bool = False) -> None:
         functools.update_wrapper(self, build)
         self._build = build
-        self._name = name
+        self.name = name
         self._built_in = built_in
         self._takes_builder = wants_builder(build)
         parameters = list(inspect.signature(build).parameters.values())[self._takes_builder :]
         self.__signature__ = inspect.Signature(parameters)
         # Passes know the built-in ones by domain and name, so a namesake must not pass for one.
         is_namesake = not built_in and name in BUILT_IN
-        self._domain = f"{COMPOSITE_DOMAIN}.user" if is_namesake else COMPOSITE_DOMAIN
+        self.domain = f"{COMPOSITE_DOMAIN}.user" if is_namesake else COMPOSITE_DOMAIN
 
     def __call__(self, *given: Any, **keywords: Any) -> Any:
-        if given and hasattr(given[0], "_sub_builder"):
-            return given[0]._do(self._add, given[1:], keywords)
-        wires = [
-            item
-            for item in flattened([*given, *keywords.values()])
-            if isinstance(item, ValueHandle)
-        ]
-        if not wires:
+        if given and is_builder(given[0]):
+            return self.method(*given, **keywords)
+        items = flattened([*given, *keywords.values()])
+        handles = [item for item in items if isinstance(item, ValueHandle)]
+        if not handles:
             raise WorkbenchError(
-                f"{self._name} needs a value of a builder among its inputs, or the builder as its "
+                f"{self.name} needs a value of a builder among its inputs, or the builder as its "
                 "first argument."
             )
-        return max((w._maker for w in wires), key=lambda b: b._depth)._do(
-            self._add, given, keywords
-        )
+        return self.method(innermost(handles[0].emitter, handles), *given, **keywords)
 
     def __repr__(self) -> str:
-        return f"<Composite {self._name}{self.__signature__}>"
+        return f"<Composite {self.name}{self.__signature__}>"
 
     @functools.cached_property
-    def _method(self) -> Callable[..., Any]:
-        def method(b: OpMaker, /, *given: Any, **keywords: Any) -> Any:
-            return b._do(self._add, given, keywords)
+    def method(self) -> Callable[..., Any]:
+        def method(b: Any, /, *given: Any, **keywords: Any) -> Any:
+            return emitter_of(b).atomically(self._add, given, keywords)
 
         maker = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
         shown = [p.replace(annotation=p.empty) for p in self.__signature__.parameters.values()]
         method.__signature__ = inspect.Signature([maker, *shown])  # type: ignore[attr-defined]
-        method.__name__, method.__doc__ = self._name, self._form.doc
+        method.__name__, method.__doc__ = self.name, self.form.doc
         return method
 
     @functools.cached_property
-    def _form(self) -> OpForm:
+    def form(self) -> OpForm:
         inputs, attributes = [], {}
         for p in self.__signature__.parameters.values():
             if p.kind is p.VAR_KEYWORD:
@@ -98,11 +91,11 @@ class Composite:
                 inputs.append(InputForm(p.name, p.default is None, p.kind is p.VAR_POSITIONAL))
         least = sum(not formal.optional for formal in inputs)
         most = ENDLESS if any(formal.variadic for formal in inputs) else len(inputs)
-        doc = inspect.getdoc(self._build) or self._name
-        return OpForm(self._name, self._domain, tuple(inputs), attributes, doc, least, most, ("y",))
+        doc = inspect.getdoc(self._build) or self.name
+        return OpForm(self.name, self.domain, tuple(inputs), attributes, doc, least, most, ("y",))
 
-    def _add(self, b: OpMaker, given: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        with blaming(self._name, given):
+    def _add(self, b: Emitter, given: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        with blaming(self.name, given):
             own = {k: keywords.pop(k) for k in list(keywords) if k in self.__signature__.parameters}
             options = Options.take(keywords)
             bound = self._bound(given, own | keywords)
@@ -111,13 +104,14 @@ class Composite:
             inputs = input_values(b, self._input_form(slots), items)
             attributes = self._attributes(bound, {parameter for parameter, _ in slots})
 
-            def write(sub: OpMaker, *wires: ValueHandle) -> Any:
+            def write(sub: Emitter, *wires: ValueHandle) -> Any:
                 for (parameter, at), wire in zip(slots, wires, strict=True):
                     _put(bound, parameter, at, wire)
-                return self._build(*[sub] * self._takes_builder, *bound.args, **bound.kwargs)
+                builder = sub if self._built_in else sub.dialect.sub_builder(sub)
+                return self._build(*[builder] * self._takes_builder, *bound.args, **bound.kwargs)
 
             names = [parameter for parameter, _ in slots]
-            key = (self._domain, self._name)
+            key = (self.domain, self.name)
             return add_composite(b, key, write, names, inputs, attributes, options)
 
     def _bound(self, given: Sequence[Any], keywords: dict[str, Any]) -> inspect.BoundArguments:
@@ -126,7 +120,7 @@ class Composite:
             for key in keywords.keys() - parameters.keys():
                 hint = suggest(key, parameters) or f" It takes ({', '.join(parameters)})."
                 raise WorkbenchError(f"it has no attribute {quote(key)}.{hint}")
-        if self._form.max_inputs == ENDLESS and len(given) == 1:
+        if self.form.max_inputs == ENDLESS and len(given) == 1:
             given = flattened(given)
         try:
             bound = self.__signature__.bind(*given, **keywords)
@@ -134,7 +128,7 @@ class Composite:
             takes = ", ".join(parameters)
             hint = "" if self._takes_builder else " To be given a builder, name it `b`."
             raise WorkbenchError(f"it takes ({takes}), but: {error}.{hint}") from None
-        for formal in self._form.inputs if self._built_in else ():
+        for formal in self.form.inputs if self._built_in else ():
             if not (formal.optional or formal.variadic) and bound.arguments[formal.name] is None:
                 raise WorkbenchError(f"input {formal.name} is needed, but is left out.")
         bound.apply_defaults()
@@ -146,13 +140,13 @@ class Composite:
         """Which parts of an argument are inputs: None for the whole, or places in a list."""
         item, parameter = bound.arguments[name], self.__signature__.parameters[name]
         if isinstance(item, ValueHandle | Value):
-            if self._built_in and name in self._form.attributes:
+            if self._built_in and name in self.form.attributes:
                 raise WorkbenchError(f"{name} is an attribute, so it cannot be the value {item!r}.")
             return [None]
         has_values = any(isinstance(entry, ValueHandle | Value) for entry in flattened([item]))
         if parameter.kind is parameter.VAR_POSITIONAL or (has_values and not self._built_in):
             return range(len(item))
-        if item is None or name in self._form.attributes or parameter.kind is parameter.VAR_KEYWORD:
+        if item is None or name in self.form.attributes or parameter.kind is parameter.VAR_KEYWORD:
             return []
         is_setting = isinstance(item, str) or (name in by_name and not isinstance(item, np.ndarray))
         return [] if is_setting and not self._built_in else [None]
@@ -166,7 +160,7 @@ class Composite:
             else InputForm(name, group="T" if self._built_in else None)
             for name, _ in slots
         ]
-        return self._form._replace(inputs=tuple(formals))
+        return self.form._replace(inputs=tuple(formals))
 
     def _attributes(self, bound: inspect.BoundArguments, inputs: set[str]) -> dict[str, Any]:
         found = {}
@@ -175,8 +169,8 @@ class Composite:
             if kind is inspect.Parameter.VAR_KEYWORD:
                 found.update(item)
             elif name not in inputs and kind is not inspect.Parameter.VAR_POSITIONAL:
-                if self._built_in and name in self._form.attributes:
-                    item = bound.arguments[name] = _setting(self._form.attributes[name], item)
+                if self._built_in and name in self.form.attributes:
+                    item = bound.arguments[name] = _setting(self.form.attributes[name], item)
                 found[name] = item
         return {name: item for name, item in found.items() if item is not None}
 
@@ -213,7 +207,7 @@ def _setting(form: AttributeForm, item: Any) -> Any:
 
 
 def add_composite(
-    b: OpMaker,
+    b: Emitter,
     key: tuple[str, str],
     write: Callable[..., Any],
     names: Sequence[str],
@@ -224,22 +218,18 @@ def add_composite(
     """Trace `write` on values typed like `inputs`, and add a node that calls the result."""
     domain, name = key
     protos = [free_attribute(*item) for item in attributes.items()]
-    sub = b._sub_builder(name, closed=True)
 
-    def write_outputs(_: OpMaker, *wires: ValueHandle) -> list[ValueHandle]:
-        return sub._own_outputs(results_of(write(sub, *wires), "the function"))
+    def write_outputs(sub: Emitter, *wires: ValueHandle) -> list[Value]:
+        return _own_outputs(sub, results_of(write(sub, *wires), "the function"))
 
-    body = sub._written_by(
-        write_outputs, [sub._input(n, v.type) for n, v in zip(names, inputs, strict=True)]
-    )
+    body = trace(b.for_body(name, closed=True), write_outputs, names, [v.type for v in inputs])
     count = len(body.outputs)
     if options.outputs is not None and len(options.outputs) != count:
         raise WorkbenchError(f"it gives {plural(count, 'output')}, not {len(options.outputs)}.")
-    if b._in_function:  # onnxruntime loses the overload of a call inside a function
-        results = spliced(b, body, inputs)
-        return results[0] if count == 1 else tuple(results)
+    if b.in_function:  # onnxruntime loses the overload of a call inside a function
+        return one_or_all(spliced(b, body, inputs))
     # What the function read from around it is handed in after its own inputs.
-    inputs += tuple(b._visible(value) for value in body.captures)
+    inputs += tuple(b.visible(value) for value in body.captures)
     handed = {value: Value(value.name, value.type) for value in body.captures}
     nodes = tuple(rewired(node, handed) for node in body.nodes)
     body = replace(body, inputs=(*body.inputs, *handed.values()), nodes=nodes)
@@ -249,6 +239,15 @@ def add_composite(
     return add_node(
         b, proto, inputs, options._replace(outputs=options.outputs or [Output()] * count)
     )
+
+
+def _own_outputs(sub: Emitter, results: Sequence[Any]) -> list[Value]:
+    """Each result as a value of its own that a node of the body makes, as a function needs them."""
+    made: list[Value] = []
+    for value in input_values(sub, ANY_OP, results):
+        is_own = value not in made and sub.transaction.producer(value) is not None
+        made.append(value if is_own else unwrap(sub.Identity(value)))
+    return made
 
 
 def _function(

@@ -2,32 +2,50 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, NoReturn
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NoReturn, Protocol, TypeVar, cast
+
+import numpy as np
 
 from ..ir.dims import MaybeDim
 from ..ir.graph import Value
 from ..ir.types import Array, DType, Shape, Type
 from ..support.errors import WorkbenchError
+from .transaction import Transaction
 
-if TYPE_CHECKING:
-    from .ops import OpMaker
+_Operator = Callable[["ValueHandle", Any], "ValueHandle"]
+E = TypeVar("E", bound="Owner")
+
+
+class Owner(Protocol):
+    """What a handle needs of the emitter that made it."""
+
+    transaction: Transaction
+    in_pass: bool
+
+    @property
+    def outer(self) -> Sequence[Owner]: ...
+    def __getattr__(self, op_type: str) -> Callable[..., ValueHandle]: ...
 
 
 class NotIterable(WorkbenchError, TypeError):
     """A TypeError too, since that is how libraries find out that something is no sequence."""
 
 
-def _operator(symbol: str, reflected: bool = False) -> Callable[[ValueHandle, Any], ValueHandle]:
+def _of_value(name: str) -> Any:
+    """A property that reads that of the value as it is now."""
+    return property(lambda handle: getattr(unwrap(handle), name), doc=getattr(Value, name).__doc__)
+
+
+def _operator(symbol: str, reflected: bool = False) -> _Operator:
     def apply(self: ValueHandle, other: Any) -> ValueHandle:
-        return self._apply(symbol, other, self) if reflected else self._apply(symbol, self, other)
+        operands = (other, self) if reflected else (self, other)
+        return innermost(self.emitter, [other]).operate(symbol, *operands)
 
     return apply
 
 
-def _both_ways(
-    symbol: str,
-) -> tuple[Callable[[ValueHandle, Any], ValueHandle], Callable[[ValueHandle, Any], ValueHandle]]:
+def _both_ways(symbol: str) -> tuple[_Operator, _Operator]:
     return _operator(symbol), _operator(symbol, reflected=True)
 
 
@@ -39,62 +57,30 @@ class ValueHandle:
     ('N', 2)
     """
 
-    __slots__ = ("_made", "_maker")
-    __array_ufunc__ = None  # so that `array * wire` comes here, not to numpy
+    __slots__ = ("emitter", "record")
+    __array_ufunc__ = None  # so that `array * handle` comes here, not to numpy
 
-    def __init__(self, maker: OpMaker, value: Value) -> None:
-        self._maker = maker
-        self._made = value
+    def __init__(self, emitter: Owner, record: Value) -> None:
+        self.emitter = emitter
+        self.record = record  # as it was made; an edit may have given the value another
 
-    @property
-    def _value(self) -> Value:
-        """The value's record as it is now."""
-        return self._maker._latest(self._made) or self._made
-
-    @property
-    def name(self) -> str:
-        return self._value.name
-
-    @property
-    def type(self) -> Type:
-        return self._value.type
-
-    @property
-    def shape(self) -> Shape | None:
-        """Each size as a number, a name or None; None itself when the rank is unknown."""
-        return self._value.shape
-
-    @property
-    def dims(self) -> tuple[MaybeDim, ...] | None:
-        """Like `shape`, with a symbol for each unknown size: equal dims are equal in every run."""
-        return self._value.dims
-
-    @property
-    def rank(self) -> int | None:
-        return self._value.rank
-
-    @property
-    def dtype(self) -> DType | None:
-        return self._value.dtype
-
-    @property
-    def is_constant(self) -> bool:
-        """True for a weight or a Constant's output; false for an input with a default."""
-        return self._value.is_constant
+    name: str = _of_value("name")
+    type: Type = _of_value("type")
+    shape: Shape | None = _of_value("shape")
+    dims: tuple[MaybeDim, ...] | None = _of_value("dims")
+    rank: int | None = _of_value("rank")
+    dtype: DType | None = _of_value("dtype")
+    is_constant: bool = _of_value("is_constant")
+    array: Array | None = _of_value("array")
 
     @property
     def is_weight(self) -> bool:
-        return self.is_constant and self._maker._maker_of(self._value) is None
-
-    @property
-    def array(self) -> Array | None:
-        """The entries of a constant, read-only; None for any other value."""
-        return self._value.array
+        return self.is_constant and self.emitter.transaction.producer(unwrap(self)) is None
 
     @property
     def T(self) -> ValueHandle:
         """The value with its axes reversed."""
-        return self._maker.Transpose(self)
+        return self.emitter.Transpose(self)
 
     __add__, __radd__ = _both_ways("+")
     __sub__, __rsub__ = _both_ways("-")
@@ -115,25 +101,31 @@ class ValueHandle:
     __hash__ = object.__hash__
 
     def __eq__(self, other: Any) -> ValueHandle:  # type: ignore[override]
-        return self._maker._equality("==", self, other)
+        return self._compare("==", other)
 
     def __ne__(self, other: Any) -> ValueHandle:  # type: ignore[override]
-        return self._maker._equality("!=", self, other)
+        return self._compare("!=", other)
 
     def __neg__(self) -> ValueHandle:
-        return self._maker.Neg(self)
+        return self.emitter.Neg(self)
 
     def __pos__(self) -> ValueHandle:
         return self
 
     def __abs__(self) -> ValueHandle:
-        return self._maker.Abs(self)
+        return self.emitter.Abs(self)
 
     def __invert__(self) -> ValueHandle:
-        return self._apply("~", self)
+        return self.emitter.operate("~", self)
 
     def __bool__(self) -> bool:
-        return self._maker._truth(self)
+        """`if bias:` asks whether there is one."""
+        if not self.emitter.in_pass and self.dtype == bool:
+            raise WorkbenchError(
+                f"Python cannot test {self!r}, which is known only when the graph runs. Use b.If "
+                "or b.Where, and & | ~ for `and`, `or` and `not`."
+            )
+        return True
 
     def __iter__(self) -> NoReturn:
         raise NotIterable(
@@ -142,15 +134,15 @@ class ValueHandle:
         )
 
     def __repr__(self) -> str:
-        return repr(self._value)
+        return repr(unwrap(self))
 
-    def _apply(self, symbol: str, *operands: Any) -> ValueHandle:
-        """The op goes to the innermost graph that an operand belongs to."""
-        maker = self._maker
-        for operand in operands:
-            if isinstance(operand, ValueHandle) and operand._maker._depth > maker._depth:
-                maker = operand._maker
-        return maker._operate(symbol, *operands)
+    def _compare(self, symbol: str, other: Any) -> ValueHandle:
+        if isinstance(other, ValueHandle):
+            return self.emitter.compare(symbol, self, other)
+        is_text = isinstance(other, str) and self.dtype == object
+        if is_text or isinstance(other, int | float | list | np.ndarray | np.generic):
+            return self.emitter.operate(symbol, self, other)
+        return NotImplemented  # type: ignore[no-any-return]
 
 
 class Comparison(ValueHandle):
@@ -159,7 +151,7 @@ class Comparison(ValueHandle):
     __slots__ = ("_answer", "_take_back")
 
     def __init__(self, result: ValueHandle, answer: bool, take_back: Callable[[], None]) -> None:
-        super().__init__(result._maker, result._made)
+        super().__init__(result.emitter, result.record)
         self._answer = answer
         self._take_back = take_back
 
@@ -182,10 +174,31 @@ def item_id(item: object) -> int | None:
     return unwrap(item).id if isinstance(item, ValueHandle | Value) else None
 
 
-def unwrap(value: ValueHandle | Value) -> Value:
-    return value._value if isinstance(value, ValueHandle) else value
+def unwrap(item: ValueHandle | Value) -> Value:
+    """The value's record as it is now."""
+    if not isinstance(item, ValueHandle):
+        return item
+    return item.emitter.transaction.latest(item.record) or item.record
+
+
+def innermost(emitter: E, operands: Iterable[Any]) -> E:
+    """An op goes to the innermost graph that an operand belongs to."""
+    for operand in operands:
+        if isinstance(operand, ValueHandle) and len(operand.emitter.outer) > len(emitter.outer):
+            emitter = cast(E, operand.emitter)
+    return emitter
 
 
 def flattened(items: Iterable[Any]) -> list[Any]:
     """The items, with the entries of each list or tuple in its place."""
     return [e for item in items for e in (item if isinstance(item, list | tuple) else [item])]
+
+
+def one_or_all(results: Sequence[Any]) -> Any:
+    """What a call gives: its only result, or a tuple of them."""
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def as_tuple(made: Any) -> tuple[Any, ...]:
+    """The results of a call, however many."""
+    return made if isinstance(made, tuple) else (made,)

@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import operator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ..support.errors import WorkbenchError, quote
+from .emitter import Emitter
 from .handle import ValueHandle
 from .literals import as_array
-
-if TYPE_CHECKING:
-    from .ops import OpMaker
 
 # What Slice takes for "to the very end", going up and going down.
 LAST, FIRST = 2**63 - 1, -(2**63)
 
 
-def index(b: OpMaker, x: ValueHandle, key: Any) -> ValueHandle:
+def index(b: Emitter, x: ValueHandle, key: Any) -> ValueHandle:
     items = list(key) if isinstance(key, tuple) else [key]
     items = [item if _is_marker(item) else _as_indices(x, item) for item in items]
     _check(x, items)
@@ -90,7 +88,7 @@ def _size(x: ValueHandle, axis: int) -> int | None:
     return size if isinstance(size, int) else None
 
 
-def _picked(b: OpMaker, x: ValueHandle, axis: int, indices: Any) -> ValueHandle:
+def _picked(b: Emitter, x: ValueHandle, axis: int, indices: Any) -> ValueHandle:
     size = _size(x, axis)
     if indices.dtype == np.bool_:
         if size is not None and indices.shape[0] != size and isinstance(indices.shape[0], int):
@@ -103,7 +101,7 @@ def _picked(b: OpMaker, x: ValueHandle, axis: int, indices: Any) -> ValueHandle:
     return b.Gather(x, indices, axis=axis)
 
 
-def _sliced(b: OpMaker, x: ValueHandle, slices: dict[int, slice]) -> ValueHandle:
+def _sliced(b: Emitter, x: ValueHandle, slices: dict[int, slice]) -> ValueHandle:
     rows = []
     for axis, part in slices.items():
         start, stop, step = (_bound(x, bound) for bound in (part.start, part.stop, part.step))

@@ -3,124 +3,89 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, cast
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, cast
 
 import numpy as np
-from onnx import TensorProto
 
 from ..ir.graph import Graph
 from ..ir.metadata import ITERATION_KEY
 from ..ir.tensor import TRACKED_ENTRIES
-from ..ir.types import Type
 from ..support.errors import WorkbenchError, plural, quote
 from .arguments import NeedsLaterOpset, input_values
-from .bodies import call_body, input_names, results_of, spliced, traced
+from .bodies import LOOP_COUNTERS, call_body, input_names, spliced, trace_rounds
 from .calls import blaming
 from .composites import checked_axis, reshaped
+from .emitter import Emitter
 from .forms import ANY_OP
-from .handle import ValueHandle
-
-if TYPE_CHECKING:
-    from .ops import OpMaker
+from .handle import ValueHandle, as_tuple, one_or_all
 
 Description = dict[str, Any]
 Number = int | ValueHandle  # known now, or at run time
 
 
-class Iterating:
-    """`iterate`, and the descriptions that it takes."""
+def sliced(
+    value: Any,
+    axis: int = 0,
+    start: int | None = None,
+    end: int | None = None,
+    stride: int | None = None,
+    part_size: int = 1,
+    *,
+    reverse: bool = False,
+) -> Description:
+    """For `iterate`: the body gets `part_size` entries along `axis` at a time.
 
-    def iterate(
-        self, body: Any, *inputs: Any, outputs: Any = None, count: Any = None, **options: Any
-    ) -> Any:
-        """Run `body` once for each part of the sliced inputs, or else `count` times.
+    Parts go from `start` to `end`, both included, `stride` apart (by default, side by side).
+    With `reverse` or a negative stride they go down the axis; each part stays in order.
+    """
+    _check_whole(axis=axis, start=start or 0, end=end or 0, stride=stride or 0, part_size=part_size)
+    if part_size < 1 or stride == 0:
+        raise WorkbenchError("part_size must be at least 1, and stride must not be 0.")
+    if stride is None:
+        stride = part_size
+        reverse |= _goes_down(start, end)
+    stride = -abs(stride) if reverse else stride
+    first, last = (0, -1) if stride > 0 else (-1, 0)
+    numbers = {
+        "axis": axis,
+        "start": first if start is None else start,
+        "end": last if end is None else end,
+        "stride": stride,
+        "part_size": part_size,
+    }
+    return {"kind": "sliced", "value": value, **{k: int(n) for k, n in numbers.items()}}
 
-        Each input is `sliced(...)`, `carried(...)` or a plain value, which is invariant; the body
-        gets one value for each. `outputs` lists `last(...)` and `concatenated(...)` of what the
-        body returns, by default the last of each.
 
-        >>> b = wb.Builder()
-        >>> x = b.input("x", [6])
-        >>> sums = b.iterate(
-        ...     lambda part, total: total + part,
-        ...     b.sliced(x, part_size=2),
-        ...     b.carried([0.0, 0.0]),
-        ...     outputs=[b.concatenated(0)],
-        ... )
-        >>> b.build(sums).run({"x": [1, 2, 3, 4, 5, 6]})[sums.name].tolist()
-        [1.0, 2.0, 4.0, 6.0, 9.0, 12.0]
-        """
-        given = options.pop("inputs", inputs)
-        if len(given) == 1 and isinstance(given[0], list | tuple):
-            given = given[0]
-        return cast("OpMaker", self)._do(_iterate, body, given, outputs, count, options)
+def carried(value: Any, output: int | None = None) -> Description:
+    """For `iterate`: the body gets `value`, and from then on its own result number `output`.
 
-    @staticmethod
-    def sliced(
-        value: Any,
-        axis: int = 0,
-        start: int | None = None,
-        end: int | None = None,
-        stride: int | None = None,
-        part_size: int = 1,
-        *,
-        reverse: bool = False,
-    ) -> Description:
-        """For `iterate`: the body gets `part_size` entries along `axis` at a time.
+    By default the first carried input takes the first result, the second the second, and so on.
+    """
+    _check_whole(output=output or 0)
+    return {"kind": "carried", "value": value, "output": output and int(output)}
 
-        Parts go from `start` to `end`, both included, `stride` apart (by default, side by side).
-        With `reverse` or a negative stride they go down the axis; each part stays in order.
-        """
-        _check_whole(
-            axis=axis, start=start or 0, end=end or 0, stride=stride or 0, part_size=part_size
-        )
-        if part_size < 1 or stride == 0:
-            raise WorkbenchError("part_size must be at least 1, and stride must not be 0.")
-        if stride is None:
-            stride = part_size
-            reverse |= _goes_down(start, end)
-        stride = -abs(stride) if reverse else stride
-        first, last = (0, -1) if stride > 0 else (-1, 0)
-        numbers = {
-            "axis": axis,
-            "start": first if start is None else start,
-            "end": last if end is None else end,
-            "stride": stride,
-            "part_size": part_size,
-        }
-        return {"kind": "sliced", "value": value, **{k: int(n) for k, n in numbers.items()}}
 
-    @staticmethod
-    def carried(value: Any, output: int | None = None) -> Description:
-        """For `iterate`: the body gets `value`, and from then on its own result number `output`.
+def invariant(value: Any) -> Description:
+    """For `iterate`: the body gets the same value each time."""
+    return {"kind": "invariant", "value": value}
 
-        By default the first carried input takes the first result, the second the second, and so on.
-        """
-        _check_whole(output=output or 0)
-        return {"kind": "carried", "value": value, "output": output and int(output)}
 
-    @staticmethod
-    def invariant(value: Any) -> Description:
-        """For `iterate`: the body gets the same value each time."""
-        return {"kind": "invariant", "value": value}
+def last(output: int = 0) -> Description:
+    """For `iterate`: the body's result number `output`, from the last round."""
+    _check_whole(output=output)
+    return {"kind": "last", "output": int(output)}
 
-    @staticmethod
-    def last(output: int = 0) -> Description:
-        """For `iterate`: the body's result number `output`, from the last round."""
-        _check_whole(output=output)
-        return {"kind": "last", "output": int(output)}
 
-    @staticmethod
-    def concatenated(output: int = 0, axis: int = 0, *, reverse: bool = False) -> Description:
-        """For `iterate`: that result of every round along `axis`, last first if `reverse`."""
-        _check_whole(output=output, axis=axis)
-        return {
-            "kind": "concatenated",
-            "output": int(output),
-            "axis": int(axis),
-            "reverse": bool(reverse),
-        }
+def concatenated(output: int = 0, axis: int = 0, *, reverse: bool = False) -> Description:
+    """For `iterate`: that result of every round along `axis`, last first if `reverse`."""
+    _check_whole(output=output, axis=axis)
+    return {
+        "kind": "concatenated",
+        "output": int(output),
+        "axis": int(axis),
+        "reverse": bool(reverse),
+    }
 
 
 def _check_whole(**numbers: Any) -> None:
@@ -135,35 +100,35 @@ def _goes_down(start: int | None, end: int | None) -> bool:
     return start > end if (start < 0) == (end < 0) else (start, end) == (-1, 0)
 
 
-def _iterate(
-    b: OpMaker, body: Any, given: Sequence[Any], outputs: Any, count: Any, options: dict[str, Any]
+def add_loop(
+    b: Emitter, body: Any, given: Sequence[Any], outputs: Any, count: Any, options: dict[str, Any]
 ) -> Any:
-    inputs = [dict(item) if isinstance(item, Mapping) else b.invariant(item) for item in given]
+    inputs = [dict(item) if isinstance(item, Mapping) else invariant(item) for item in given]
     with blaming("iterate", [item.get("value") for item in inputs]):
         if b.opset < 9:
             raise NeedsLaterOpset(
                 f"it needs opset 9 or later, and this graph is at opset {b.opset}."
             )
-        inputs = _checked(inputs, "input", ("sliced", "carried", "invariant"))
+        inputs = _checked(inputs, "input", [sliced, carried, invariant])
         values = list(map(b.wire, input_values(b, ANY_OP, [item.pop("value") for item in inputs])))
         loop = _Loop(b, body, inputs, values, outputs, count)
         graph = loop.body()
     described = json.dumps({"inputs": inputs, "outputs": loop.outputs})
     metadata = {**(options.pop("metadata", None) or {}), ITERATION_KEY: described}
     starts = [*[0] * loop.idle, *(values[index] for index in loop.carried)]
-    made: Any = b.Loop(loop.count, True, *starts, body=graph, metadata=metadata, **options)
-    made = (made if isinstance(made, tuple) else (made,))[loop.idle :]
-    results = tuple(loop.result(output, made) for output in loop.outputs)
-    return results[0] if len(results) == 1 else results
+    made = as_tuple(b.Loop(loop.count, True, *starts, body=graph, metadata=metadata, **options))
+    return one_or_all([loop.result(output, made[loop.idle :]) for output in loop.outputs])
 
 
-def _checked(descriptions: Sequence[Any], side: str, kinds: Sequence[str]) -> list[Description]:
+def _checked(
+    descriptions: Sequence[Any], side: str, makers: Sequence[Callable[..., Description]]
+) -> list[Description]:
     """Each description made afresh, so that one written as a dict is checked too."""
-    made = []
+    made, kinds = [], [maker.__name__ for maker in makers]
     for item in descriptions:
         fields = dict(item) if isinstance(item, Mapping) else {}
         try:
-            made.append(getattr(Iterating, kinds[kinds.index(fields.pop("kind", ""))])(**fields))
+            made.append(makers[kinds.index(fields.pop("kind", ""))](**fields))
         except (TypeError, ValueError):
             listed = ", ".join(f"b.{kind}(...)" for kind in kinds)
             raise WorkbenchError(
@@ -177,7 +142,7 @@ class _Loop:
 
     def __init__(
         self,
-        b: OpMaker,
+        b: Emitter,
         given: Any,
         inputs: list[Description],
         values: list[ValueHandle],
@@ -190,7 +155,7 @@ class _Loop:
         )
         if not isinstance(self.outputs, list | tuple):
             raise WorkbenchError("outputs must be a list of b.last(...) and b.concatenated(...).")
-        self.outputs = _checked(self.outputs, "output", ("last", "concatenated"))
+        self.outputs = _checked(self.outputs, "output", [last, concatenated])
         self.carried = [at for at, item in enumerate(inputs) if item["kind"] == "carried"]
         for number, at in enumerate(self.carried):
             if inputs[at]["output"] is None:
@@ -235,28 +200,17 @@ class _Loop:
         return cast(ValueHandle, reach if abs(stride) == 1 else reach / abs(stride))
 
     def body(self) -> Graph:
-        counters = [Type(TensorProto.INT64, ()), Type(TensorProto.BOOL, ())]
-        types = [*counters, *(self.values[at].type._replace(data=None) for at in self.carried)]
-        types += counters[: self.idle]
-        names = input_names(self.given, len(self.inputs))
-        names = [
-            "iteration",
-            "keep_going",
-            *(names[at] for at in self.carried),
-            *["idle"] * self.idle,
-        ]
+        states = [self.values[at].type._replace(data=None) for at in self.carried]
+        types = [*LOOP_COUNTERS, *states, *LOOP_COUNTERS[: self.idle]]
+        given = input_names(self.given, len(self.inputs))
+        names = ["iteration", "keep_going", *(given[at] for at in self.carried)]
+        names += ["idle"] * self.idle
         feeds = {2 + number: 1 + number for number in range(len(self.carried))}
-        return traced(
-            self.b,
-            self.given.name if isinstance(self.given, Graph) else "body",
-            self._write,
-            types,
-            feeds,
-            names,
-        )
+        name = self.given.name if isinstance(self.given, Graph) else "body"
+        return trace_rounds(self.b, name, self._write, types, feeds, names)
 
     def _write(
-        self, sub: OpMaker, iteration: ValueHandle, keep_going: ValueHandle, *states: ValueHandle
+        self, sub: Emitter, iteration: ValueHandle, keep_going: ValueHandle, *states: ValueHandle
     ) -> list[Any]:
         arguments = list(self.values)
         for at, state in zip(self.carried, states[self.idle :], strict=True):
@@ -267,10 +221,10 @@ class _Loop:
             axis = checked_axis(sub, arguments[at], how["axis"])
             arguments[at] = sub.Gather(arguments[at], offset + first, axis=axis)
         if callable(self.given):
-            results = results_of(call_body(self.given, sub, arguments, "the body"), "the body")
+            results = call_body(self.given, sub, arguments, "the body")
         else:
             results = spliced(sub, self.given, arguments)
-        self.outputs = self.outputs or [sub.last(index) for index in range(len(results))]
+        self.outputs = self.outputs or [last(index) for index in range(len(results))]
         wanted = [output["output"] for output in self.outputs]
         for index in (*self.fed_back, *wanted):
             if not 0 <= index < len(results):
@@ -305,7 +259,7 @@ def _agreed(counts: Sequence[Any]) -> Number:
     return int(known[0]) if known else cast(ValueHandle, counts[0])
 
 
-def _joined(b: OpMaker, rounds: ValueHandle, axis: int) -> ValueHandle:
+def _joined(b: Emitter, rounds: ValueHandle, axis: int) -> ValueHandle:
     """From [rounds, ..., n, ...] to [..., rounds·n, ...]."""
     if rounds.rank is None:
         if b.opset < 11:

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ..ir.types import DType, is_float
 from .broadcasting import numpy_style
+from .emitter import Emitter
 from .handle import ValueHandle
 from .indexing import index
-
-if TYPE_CHECKING:
-    from .ops import OpMaker
 
 Operator = Callable[..., ValueHandle]
 
@@ -29,16 +27,16 @@ def _dtype(*operands: Any) -> DType | None:
 def _logical(op_type: str) -> Operator:
     """Logic on bools and bit by bit on integers, as in numpy."""
 
-    def apply(b: OpMaker, *operands: Any) -> ValueHandle:
+    def apply(b: Emitter, *operands: Any) -> ValueHandle:
         dtype = _dtype(*operands)
         if dtype is not None and dtype.kind in "iu":
-            return b._op(f"Bitwise{op_type}")(*operands)
+            return b.op(f"Bitwise{op_type}")(*operands)
         return b.Not(*operands) if op_type == "Not" else numpy_style(b, op_type, *operands)
 
     return apply
 
 
-def _modulo(b: OpMaker, x: Any, y: Any) -> ValueHandle:
+def _modulo(b: Emitter, x: Any, y: Any) -> ValueHandle:
     """The sign follows the divisor, as in Python. On floats, Mod has only C's meaning."""
     if not is_float(_dtype(x, y)):
         return b.Mod(x, y)
@@ -48,7 +46,7 @@ def _modulo(b: OpMaker, x: Any, y: Any) -> ValueHandle:
     )
 
 
-def _floor_divide(b: OpMaker, x: Any, y: Any) -> ValueHandle:
+def _floor_divide(b: Emitter, x: Any, y: Any) -> ValueHandle:
     if is_float(_dtype(x, y)):
         return b.Floor(numpy_style(b, "Div", x, y))
     return b.Div(b.Sub(x, b.Mod(x, y)), y)  # Div alone would round toward zero

@@ -10,7 +10,7 @@ from typing import Any
 
 from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto
 
-from ..builder.namespace import Namespace, scope_prefix
+from ..builder.namespace import NameTable, scope_prefix
 from ..files.atomic import as_path
 from ..ir.graph import Graph, Node, Value, all_nodes
 from ..ir.header import FunctionKey
@@ -84,7 +84,7 @@ class _Script:
         options = {"opset": self._opsets(), **({"strict": False} if self.header.draft else {})}
         self._call("b = wb.Builder", [], options)
         self.undefined = _functions_to_define(graph)
-        self._graph("b", graph, Namespace())
+        self._graph("b", graph, NameTable())
         self._define(list(self.undefined))
         named = {"name": graph.name} if graph.name != "graph" else {}
         if graph.outputs:
@@ -103,20 +103,20 @@ class _Script:
             del opsets[COMPOSITE_DOMAIN]  # the first composite brings it
         return opsets[""] if list(opsets) == [""] and 6 <= opsets[""] <= NEWEST_OPSET else opsets
 
-    def _graph(self, b: str, graph: Graph, directory: Namespace) -> None:
+    def _graph(self, b: str, graph: Graph, table: NameTable) -> None:
         for value in _in_file_order(graph):
             (self._weight if value.is_constant else self._input)(b, value)
-            directory.claim(value.name, directory.values)
+            table.claim(value.name, table.values)
         reads = Counter((*graph.outputs, *(v for node in graph.nodes for v in node.reads)))
         waiting: list[Node] = []  # constants that the next op may write out as its operands
         for node in graph.nodes:
             if node.op == "Constant" and not node.name and reads[node.output] == 1:
                 waiting.append(node)
             else:
-                self._node(b, graph, node, waiting, directory)
+                self._node(b, graph, node, waiting, table)
                 waiting = []
         for node in waiting:
-            self._node(b, graph, node, [], directory)
+            self._node(b, graph, node, [], table)
 
     def _input(self, b: str, value: Value) -> None:
         variable, type_ = self._variable(value), declared(value.type)
@@ -148,7 +148,7 @@ class _Script:
         return self.names[value]
 
     def _node(
-        self, b: str, graph: Graph, node: Node, constants: list[Node], directory: Namespace
+        self, b: str, graph: Graph, node: Node, constants: list[Node], table: NameTable
     ) -> None:
         if b == "b" and self.undefined:  # a body knows the functions from before it was begun
             inner = (other for body in node.bodies.values() for other in all_nodes(body))
@@ -157,17 +157,17 @@ class _Script:
         operands = {} if node.bodies else literal_operands(node, recipe, constants, self.header)
         for constant in constants:
             if constant.output not in operands:
-                self._node(b, graph, constant, [], directory)
-        if not directory.would_name([v.name for v in operands], _joined(scope, "const")):
+                self._node(b, graph, constant, [], table)
+        if not table.would_name([v.name for v in operands], _joined(scope, "const")):
             for constant in constants[len(constants) - len(operands) :]:
-                self._node(b, graph, constant, [], directory)
+                self._node(b, graph, constant, [], table)
             operands = {}
         for value in operands:
-            directory.claim(value.name, directory.values)
-        bodies = [self._body(b, key, body, directory) for key, body in node.bodies.items()]
+            table.claim(value.name, table.values)
+        bodies = [self._body(b, key, body, table) for key, body in node.bodies.items()]
         inputs = [operands.get(v) or (self.names[v] if v else "None") for v in node.inputs]
         targets = ", ".join(self._variable(value) if value else "_" for value in node.outputs)
-        keywords = {**recipe.keywords, **self._naming(graph, node, recipe, scope, directory)}
+        keywords = {**recipe.keywords, **self._naming(graph, node, recipe, scope, table)}
         # In a body, an operator on outer values alone would add its op to the outer graph.
         has_operator = b == "b" and recipe.method in _OPERATORS and self.header.opset > 6
         if (
@@ -183,32 +183,32 @@ class _Script:
             keywords[key] = Spelt(self._tensor(tensor, self.variables.fresh(f"{targets}_{key}")))
         self._call(f"{targets or '_'} = {b}.{recipe.method}", arguments, keywords, b, scope)
 
-    def _body(self, b: str, key: str, body: Graph, outer: Namespace) -> str:
+    def _body(self, b: str, key: str, body: Graph, outer: NameTable) -> str:
         sub = self.variables.fresh(key)
         self._call(f"{sub} = {b}.subgraph", [spelt(body.name)])
-        self._graph(sub, body, Namespace(outer=outer))
+        self._graph(sub, body, NameTable(outer=outer))
         self._write(f"{sub}.outputs = [{', '.join(self.names[v] for v in body.outputs)}]", sub, "")
         return _keyword(key, sub)
 
     def _naming(
-        self, graph: Graph, node: Node, recipe: Recipe, scope: str, directory: Namespace
+        self, graph: Graph, node: Node, recipe: Recipe, scope: str, table: NameTable
     ) -> dict[str, Any]:
         """`name=` and `outputs=`, where the builder would not come to them by itself."""
         cut = len(scope) + 1 if scope else 0
         keywords: dict[str, Any] = {}
-        if node.name != directory.next_free(_joined(scope, node.op_type)):
+        if node.name != table.next_free(_joined(scope, node.op_type)):
             keywords["name"] = node.name[cut:]
         stem, names = node.name or _joined(scope, node.op_type), [v.name for v in node.outputs]
         usual = [f"{stem}:{index}" if index else stem for index in range(len(names))]
         if (types := declared_outputs(node, graph, self.header)) and len(set(names)) == len(names):
             keywords["outputs"] = {n[cut:]: declared(t) for n, t in zip(names, types, strict=True)}
-        elif names != usual or not directory.values.isdisjoint(names):
+        elif names != usual or not table.values.isdisjoint(names):
             keywords["outputs"] = [name[cut:] for name in names]
         elif len(names) != recipe.usual_outputs:
             keywords["outputs"] = len(names)
-        directory.claim(node.name, directory.nodes)
+        table.claim(node.name, table.nodes)
         for name in names:
-            directory.claim(name, directory.values)
+            table.claim(name, table.values)
         return keywords
 
     def _call(

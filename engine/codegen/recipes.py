@@ -10,7 +10,7 @@ import numpy as np
 from onnx import AttributeProto
 
 from ..builder.annotations import checked_annotations
-from ..builder.arguments import LIST_INPUTS, needed_dtype
+from ..builder.arguments import LIST_INPUTS, is_refused, needed_dtype
 from ..builder.calls import OPTION_NAMES
 from ..builder.forms import ENDLESS, OpForm, schema_form
 from ..builder.function import BUILT_IN
@@ -23,7 +23,6 @@ from ..ir.tensor import Tensor
 from ..ir.types import DTYPES, Type, element_name, type_from_proto
 from ..shapes.infer import infer
 from ..shapes.retype import conflict
-from ..shapes.standard import is_dtype_problem
 from ..support.errors import WorkbenchError
 from .spelling import entries, is_spelt_exactly, spelt
 
@@ -43,8 +42,7 @@ class Recipe(NamedTuple):
 def is_rebuilt(node: Node, header: Header) -> bool:
     """Whether the node is a composite whose method makes its body again."""
     has_method = node.op_type in BUILT_IN or broadcast_mode(node.proto) != "numpy"
-    is_sound = node.problem is None or (header.draft and is_dtype_problem(node.problem))
-    return node.domain == COMPOSITE_DOMAIN and has_method and is_sound
+    return node.domain == COMPOSITE_DOMAIN and has_method and not is_refused(node.problem, header)
 
 
 def recipe_for(node: Node, header: Header) -> Recipe:
@@ -81,11 +79,10 @@ def recipe_for(node: Node, header: Header) -> Recipe:
 
 def _method_takes(node: Node, form: OpForm, attributes: dict[str, Any], header: Header) -> bool:
     """Whatever the op's own method would refuse goes through `custom`, which does not check."""
-    if node.problem and not (header.draft and is_dtype_problem(node.problem)):
-        return False
     given = {attribute.name for attribute in node.proto.attribute}
     return (
-        node.proto.domain in ("", ML_DOMAIN)
+        not is_refused(node.problem, header)
+        and node.proto.domain in ("", ML_DOMAIN)
         and node.function_key not in header.functions
         and not form.deprecated
         and form.min_inputs <= len(node.inputs) <= form.max_inputs

@@ -5,6 +5,7 @@ import pytest
 
 import workbench as wb
 from tests.judge import assert_valid, run_in_onnxruntime
+from workbench.engine.builder.builder import journal_of
 
 
 def floats(*shape, seed=0):
@@ -35,8 +36,9 @@ def assert_computes(b, outputs, feeds, expected, tolerance=1e-4):
 
 
 def snapshot(b):
-    graph = b._graph()
-    return graph.inputs, graph.weights, graph.nodes, graph.outputs, graph.header, len(b._steps)
+    journal = journal_of(b)
+    graph = journal.graph()
+    return graph.inputs, graph.weights, graph.nodes, graph.outputs, graph.header, len(journal.steps)
 
 
 def assert_refused(b, call, *words):

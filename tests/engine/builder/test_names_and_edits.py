@@ -9,7 +9,8 @@ import pytest
 import workbench as wb
 from tests.engine.builder.support import assert_computes, assert_refused, fed, floats, snapshot
 from tests.judge import assert_valid, parse, run_in_onnxruntime
-from workbench.engine.builder.catalogue import op_forms
+from workbench.engine.builder.builder import journal_of
+from workbench.engine.builder.op_methods import op_forms
 from workbench.engine.editing.recordings import steps_of
 
 X = floats(2, 3)
@@ -263,15 +264,10 @@ def test_an_edit_that_breaks_something_is_refused():
     assert_refused(b, lambda: b.replace("Rellu", "Neg"), "Did you mean 'Relu'?")
 
 
-def test_a_preview_changes_nothing():
-    b = wb.Builder()
-    x = fed(b, x=X)
-    before = snapshot(b)
-    assert [str(type_) for type_ in b._preview("Stack", x, x).types] == ["float32[2,2,3]"]
-    assert "don't broadcast" in b._preview("Add", x, [1, 2]).mistake
-    assert snapshot(b) == before and b.Stack(x, x).name == "Stack"
-    assert op_forms(b.header)["Pad"].attributes["mode"].default == "constant"
-    assert [formal.name for formal in op_forms(b.header)["Linear"].inputs] == ["x", "W", "b"]
+def test_ops_and_composites_have_forms():
+    forms = op_forms(journal_of(wb.Builder()).header)
+    assert forms["Pad"].attributes["mode"].default == "constant"
+    assert [formal.name for formal in forms["Linear"].inputs] == ["x", "W", "b"]
 
 
 def test_a_built_graph_is_fixed_replays_its_calls_and_can_be_freed():
@@ -304,7 +300,7 @@ def test_inputs_and_outputs_after_an_undo_leave_earlier_steps_alone():
     b = wb.Builder()
     b.output(b.input("x", [1]))
     b.output(b.input("gone", [1]))
-    before = b._steps[-1]
+    before = journal_of(b).steps[-1]
     b.undo()
     b.undo()
     y = b.input("y", [1])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import onnx
 
@@ -16,13 +16,9 @@ from . import composites  # noqa: F401 (it fills BUILT_IN)
 from .arguments import NeedsLaterOpset
 from .broadcasting import call_with_mode
 from .calls import call_op
+from .emitter import Emitter, emitter_of
 from .forms import OpForm, schema_form
 from .function import BUILT_IN, DEFINED
-
-if TYPE_CHECKING:
-    from .ops import OpMaker
-
-__all__ = ["BUILT_IN", "method_for", "op_form", "op_forms"]
 
 
 # Both are AttributeErrors too, so that `hasattr` and tab completion work.
@@ -42,27 +38,21 @@ def ml_version(opset: int) -> int:
 
 
 def _standard_form(op_type: str, opset: int, ml: int | None) -> OpForm | None:
-    return schema_form(op_type, "", opset) or schema_form(
-        op_type, ML_DOMAIN, ml or ml_version(opset)
-    )
+    return _usable(op_type, "", opset) or _usable(op_type, ML_DOMAIN, ml or ml_version(opset))
+
+
+def _usable(op_type: str, domain: str, version: int) -> OpForm | None:
+    form = schema_form(op_type, domain, version)
+    return None if form is None or form.deprecated else form
 
 
 def op_forms(header: Header) -> dict[str, OpForm]:
     """Every op that a builder with this header has as a method, by name."""
-    found = {name: op._form for name, op in (DEFINED | BUILT_IN).items()}
+    found = {name: op.form for name, op in (DEFINED | BUILT_IN).items()}
     for name in (*first_opsets(ML_DOMAIN), *first_opsets()):
-        form = _standard_form(name, header.opset, header.opsets.get(ML_DOMAIN))
-        if form is not None and not form.deprecated:
+        if form := _standard_form(name, header.opset, header.opsets.get(ML_DOMAIN)):
             found[name] = form
     return dict(sorted(found.items()))
-
-
-def op_form(op_type: str, header: Header) -> OpForm:
-    """The form of an op that ONNX defines."""
-    form = _standard_form(op_type, header.opset, header.opsets.get(ML_DOMAIN))
-    if form is None or form.deprecated:
-        raise _missing(op_type, header)
-    return form
 
 
 def method_for(op_type: str, header: Header) -> Callable[..., Any]:
@@ -72,24 +62,26 @@ def method_for(op_type: str, header: Header) -> Callable[..., Any]:
     composite = BUILT_IN.get(op_type) or DEFINED.get(op_type)
     if composite is None:
         raise _missing(op_type, header)
-    return composite._method
+    return composite.method
 
 
 @cache
 def _standard_method(op_type: str, opset: int, ml: int | None) -> Callable[..., Any] | None:
     form = _standard_form(op_type, opset, ml)
-    if form is None or form.deprecated:
+    if form is None:
         return None
     has_modes = op_type in BINARY_OPS
 
-    def add_ml_op(b: OpMaker, form: OpForm, *arguments: Any) -> Any:
+    def add_ml_op(b: Emitter, form: OpForm, *arguments: Any) -> Any:
         b.header = b.header.with_domain(ML_DOMAIN, ml or ml_version(opset))
         return call_op(b, form, *arguments)
 
-    def method(self: OpMaker, /, *inputs: Any, **keywords: Any) -> Any:
+    def method(self: Any, /, *inputs: Any, **keywords: Any) -> Any:
         if has_modes and ("broadcast" in keywords or "axis" in keywords):
-            return self._do(call_with_mode, form, inputs, keywords)
-        return self._do(add_ml_op if form.domain else call_op, form, inputs, keywords)
+            return emitter_of(self).atomically(call_with_mode, form, inputs, keywords)
+        return emitter_of(self).atomically(
+            add_ml_op if form.domain else call_op, form, inputs, keywords
+        )
 
     return form.describe(method)
 
@@ -100,7 +92,7 @@ def _missing(op_type: str, header: Header) -> WorkbenchError:
         if first is None:
             continue
         now, label = ml_version(header.opset) if opset is None else opset, f"{domain} opset".strip()
-        usable = (v for v in range(now, NEWEST_OPSET + 1) if _is_usable(op_type, domain, v))
+        usable = (v for v in range(now, NEWEST_OPSET + 1) if _usable(op_type, domain, v))
         if (needed := next(usable, None)) is None:
             return NoSuchOp(
                 f"{op_type} is deprecated at {label} {now}; use "
@@ -116,8 +108,3 @@ def _missing(op_type: str, header: Header) -> WorkbenchError:
 
 _SUCCESSORS = {"Upsample": "Resize", "Scatter": "ScatterElements"}
 _METHODS = ("input", "weight", "output", "build", "scope", "custom", "iterate", "subgraph")
-
-
-def _is_usable(op_type: str, domain: str, version: int) -> bool:
-    form = schema_form(op_type, domain, version)
-    return form is not None and not form.deprecated
