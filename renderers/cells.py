@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Sequence
 from functools import singledispatch
 
-from ..engine.builder.builder import Builder
+from ..engine.builder.builder import Builder, journal_of
 from ..engine.checks.diff import Diff
 from ..engine.checks.verdict import Verdict
 from ..engine.editing.step import History, Step
@@ -58,7 +58,7 @@ def _graph(graph: Graph) -> Bundle:
 
 @bundle.register
 def _builder(builder: Builder) -> Bundle:
-    return _graph(builder._graph())
+    return _graph(journal_of(builder).graph())
 
 
 @bundle.register

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from ..engine.builder.builder import Builder
+from ..engine.builder.builder import Builder, journal_of
 from ..engine.checks.diff import Diff, diff
 from ..engine.editing.step import History, Step
 from ..engine.executor.trace import Trace
@@ -131,7 +131,7 @@ def draw(
         comparison = Comparison.of(graph)
         whole = [comparison.before, comparison.after]
     else:
-        whole = [graph._graph() if isinstance(graph, Builder) else _traced(graph, trace)]
+        whole = [journal_of(graph).graph() if isinstance(graph, Builder) else _traced(graph, trace)]
     graphs = [options.enter(one, inside) for one in whole]
     matches = options.find_matches(graphs, highlight)
     view = View(

@@ -32,8 +32,8 @@ def body_of(b: Backward) -> Graph:
         if inner.op != "Constant" and _version(inner, body.header) != _version(inner, header):
             b.refuse(f"its body holds {inner.op_type} as another opset defines it")
     made = (value for inner in body.nodes for value in inner.outputs if value)
-    fresh = {value: replace(value, name=b._value_name(b._node_name(value.name))) for value in made}
-    nodes = (replace(rewired(n, fresh), name=b._node_name(n.op_type)) for n in body.nodes)
+    fresh = {value: replace(value, name=b.value_name(b.node_name(value.name))) for value in made}
+    nodes = (replace(rewired(n, fresh), name=b.node_name(n.op_type)) for n in body.nodes)
     return replace(body, nodes=tuple(nodes), outputs=tuple(fresh.get(v, v) for v in body.outputs))
 
 

@@ -109,6 +109,6 @@ class Backward(ChangeBuilder):
             g = self.reshape_like(self.ReduceSum(g, ones, noop_with_empty_axes=1), like)
         return g
 
-    def _node_name(self, wanted: str) -> str:
+    def node_name(self, wanted: str) -> str:
         forward = (self.node.name or self.node.op_type).lstrip("/")
         return self.editor.node_names.fresh(f"backward/{forward}/{wanted}")

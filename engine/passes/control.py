@@ -50,14 +50,14 @@ def inline_call(b: Rewrite, node: Node) -> Made:
     if node.function_key not in b.header.functions:
         return None
     results = _inlined(b, node, "")
-    b.because(f"{node.label} is replaced by the {plural(len(b._nodes), 'node')} of its function.")
+    b.because(f"{node.label} is replaced by the {plural(len(b.nodes), 'node')} of its function.")
     return results
 
 
 def _inlined(b: Rewrite, call: Node, scope: str) -> list[Value]:
     body = function_body(call, b.header)
     assert body is not None
-    b.require(len(b._nodes) <= _MAX_INLINED, f"it stands for over {_MAX_INLINED:,} nodes")
+    b.require(len(b.nodes) <= _MAX_INLINED, f"it stands for over {_MAX_INLINED:,} nodes")
     for inner in all_nodes(body):
         if inner.domain in body.header.opsets:
             b.header = b.header.with_domain(inner.domain, body.header.opsets[inner.domain])

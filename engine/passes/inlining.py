@@ -31,13 +31,13 @@ class Splicer:
         return [self.find(value) for value in body.outputs]
 
     def add(self, nodes: Iterable[Node], weights: Iterable[Value]) -> None:
-        self.b._add([], [self._value(w, w.type) for w in weights if w not in self.stands_for])
+        self.b.add([], [self._value(w, w.type) for w in weights if w not in self.stands_for])
         for node in nodes:
             if node.op != "Constant" or node.output not in self.stands_for:
                 copy = self._node(node, self.b.editor.node_names.fresh(self._name(node)))
                 if copy.problem:
                     raise Miss(f"inside it, {node.label} does not fit: {copy.problem}")
-                self.b._add([copy], [])
+                self.b.add([copy], [])
 
     def find(self, value: Value) -> Value:
         return self.stands_for.get(value, value)
@@ -47,7 +47,7 @@ class Splicer:
 
     def _value(self, value: Value, type_: Type) -> Value:
         if value:
-            name = self.b._value_name(f"{self.scope}{value.name}")
+            name = self.b.value_name(f"{self.scope}{value.name}")
             self.stands_for[value] = Value(name, with_symbols(type_), value.tensor)
         return self.find(value)
 

@@ -121,11 +121,11 @@ def _adjust_output(editor: Editor, value: Value, element: int) -> Change:
     narrows = is_float(new) and is_float(old) and holds(old, new)
     if maker and maker.op == "Cast" and narrows and not editor.reader_count(value):
         b.Cast(maker.inputs[0], to=element)
-        cast = replace(b._nodes[0], outputs=(port,))
+        cast = replace(b.nodes[0], outputs=(port,))
         return Change(at=maker, add=[cast], remove=[maker], outputs=outputs)
     b.Cast(value, to=element)
     inner = replace(value, name=editor.value_names.fresh(value.name), info=None)
-    return Change(add=[replace(b._nodes[0], outputs=(port,))], outputs=outputs, swap={value: inner})
+    return Change(add=[replace(b.nodes[0], outputs=(port,))], outputs=outputs, swap={value: inner})
 
 
 # For each layout, the channel axis and the number of channels that it implies.
@@ -180,7 +180,7 @@ def insert_image_preprocessing_ops(
         if (array != neutral).any():
             shaped = array.reshape((-1, *[1] * (-1 - axis)) if array.size > 1 else ())
             result = getattr(b, op)(result, b.weight(shaped, what), name=f"{scope}/{what}")
-    if b._nodes and editor.reader_count(image):
+    if b.nodes and editor.reader_count(image):
         readers = [rewired(node, {image: unwrap(result)}) for node in editor.readers(image)]
         change = b.change(f"{quote(image.name)} is now scaled and shifted first.", update=readers)
         yield replace(change, at=editor.nodes()[0], same_values=True)

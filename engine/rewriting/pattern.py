@@ -226,7 +226,7 @@ class Ops:
 def _full_name(op: Any) -> str:
     """An op's name as `Node.op` has it."""
     if isinstance(op, Composite):
-        return f"{op._domain}.{op._name}"
+        return f"{op.domain}.{op.name}"
     if not isinstance(op, str):
         raise WorkbenchError(f"op.any_of takes the names of ops, not {printable(repr(op), 60)}.")
     if "." in op or op in first_opsets():
@@ -250,7 +250,7 @@ def _signatures() -> dict[str, tuple[set[str], int, int]]:
             names |= {*schema.attributes, *(formal.name for formal in schema.inputs)}
             found[schema.name] = names, min(fewest, schema.min_input), max(most, schema.max_input)
     for composite in BUILT_IN.values():
-        form = composite._form
+        form = composite.form
         found[_full_name(composite)] = set(form.attributes), form.min_inputs, form.max_inputs
     return found
 

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ...engine.builder.builder import Builder
-from ...engine.builder.catalogue import op_forms
+from ...engine.builder.builder import Builder, journal_of
 from ...engine.builder.forms import ANY_OP, OpForm
-from ...engine.builder.handle import ValueHandle
+from ...engine.builder.handle import ValueHandle, as_tuple, unwrap
+from ...engine.builder.op_methods import op_forms
 from ...engine.codegen.code import code_to_show
 from ...engine.ir.graph import Node, Value, own_values
 from ...engine.support.errors import WorkbenchError
@@ -145,11 +145,10 @@ class Building:
         session = self._session
         b = Builder(session.graph)
         made = call(b)
-        if b._steps:
-            session.commit(session.document.edited(b._steps[-1].reason, b._graph(), b._steps))
+        if steps := journal_of(b).steps:
+            session.commit(session.document.edited(steps[-1].reason, journal_of(b).graph(), steps))
         return made
 
 
 def _values(made: Any) -> list[Value]:
-    wires = made if isinstance(made, tuple) else [made]
-    return [wire._value for wire in wires if isinstance(wire, ValueHandle)]
+    return [unwrap(wire) for wire in as_tuple(made) if isinstance(wire, ValueHandle)]

@@ -99,10 +99,10 @@ def open_document(source: Openable, name: str = "") -> Document:
     if isinstance(source, Diff):
         return Document(name or "diff", did, source.before, source.after, diff=source)
     if not _file_name(source):
-        from ...engine.builder.builder import Builder  # a file opens sooner without it
+        from ...engine.builder.builder import Builder, journal_of  # a file opens sooner without it
 
         if isinstance(builder := Builder() if source is None else source, Builder):
-            return _built(name, did, builder._graph(), builder._steps)
+            return _built(name, did, journal_of(builder).graph(), journal_of(builder).steps)
     graph = load(cast(Source, source))
     return _built(name, did, graph, steps_of(graph))
 

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ...engine.builder.builder import Builder
+from ...engine.builder.builder import Builder, journal_of
+from ...engine.builder.emitter import emitter_of
 from ...engine.builder.forms import AttributeForm, OpForm
 from ...engine.ir.graph import Graph, Node, Value, own_values
 from ...engine.ir.types import DTYPES, element_name
@@ -178,13 +179,14 @@ class OpDraft(Draft):
             return b.replace(self.node, None, *inputs, **keywords)
         if count := self._typed("outputs"):
             keywords["outputs"] = read_literal(count, "outputs")
-        return b._op(self.form.name)(*inputs, name=self._typed("name") or None, **keywords)
+        add = emitter_of(b).op(self.form.name)
+        return add(*inputs, name=self._typed("name") or None, **keywords)
 
     def _input(self, index: int, b: Builder) -> Any:
         chosen = self.entries.get(f"in{index}", _NOTHING)
         if chosen == _CONSTANT:
             return read_literal(self._typed(f"constant{index}"), self.form.input(index).name)
-        return b._editor.value(chosen)
+        return journal_of(b).editor.value(chosen)
 
 
 def _spelt(form: AttributeForm, value: Any) -> str:
