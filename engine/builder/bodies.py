@@ -13,7 +13,6 @@ from onnx import TensorProto, TypeProto
 from ..ir.graph import ABSENT, Graph, Node, Value, all_nodes, new_id
 from ..ir.header import Header
 from ..ir.types import Type, type_from_proto
-from ..shapes.call import Misfit
 from ..shapes.control import common_type, one_step
 from ..shapes.retype import conflict, retype_graph
 from ..support.errors import WorkbenchError, plural, quote
@@ -86,18 +85,12 @@ def _body_inputs(
         raise WorkbenchError(
             f"num_scan_inputs must say how many of the last inputs are scanned: 1 to {len(types)}."
         )
-    axes = keywords.get("scan_input_axes")
-    axes = (
-        [0] * scanned
-        if axes is None
-        else attribute_proto(form.attributes["scan_input_axes"], axes).ints
-    )
+    axes: Sequence[int] = [0] * scanned
+    if keywords.get("scan_input_axes") is not None:
+        axes = attribute_proto(form.attributes["scan_input_axes"], keywords["scan_input_axes"]).ints
     if len(axes) != scanned:
         raise WorkbenchError(f"scan_input_axes needs one entry per scanned input: {scanned}.")
-    try:
-        parts = [one_step(t, axis)[0] for t, axis in zip(types[-scanned:], axes, strict=True)]
-    except Misfit as misfit:
-        raise WorkbenchError(f"{misfit}.") from None
+    parts = [one_step(t, axis)[0] for t, axis in zip(types[-scanned:], axes, strict=True)]
     return [*types[:-scanned], *parts], range(len(types) - scanned)
 
 
@@ -219,11 +212,8 @@ def fitting_graph(name: str, given: Any, types: Sequence[Type] | None = None) ->
         )
     for value, type_ in zip(graph.inputs, types, strict=True):
         # A Loop's counter and condition may be declared with one axis.
-        if conflict(value.type, type_) and (value.type.element, value.dims, type_.dims) != (
-            type_.element,
-            (1,),
-            (),
-        ):
+        is_counter = value.type.element == type_.element and (value.dims, type_.dims) == ((1,), ())
+        if conflict(value.type, type_) and not is_counter:
             raise WorkbenchError(f"{name} takes {value!r}, but is handed {type_}.")
     return graph
 

@@ -13,6 +13,7 @@ from onnx import AttributeProto, NodeProto
 from ..ir.attributes import write_annotations
 from ..ir.graph import ABSENT, NO_BODIES, Graph, Node, Value
 from ..ir.types import Type, type_from_proto, with_symbols
+from ..shapes.call import Misfit
 from ..shapes.infer import infer
 from ..shapes.reader import constant_tensor
 from ..shapes.retype import conflict
@@ -34,7 +35,8 @@ from .emitter import Emitter
 from .forms import ENDLESS, OpForm
 from .handle import ValueHandle
 
-OPTION_NAMES = frozenset({"name", "outputs", "device", "annotations", "metadata"})
+_OPTIONS = ("name", "outputs", "device", "annotations", "metadata")
+OPTION_NAMES = frozenset(_OPTIONS)
 _ONE_OUTPUT = (Output(),)
 
 
@@ -48,10 +50,7 @@ class Options(NamedTuple):
 
     @staticmethod
     def take(keywords: dict[str, Any]) -> Options:
-        name, outputs, device, annotations, metadata = (
-            keywords.pop(key, None)
-            for key in ("name", "outputs", "device", "annotations", "metadata")
-        )
+        name, outputs, device, annotations, metadata = (keywords.pop(k, None) for k in _OPTIONS)
         annotations = checked_annotations({} if annotations is None else annotations)
         if device is not None:
             if not isinstance(device, int | np.integer) or isinstance(device, bool) or device < 0:
@@ -70,21 +69,23 @@ class Options(NamedTuple):
 NO_OPTIONS = Options()
 
 
-def mistake(op_type: str, given: Sequence[Any], error: WorkbenchError) -> WorkbenchError:
-    """The same error, led by the op and its typed inputs."""
+def mistake(op_type: str, given: Sequence[Any], error: Exception) -> WorkbenchError:
+    """The same error, led by the op and its typed inputs. Its traceback still leads into a body."""
+    error = error if isinstance(error, WorkbenchError) else WorkbenchError(f"{error}.")
     shown = [_shown(item) for item in given[:8]] + ["…"] * (len(given) > 8)
     text = str(error)
     if text[:2].istitle() and text.split()[0] in ("A", "An", "The", "This", "There", "No"):
         text = text[0].lower() + text[1:]
-    return type(error)(f"{printable(op_type)}({', '.join(shown)}): {text}")
+    led = type(error)(f"{printable(op_type)}({', '.join(shown)}): {text}")
+    return led.with_traceback(error.__traceback__)
 
 
 @contextmanager
 def blaming(op_type: str, given: Sequence[Any]) -> Iterator[None]:
     try:
         yield
-    except WorkbenchError as error:
-        raise mistake(op_type, given, error).with_traceback(error.__traceback__) from None
+    except (WorkbenchError, Misfit) as error:
+        raise mistake(op_type, given, error) from None
 
 
 def _shown(item: Any) -> str:
@@ -120,9 +121,8 @@ def call_op(b: Emitter, form: OpForm, given: Sequence[Any], keywords: dict[str, 
             proto.attribute.extend(attribute_protos(b, form, keywords))
             check_required(form, {**keywords, **bodies})
         return add_node(b, proto, inputs, options._replace(outputs=outputs), bodies, key=key)
-    except WorkbenchError as error:
-        # A mistake inside a body keeps the traceback that leads to its line.
-        raise mistake(form.name, given, error).with_traceback(error.__traceback__) from None
+    except (WorkbenchError, Misfit) as error:
+        raise mistake(form.name, given, error) from None
 
 
 def _call_key(form: OpForm, inputs: Sequence[Value], keywords: dict[str, Any]) -> Hashable:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..ir.types import is_float, shape_text
-from ..shapes.call import Misfit, axis_in, differ
+from ..shapes.call import axis_in, differ
 from ..support.errors import WorkbenchError
 from .arguments import NeedsLaterOpset
 from .emitter import Emitter
@@ -25,10 +25,7 @@ def checked_axis(b: Emitter, x: ValueHandle, axis: int, added: int = 0) -> int:
     """`axis`, checked, and counted from the front at the opsets that know no negative axes."""
     if x.rank is None:
         return axis
-    try:
-        from_front = axis_in(axis, x.rank + added)
-    except Misfit as misfit:
-        raise WorkbenchError(f"{misfit}.") from None
+    from_front = axis_in(axis, x.rank + added)
     return from_front if b.opset < 11 else axis
 
 

@@ -88,9 +88,8 @@ class Edits:
     def rename(self, value: Any, name: str) -> ValueHandle:
         old = self._b.find_value(value)
         if name != old.name:
-            if not checked_name(name) or (
-                name in self._names.table.by_name and not self._names.keeps_duplicates
-            ):
+            taken = () if self._names.keeps_duplicates else self._names.table.by_name
+            if not checked_name(name) or name in taken:
                 raise WorkbenchError(f"The name {quote(name)} is empty or taken.")
             reason = f"rename {quote(old.name)} to {quote(name)}"
             self._edit(Change(reason, swap={old: replace(old, name=name)}))
@@ -99,9 +98,8 @@ class Edits:
     def name_output(self, value: Value, name: str) -> ValueHandle:
         """An input keeps its own name, as does a value that is already an output under another."""
         value = self._b.visible(value)
-        if value.name != name and (
-            value in self._editor.inputs or value.name in self._names.chosen
-        ):
+        keeps_name = value in self._editor.inputs or value.name in self._names.chosen
+        if value.name != name and keeps_name:
             value = unwrap(self._b.Identity(value))
         self._names.chosen.add(name)
         return self.rename(value, name)
@@ -156,12 +154,9 @@ class Edits:
         def exchange(_: object) -> list[Value]:
             results = as_tuple(make())
             news = [ABSENT if item is None else self._b.find_value(item) for item in results]
-            is_kept = name is None or name == old.name
-            label = (
-                old.name
-                if is_kept
-                else self._names.node_name(self._b.scope + checked_name(name), chosen=True)
-            )
+            label = old.name
+            if name is not None and name != old.name:
+                label = self._names.node_name(self._b.scope + checked_name(name), chosen=True)
             added = [
                 replace(node, id=old.id, name=label, source=node.source or old.source)
                 if node is self._journal.nodes[-1]
@@ -182,12 +177,10 @@ class Edits:
 
     def _target(self, target: Any) -> Node | Value:
         """Where a node and a value have one name, the name means the node."""
-        is_name = isinstance(target, str) and target in self._names.table.by_name
-        if isinstance(target, ValueHandle | Value) or (
-            is_name and target not in self._names.table.nodes
-        ):
-            return self._b.find_value(target)
-        return self._b.find_node(target)
+        is_value = isinstance(target, ValueHandle | Value)
+        if isinstance(target, str):
+            is_value = target in self._names.table.by_name and target not in self._names.table.nodes
+        return self._b.find_value(target) if is_value else self._b.find_node(target)
 
     def _target_value(self, target: Any) -> Value:
         found = self._target(target)

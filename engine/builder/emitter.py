@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import linecache
 import os
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from operator import attrgetter
@@ -35,7 +35,7 @@ class Dialect(NamedTuple):
     """The ops and what goes with them. They are written with an emitter, so it is handed them."""
 
     method: Callable[[str, Header], Callable[..., Any]]
-    operators: Mapping[str, Callable[..., ValueHandle]]
+    operator: Callable[..., ValueHandle]
     sub_builder: Callable[[Emitter], Any]  # what the user's code gets for a body
 
 
@@ -113,15 +113,15 @@ class Emitter:
         if not self.outer and (self._open_calls or self.inner):
             raise WorkbenchError(f"b.{method} cannot be used inside a body; return its results.")
 
-    def operate(self, symbol: str, *operands: Any) -> ValueHandle:
-        return self.atomically(self.dialect.operators[symbol], *operands)
+    def operate(self, name: str, *operands: Any) -> ValueHandle:
+        return self.atomically(self.dialect.operator, name, *operands)
 
-    def compare(self, symbol: str, left: ValueHandle, right: ValueHandle) -> ValueHandle:
+    def compare(self, name: str, left: ValueHandle, right: ValueHandle) -> ValueHandle:
         """`==` or `!=`. Its op is taken back if Python only asks whether the two are one value."""
         b = innermost(self, [right]).active
         before = b.transaction.savepoint()
         try:
-            result = b.operate(symbol, left, right)
+            result = b.operate(name, left, right)
         except WorkbenchError:
             if self.in_pass:  # a rule may ask that of any two values
                 return NotImplemented  # type: ignore[no-any-return]
@@ -133,7 +133,7 @@ class Emitter:
                 b.roll_back(before)
 
         return Comparison(
-            result, (left.record.id == right.record.id) == (symbol == "=="), take_back
+            result, (left.record.id == right.record.id) == (name == "Equal"), take_back
         )
 
     def source(self) -> str | None:
@@ -255,7 +255,7 @@ class Emitter:
         if len(self.outer) >= MAX_NESTING:
             raise WorkbenchError(f"Bodies are nested over {MAX_NESTING} deep, which is the limit.")
         body = Transaction(self.header, name, self.transaction)
-        names = Namespace(body.graph) if closed or self.in_pass else self.names.for_body(body.graph)
+        names = Namespace(body.graph, outer=None if closed or self.in_pass else self.names)
         sub = Emitter(body, names, self.dialect)
         sub.outer, sub.scope = (self, *self.outer), "" if closed else self.scope
         sub.in_function = closed or self.in_function

@@ -20,7 +20,7 @@ from .emitter import Dialect, Emitter
 from .handle import ValueHandle, ValueHandles, one_or_all
 from .literals import literal
 from .op_methods import method_for, op_forms
-from .operators import OPERATORS
+from .operators import apply_operator
 
 
 class OpBuilder:
@@ -273,4 +273,4 @@ class SubBuilder(GraphBuilder):
         return f"<Builder of the body {self._transaction.graph()!r}>"
 
 
-DIALECT = Dialect(method_for, OPERATORS, SubBuilder)
+DIALECT = Dialect(method_for, apply_operator, SubBuilder)

@@ -25,7 +25,9 @@ class Owner(Protocol):
 
     @property
     def outer(self) -> Sequence[Owner]: ...
-    def __getattr__(self, op_type: str) -> Callable[..., ValueHandle]: ...
+    def op(self, op_type: str) -> Callable[..., ValueHandle]: ...
+    def operate(self, name: str, *operands: Any) -> ValueHandle: ...
+    def compare(self, name: str, left: ValueHandle, right: ValueHandle) -> ValueHandle: ...
 
 
 class NotIterable(WorkbenchError, TypeError):
@@ -33,20 +35,20 @@ class NotIterable(WorkbenchError, TypeError):
 
 
 def _of_value(name: str) -> Any:
-    """A property that reads that of the value as it is now."""
+    """The value's own property of this name, read from its latest record."""
     return property(lambda handle: getattr(unwrap(handle), name), doc=getattr(Value, name).__doc__)
 
 
-def _operator(symbol: str, reflected: bool = False) -> _Operator:
+def _operator(name: str, reflected: bool = False) -> _Operator:
     def apply(self: ValueHandle, other: Any) -> ValueHandle:
         operands = (other, self) if reflected else (self, other)
-        return innermost(self.emitter, [other]).operate(symbol, *operands)
+        return innermost(self.emitter, [other]).operate(name, *operands)
 
     return apply
 
 
-def _both_ways(symbol: str) -> tuple[_Operator, _Operator]:
-    return _operator(symbol), _operator(symbol, reflected=True)
+def _both_ways(name: str) -> tuple[_Operator, _Operator]:
+    return _operator(name), _operator(name, reflected=True)
 
 
 class ValueHandle:
@@ -80,43 +82,43 @@ class ValueHandle:
     @property
     def T(self) -> ValueHandle:
         """The value with its axes reversed."""
-        return self.emitter.Transpose(self)
+        return self.emitter.op("Transpose")(self)
 
-    __add__, __radd__ = _both_ways("+")
-    __sub__, __rsub__ = _both_ways("-")
-    __mul__, __rmul__ = _both_ways("*")
-    __truediv__, __rtruediv__ = _both_ways("/")
-    __floordiv__, __rfloordiv__ = _both_ways("//")
-    __mod__, __rmod__ = _both_ways("%")
-    __pow__, __rpow__ = _both_ways("**")
-    __matmul__, __rmatmul__ = _both_ways("@")
-    __and__, __rand__ = _both_ways("&")
-    __or__, __ror__ = _both_ways("|")
-    __xor__, __rxor__ = _both_ways("^")
-    __lshift__, __rlshift__ = _both_ways("<<")
-    __rshift__, __rrshift__ = _both_ways(">>")
-    __lt__, __le__ = _operator("<"), _operator("<=")
-    __gt__, __ge__ = _operator(">"), _operator(">=")
-    __getitem__ = _operator("[]")
+    __add__, __radd__ = _both_ways("Add")
+    __sub__, __rsub__ = _both_ways("Sub")
+    __mul__, __rmul__ = _both_ways("Mul")
+    __truediv__, __rtruediv__ = _both_ways("Div")
+    __floordiv__, __rfloordiv__ = _both_ways("FloorDiv")
+    __mod__, __rmod__ = _both_ways("Mod")
+    __pow__, __rpow__ = _both_ways("Pow")
+    __matmul__, __rmatmul__ = _both_ways("MatMul")
+    __and__, __rand__ = _both_ways("And")
+    __or__, __ror__ = _both_ways("Or")
+    __xor__, __rxor__ = _both_ways("Xor")
+    __lshift__, __rlshift__ = _both_ways("ShiftLeft")
+    __rshift__, __rrshift__ = _both_ways("ShiftRight")
+    __lt__, __le__ = _operator("Less"), _operator("LessOrEqual")
+    __gt__, __ge__ = _operator("Greater"), _operator("GreaterOrEqual")
+    __getitem__ = _operator("Index")
     __hash__ = object.__hash__
 
     def __eq__(self, other: Any) -> ValueHandle:  # type: ignore[override]
-        return self._compare("==", other)
+        return self._compare("Equal", other)
 
     def __ne__(self, other: Any) -> ValueHandle:  # type: ignore[override]
-        return self._compare("!=", other)
+        return self._compare("NotEqual", other)
 
     def __neg__(self) -> ValueHandle:
-        return self.emitter.Neg(self)
+        return self.emitter.op("Neg")(self)
 
     def __pos__(self) -> ValueHandle:
         return self
 
     def __abs__(self) -> ValueHandle:
-        return self.emitter.Abs(self)
+        return self.emitter.op("Abs")(self)
 
     def __invert__(self) -> ValueHandle:
-        return self.emitter.operate("~", self)
+        return self.emitter.operate("Not", self)
 
     def __bool__(self) -> bool:
         """`if bias:` asks whether there is one."""
@@ -136,12 +138,12 @@ class ValueHandle:
     def __repr__(self) -> str:
         return repr(unwrap(self))
 
-    def _compare(self, symbol: str, other: Any) -> ValueHandle:
+    def _compare(self, name: str, other: Any) -> ValueHandle:
         if isinstance(other, ValueHandle):
-            return self.emitter.compare(symbol, self, other)
+            return self.emitter.compare(name, self, other)
         is_text = isinstance(other, str) and self.dtype == object
         if is_text or isinstance(other, int | float | list | np.ndarray | np.generic):
-            return self.emitter.operate(symbol, self, other)
+            return self.emitter.operate(name, self, other)
         return NotImplemented  # type: ignore[no-any-return]
 
 

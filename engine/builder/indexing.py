@@ -19,8 +19,9 @@ LAST, FIRST = 2**63 - 1, -(2**63)
 def index(b: Emitter, x: ValueHandle, key: Any) -> ValueHandle:
     items = list(key) if isinstance(key, tuple) else [key]
     items = [item if _is_marker(item) else _as_indices(x, item) for item in items]
-    _check(x, items)
-    spread = _ellipsis_width(x, items)
+    used = sum(item is not None and item is not Ellipsis for item in items)
+    _check(x, items, used)
+    spread = None if x.rank is None else x.rank - used  # the axes that an ellipsis stands for
     placed = list(zip(_axes(items, spread, lambda item: item is not None), items, strict=True))
     x = _sliced(b, x, {axis: item for axis, item in placed if isinstance(item, slice)})
     # Taking an axis away must not move the ones still to be taken: work from the middle outward.
@@ -51,8 +52,7 @@ def _as_indices(x: ValueHandle, item: Any) -> ValueHandle | np.ndarray[Any, Any]
     return found
 
 
-def _check(x: ValueHandle, items: list[Any]) -> None:
-    used = sum(item is not None and item is not Ellipsis for item in items)
+def _check(x: ValueHandle, items: list[Any], used: int) -> None:
     if x.rank is not None and used > x.rank:
         raise WorkbenchError(f"{x!r} has {x.rank} axes, but is given {used} indices.")
     if sum(item is Ellipsis for item in items) > 1:
@@ -64,11 +64,6 @@ def _check(x: ValueHandle, items: list[Any]) -> None:
             f"An index of {x!r} may hold one array, with any integers right beside it. "
             "Index in two steps, or use GatherND."
         )
-
-
-def _ellipsis_width(x: ValueHandle, items: list[Any]) -> int | None:
-    used = sum(item is not None and item is not Ellipsis for item in items)
-    return None if x.rank is None else x.rank - used
 
 
 def _axes(items: list[Any], spread: int | None, width: Any) -> list[int]:

@@ -97,11 +97,8 @@ def _shared_parts(
 def _parts(array: Array) -> tuple[Tensor, Type, NodeProto]:
     tensor = Tensor.from_array(array)
     attribute = AttributeProto(name="value", type=AttributeProto.TENSOR, t=tensor.proto)
-    return (
-        tensor,
-        tensor.type(),
-        NodeProto(op_type="Constant", output=["output"], attribute=[attribute]),
-    )
+    proto = NodeProto(op_type="Constant", output=["output"], attribute=[attribute])
+    return tensor, tensor.type(), proto
 
 
 def free_dtype(givens: Sequence[Any], allowed: Collection[DType], nearby: DType | None) -> DType:

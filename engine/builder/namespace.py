@@ -77,7 +77,7 @@ class Namespace:
     ) -> None:
         self._contents = contents
         self._outer_table = outer.table if outer else None
-        self.keeps_duplicates = keeps_duplicates
+        self.keeps_duplicates: bool = outer.keeps_duplicates if outer else keeps_duplicates
         self.chosen: set[str] = outer.chosen if outer else set()
 
     @cached_property
@@ -87,9 +87,6 @@ class Namespace:
     def invalidate(self) -> None:
         """Something was taken back or edited, so the table is made again when it is needed."""
         vars(self).pop("table", None)
-
-    def for_body(self, contents: Callable[[], Graph]) -> Namespace:
-        return Namespace(contents, self.keeps_duplicates, self)
 
     def declare(self, values: Iterable[Value]) -> None:
         """Let these be found by their names."""

@@ -13,27 +13,18 @@ from .emitter import Emitter
 from .handle import ValueHandle
 from .indexing import index
 
-Operator = Callable[..., ValueHandle]
-
-
-def _binary(op_type: str) -> Operator:
-    return lambda b, x, y: numpy_style(b, op_type, x, y)
-
 
 def _dtype(*operands: Any) -> DType | None:
     return next(operand.dtype for operand in operands if isinstance(operand, ValueHandle))
 
 
-def _logical(op_type: str) -> Operator:
-    """Logic on bools and bit by bit on integers, as in numpy."""
-
-    def apply(b: Emitter, *operands: Any) -> ValueHandle:
-        dtype = _dtype(*operands)
-        if dtype is not None and dtype.kind in "iu":
-            return b.op(f"Bitwise{op_type}")(*operands)
-        return b.Not(*operands) if op_type == "Not" else numpy_style(b, op_type, *operands)
-
-    return apply
+def apply_operator(b: Emitter, name: str, *operands: Any) -> ValueHandle:
+    """`name` is that of the op which the operator stands for, or one in `_LOWERINGS`."""
+    dtype = _dtype(*operands) if name in ("And", "Or", "Xor", "Not") else None
+    if dtype is not None and dtype.kind in "iu":  # bit by bit on integers, as in numpy
+        return b.op(f"Bitwise{name}")(*operands)
+    lowering = _LOWERINGS.get(name)
+    return lowering(b, *operands) if lowering else numpy_style(b, name, *operands)
 
 
 def _modulo(b: Emitter, x: Any, y: Any) -> ValueHandle:
@@ -52,26 +43,14 @@ def _floor_divide(b: Emitter, x: Any, y: Any) -> ValueHandle:
     return b.Div(b.Sub(x, b.Mod(x, y)), y)  # Div alone would round toward zero
 
 
-OPERATORS: dict[str, Operator] = {
-    "+": _binary("Add"),
-    "-": _binary("Sub"),
-    "*": _binary("Mul"),
-    "/": _binary("Div"),
-    "**": _binary("Pow"),
-    "<": _binary("Less"),
-    "<=": _binary("LessOrEqual"),
-    ">": _binary("Greater"),
-    ">=": _binary("GreaterOrEqual"),
-    "==": _binary("Equal"),
-    "!=": lambda b, x, y: b.Not(numpy_style(b, "Equal", x, y)),
-    "&": _logical("And"),
-    "|": _logical("Or"),
-    "^": _logical("Xor"),
-    "~": _logical("Not"),
-    "<<": lambda b, x, y: b.BitShift(x, y, direction="LEFT"),
-    ">>": lambda b, x, y: b.BitShift(x, y, direction="RIGHT"),
-    "@": lambda b, x, y: b.MatMul(x, y),
-    "%": _modulo,
-    "//": _floor_divide,
-    "[]": index,
+# The operators that are not just one op with numpy's broadcasting.
+_LOWERINGS: dict[str, Callable[..., ValueHandle]] = {
+    "Not": lambda b, x: b.Not(x),
+    "NotEqual": lambda b, x, y: b.Not(numpy_style(b, "Equal", x, y)),
+    "ShiftLeft": lambda b, x, y: b.BitShift(x, y, direction="LEFT"),
+    "ShiftRight": lambda b, x, y: b.BitShift(x, y, direction="RIGHT"),
+    "MatMul": lambda b, x, y: b.MatMul(x, y),
+    "Mod": _modulo,
+    "FloorDiv": _floor_divide,
+    "Index": index,
 }

@@ -158,7 +158,7 @@ class _Script:
         for constant in constants:
             if constant.output not in operands:
                 self._node(b, graph, constant, [], table)
-        if not table.would_name([v.name for v in operands], _joined(scope, "const")):
+        if not table.would_name([v.name for v in operands], scope + "const"):
             for constant in constants[len(constants) - len(operands) :]:
                 self._node(b, graph, constant, [], table)
             operands = {}
@@ -170,12 +170,8 @@ class _Script:
         keywords = {**recipe.keywords, **self._naming(graph, node, recipe, scope, table)}
         # In a body, an operator on outer values alone would add its op to the outer graph.
         has_operator = b == "b" and recipe.method in _OPERATORS and self.header.opset > 6
-        if (
-            has_operator
-            and not keywords
-            and len(operands) < 2
-            and not any(v.rank for v in operands)
-        ):
+        is_simple = not keywords and len(operands) < 2 and not any(v.rank for v in operands)
+        if has_operator and is_simple:
             self._write(f"{targets} = {f' {_OPERATORS[node.op_type]} '.join(inputs)}", b, scope)
             return
         arguments = [*map(spelt, recipe.leading), *inputs, *bodies]
@@ -194,11 +190,11 @@ class _Script:
         self, graph: Graph, node: Node, recipe: Recipe, scope: str, table: NameTable
     ) -> dict[str, Any]:
         """`name=` and `outputs=`, where the builder would not come to them by itself."""
-        cut = len(scope) + 1 if scope else 0
+        cut = len(scope)
         keywords: dict[str, Any] = {}
-        if node.name != table.next_free(_joined(scope, node.op_type)):
+        if node.name != table.next_free(scope + node.op_type):
             keywords["name"] = node.name[cut:]
-        stem, names = node.name or _joined(scope, node.op_type), [v.name for v in node.outputs]
+        stem, names = node.name or scope + node.op_type, [v.name for v in node.outputs]
         usual = [f"{stem}:{index}" if index else stem for index in range(len(names))]
         if (types := declared_outputs(node, graph, self.header)) and len(set(names)) == len(names):
             keywords["outputs"] = {n[cut:]: declared(t) for n, t in zip(names, types, strict=True)}
@@ -224,7 +220,7 @@ class _Script:
 
     def _write(self, text: str, b: str, scope: str) -> None:
         if scope and self.open_scope != (b, scope):
-            self.lines.append(f"with {b}.scope({spelt(scope)}):")
+            self.lines.append(f"with {b}.scope({spelt(scope[:-1])}):")
         self.open_scope = (b, scope)
         self.lines.append(INDENT * bool(scope) + text)
 
@@ -234,15 +230,11 @@ def _keyword(key: str, text: str) -> str:
     return f"{key}={text}" if is_plain and key != "__debug__" else f"**{{{spelt(key)}: {text}}}"
 
 
-def _joined(scope: str, name: str) -> str:
-    return f"{scope}/{name}" if scope else name
-
-
 def _scope_of(node: Node) -> str:
-    """The scope of the node's name, if its outputs are in it too."""
-    scope = scope_prefix(node.name).removesuffix("/")
+    """The scope of the node's name, as in 'block/', if its outputs are in it too."""
+    scope = scope_prefix(node.name)
     names = [node.name, *(value.name for value in node.outputs if value)]
-    return scope if all(n.startswith(f"{scope}/") and n[len(scope) + 1 :] for n in names) else ""
+    return scope if scope != "/" and all(n.startswith(scope) and n != scope for n in names) else ""
 
 
 def _in_file_order(graph: Graph) -> list[Value]:

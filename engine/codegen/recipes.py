@@ -53,18 +53,7 @@ def recipe_for(node: Node, header: Header) -> Recipe:
         given = {key: value for key, value in attributes.items() if key != "broadcast"}
         return Recipe(node.op_type, (), given | notes, {}, None, 1)
     if form is not None and _method_takes(node, form, attributes, header):
-        usual = (
-            0
-            if form.max_outputs > 1 and form.min_outputs != form.max_outputs
-            else len(form.outputs)
-        )
-        if (
-            len(node.outputs) == 1
-            and form.max_outputs < ENDLESS
-            and "training_mode" not in attributes
-        ):
-            usual = 1
-        count = len(node.outputs) if node.bodies else usual
+        count = _usual_outputs(node, form, attributes)
         return Recipe(node.op_type, (), attributes | notes, tensors, form, count)
     if mode := notes.pop("broadcast", None):
         notes["metadata"] = {**notes.get("metadata", {}), BROADCAST_KEY: mode}
@@ -75,6 +64,13 @@ def recipe_for(node: Node, header: Header) -> Recipe:
     clashing |= {key: tensors.pop(key).array() for key in sorted(_CUSTOM_KEYWORDS & tensors.keys())}
     rest = {**attributes, **({"attributes": clashing} if clashing else {}), **notes}
     return Recipe("custom", (node.op_type,), keywords | rest, tensors, None, 0)
+
+
+def _usual_outputs(node: Node, form: OpForm, attributes: dict[str, Any]) -> int:
+    is_single = len(node.outputs) == 1 and form.max_outputs < ENDLESS
+    if node.bodies or (is_single and "training_mode" not in attributes):
+        return len(node.outputs)
+    return 0 if form.max_outputs > 1 and form.min_outputs != form.max_outputs else len(form.outputs)
 
 
 def _method_takes(node: Node, form: OpForm, attributes: dict[str, Any], header: Header) -> bool:

@@ -7,11 +7,19 @@ import onnx
 import pytest
 
 import workbench as wb
-from tests.engine.builder.support import assert_computes, assert_refused, fed, floats, snapshot
+from tests.engine.builder.support import (
+    assert_computes,
+    assert_refused,
+    fed,
+    floats,
+    rebuilt,
+    snapshot,
+)
 from tests.judge import assert_valid, parse, run_in_onnxruntime
 from workbench.engine.builder.builder import journal_of
 from workbench.engine.builder.op_methods import op_forms
 from workbench.engine.editing.recordings import steps_of
+from workbench.engine.ir.graph import all_nodes
 
 X = floats(2, 3)
 
@@ -56,6 +64,34 @@ def test_a_node_remembers_its_line():
     doubled = b.input("x", [2]) * 2
     assert b.node(doubled).source.startswith("test_names_and_edits.py:")
     assert b.node(doubled).source.endswith('doubled = b.input("x", [2]) * 2')
+
+
+def test_the_line_is_the_callers_however_deep_the_call_goes():
+    b = wb.Builder()
+    x = b.input("x", [2, 2])
+    b.Stack(x[0] % 2, x[1])
+    b.iterate(lambda row: row * 2, b.sliced(x))
+    b.replace(b.Relu(x), "Neg")
+    nodes = [node for node in all_nodes(b.build(b.values)) if node.name]
+    lines = {node.source.split(": ", 1)[1] for node in nodes}
+    assert lines == {
+        "b.Stack(x[0] % 2, x[1])",
+        "b.iterate(lambda row: row * 2, b.sliced(x))",
+        'b.replace(b.Relu(x), "Neg")',
+    }
+
+
+def test_generated_code_has_lines_but_what_the_product_builds_has_none():
+    graph = wb.examples.mlp()
+    assert {node.source for node in graph.nodes} == {None}
+    assert all(node.source.startswith("<string>:") for node in rebuilt(graph).nodes if node.name)
+
+
+def test_a_builder_keeps_its_parts_out_of_sight():
+    b = wb.Builder()
+    for builder in (b, b.subgraph()):
+        assert {"Conv", "Stack", "input", "iterate", "sliced", "annotate"} <= set(dir(builder))
+        assert not {"header", "emitter", "transaction", "journal", "names"} & set(dir(builder))
 
 
 def test_the_builder_tells_its_values_in_order():
