@@ -31,8 +31,13 @@ class ChangeBuilder(OpBuilder):
         return Emitter(_Additions(self.editor), names, DIALECT, in_pass=True)
 
     @property
+    def opset(self) -> int:
+        return self.header.opset
+
+    @property
     def header(self) -> Header:
-        return self._emitter.header
+        """Guards often read it, which is no reason to make the emitter."""
+        return self._emitter.header if "_emitter" in vars(self) else self.editor.header
 
     @header.setter
     def header(self, header: Header) -> None:
@@ -82,7 +87,7 @@ class ChangeBuilder(OpBuilder):
 
 
 class _Additions(Transaction):
-    """The editor does not change meanwhile, and it checks the change when that is made."""
+    """It takes any value as it is given: the editor checks the change when that is made."""
 
     def __init__(self, editor: Editor) -> None:
         super().__init__(editor.header)

@@ -30,6 +30,14 @@ def test_a_subclass_can_name_the_nodes():
     assert Shouting(editor).Neg(node.output).name == "NEG"
 
 
+def test_a_new_header_goes_into_the_change():
+    editor, node = relu_in_a_scope()
+    b = ChangeBuilder(editor, node)
+    assert b.header is editor.header and b.opset == 24
+    b.header = b.header.with_domain("example", 2)
+    assert b.change("").header.opsets == {"": 24, "example": 2}
+
+
 def test_it_is_freed_while_the_collector_is_off():
     editor, node = relu_in_a_scope()
     with without_garbage_collection():
