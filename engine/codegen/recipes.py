@@ -10,7 +10,7 @@ import numpy as np
 from onnx import AttributeProto
 
 from ..builder.annotations import checked_annotations
-from ..builder.arguments import LIST_INPUTS, needed_dtype
+from ..builder.arguments import LIST_INPUTS, is_refused, needed_dtype
 from ..builder.calls import OPTION_NAMES
 from ..builder.forms import ENDLESS, OpForm, schema_form
 from ..builder.function import BUILT_IN
@@ -23,7 +23,6 @@ from ..ir.tensor import Tensor
 from ..ir.types import DTYPES, Type, element_name, type_from_proto
 from ..shapes.infer import infer
 from ..shapes.refinement import conflict
-from ..shapes.standard import is_dtype_problem
 from ..support.errors import WorkbenchError
 from .spelling import entries, is_spelt_exactly, spelt
 
@@ -43,8 +42,7 @@ class Recipe(NamedTuple):
 def is_rebuilt(node: Node, header: Header) -> bool:
     """Whether the node is a composite whose method makes its body again."""
     has_method = node.op_type in BUILT_IN or broadcast_mode(node.proto) != "numpy"
-    is_sound = node.problem is None or (header.draft and is_dtype_problem(node.problem))
-    return node.domain == COMPOSITE_DOMAIN and has_method and is_sound
+    return node.domain == COMPOSITE_DOMAIN and has_method and not is_refused(node.problem, header)
 
 
 def recipe_for(node: Node, header: Header) -> Recipe:
@@ -55,18 +53,7 @@ def recipe_for(node: Node, header: Header) -> Recipe:
         given = {key: value for key, value in attributes.items() if key != "broadcast"}
         return Recipe(node.op_type, (), given | notes, {}, None, 1)
     if form is not None and _method_takes(node, form, attributes, header):
-        usual = (
-            0
-            if form.max_outputs > 1 and form.min_outputs != form.max_outputs
-            else len(form.outputs)
-        )
-        if (
-            len(node.outputs) == 1
-            and form.max_outputs < ENDLESS
-            and "training_mode" not in attributes
-        ):
-            usual = 1
-        count = len(node.outputs) if node.bodies else usual
+        count = _usual_outputs(node, form, attributes)
         return Recipe(node.op_type, (), attributes | notes, tensors, form, count)
     if mode := notes.pop("broadcast", None):
         notes["metadata"] = {**notes.get("metadata", {}), BROADCAST_KEY: mode}
@@ -79,13 +66,19 @@ def recipe_for(node: Node, header: Header) -> Recipe:
     return Recipe("custom", (node.op_type,), keywords | rest, tensors, None, 0)
 
 
+def _usual_outputs(node: Node, form: OpForm, attributes: dict[str, Any]) -> int:
+    is_single = len(node.outputs) == 1 and form.max_outputs < ENDLESS
+    if node.bodies or (is_single and "training_mode" not in attributes):
+        return len(node.outputs)
+    return 0 if form.max_outputs > 1 and form.min_outputs != form.max_outputs else len(form.outputs)
+
+
 def _method_takes(node: Node, form: OpForm, attributes: dict[str, Any], header: Header) -> bool:
     """Whatever the op's own method would refuse goes through `custom`, which does not check."""
-    if node.problem and not (header.draft and is_dtype_problem(node.problem)):
-        return False
     given = {attribute.name for attribute in node.proto.attribute}
     return (
-        node.proto.domain in ("", ML_DOMAIN)
+        not is_refused(node.problem, header)
+        and node.proto.domain in ("", ML_DOMAIN)
         and node.function_key not in header.functions
         and not form.deprecated
         and form.min_inputs <= len(node.inputs) <= form.max_inputs

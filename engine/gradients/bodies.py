@@ -31,8 +31,8 @@ def body_of(b: Backward) -> Graph:
             b.refuse(f"its body does not fit these inputs, at {inner.label}")
         if inner.op != "Constant" and _version(inner, body.header) != _version(inner, header):
             b.refuse(f"its body holds {inner.op_type} as another opset defines it")
-    cloner = Cloner(body.header, lambda name: b._value_name(b._node_name(name)))
-    nodes = tuple(cloner.node(inner, b._node_name(inner.op_type)) for inner in body.nodes)
+    cloner = Cloner(body.header, lambda name: b.value_name(b.node_name(name)))
+    nodes = tuple(cloner.node(inner, b.node_name(inner.op_type)) for inner in body.nodes)
     return replace(body, nodes=nodes, outputs=tuple(map(cloner.find, body.outputs)))
 
 

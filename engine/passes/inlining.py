@@ -19,7 +19,7 @@ class Inliner(Cloner):
     """Adds copies to a change, each typed anew from what it now reads."""
 
     def __init__(self, b: ChangeBuilder, scope: str = "") -> None:
-        super().__init__(b.header, lambda name: b._value_name(scope + name))
+        super().__init__(b.header, lambda name: b.value_name(scope + name))
         self.b = b
         self.scope = scope  # goes before the names of the copies
 
@@ -34,14 +34,14 @@ class Inliner(Cloner):
 
     def add(self, nodes: Iterable[Node], weights: Iterable[Value]) -> None:
         self.header = self.b.header
-        self.b._add([], [self.value(weight) for weight in weights if weight not in self.stands_for])
+        self.b.add([], [self.value(weight) for weight in weights if weight not in self.stands_for])
         for node in nodes:
             if node.op != "Constant" or node.output not in self.stands_for:
                 name = self.b.editor.node_names.fresh(self.scope + (node.name or node.op_type))
                 copy = self.node(node, name)
                 if copy.problem:
                     raise Miss(f"inside it, {node.label} does not fit: {copy.problem}")
-                self.b._add([copy], [])
+                self.b.add([copy], [])
 
     def with_outputs(self, copy: Node) -> Node:
         if is_constant(copy):

@@ -130,10 +130,6 @@ def _output_elements(schema: OpSchema, call: Call) -> tuple[list[int], Problem |
     return elements, problem
 
 
-def is_dtype_problem(problem: Problem) -> bool:
-    return problem.kind == "dtype"
-
-
 def allowed_elements(formal: OpSchema.FormalParameter) -> list[int]:
     """The tensor element types that an input or output may have."""
     return sorted(element_code(t[7:-1]) for t in formal.types if t.startswith("tensor("))

@@ -10,7 +10,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import TypeAlias, cast
 
-from ...engine.builder.builder import Builder
+from ...engine.builder.builder import Builder, journal_of
 from ...engine.checks.diff import Diff, diff
 from ...engine.checks.history import History
 from ...engine.checks.verdict import Verdict
@@ -98,7 +98,7 @@ def open_document(source: Openable, name: str = "") -> Document:
     if isinstance(source, Diff):
         return Document(name or "diff", did, source.before, source.after, diff=source)
     if isinstance(builder := Builder() if source is None else source, Builder):
-        return _built(name, did, builder._graph(), builder._steps)
+        return _built(name, did, journal_of(builder).graph(), journal_of(builder).steps)
     graph = load(cast(Source, source))
     return _built(name, did, graph, steps_of(graph))
 
