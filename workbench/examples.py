@@ -7,7 +7,7 @@
 import numpy as _np
 
 from .engine.builder.builder import Builder as _Builder
-from .engine.builder.handle import ValueHandle as _Wire
+from .engine.builder.handle import Handle as _Wire
 from .engine.ir.graph import Graph as _Graph
 
 __all__ = [

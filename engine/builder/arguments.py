@@ -21,7 +21,7 @@ from ..support.errors import WorkbenchError, plural, quote, suggest
 from .declarations import in_python
 from .emitter import Emitter
 from .forms import ENDLESS, AttributeForm, InputForm, OpForm, schema_form
-from .handle import ValueHandle, unwrap
+from .handle import Handle, unwrap
 from .literals import (
     FLOAT32,
     FLOAT64,
@@ -80,7 +80,7 @@ def sort_arguments(form: OpForm, given: Sequence[Any], keywords: dict[str, Any])
 
 
 def _is_list_of_values(item: Any) -> bool:
-    return isinstance(item, list | tuple) and any(isinstance(e, ValueHandle | Value) for e in item)
+    return isinstance(item, list | tuple) and any(isinstance(e, Handle | Value) for e in item)
 
 
 def _use_current_names(form: OpForm, keywords: dict[str, Any]) -> None:
@@ -116,7 +116,7 @@ def input_values(b: Emitter, form: OpForm, given: Sequence[Any]) -> tuple[Value,
     """A value for each input: a number, list or array becomes a constant of the dtype needed."""
     items = [
         b.visible(item)
-        if type(item) is ValueHandle
+        if type(item) is Handle
         else _value_or_literal(b, form.input(at), item, given)
         for at, item in enumerate(given)
     ]
@@ -132,7 +132,7 @@ def input_values(b: Emitter, form: OpForm, given: Sequence[Any]) -> tuple[Value,
 
 
 def _value_or_literal(b: Emitter, formal: InputForm, item: Any, others: Sequence[Any]) -> Any:
-    if isinstance(item, ValueHandle | Value):
+    if isinstance(item, Handle | Value):
         return b.visible(item)
     if item is None:
         return ABSENT
@@ -144,12 +144,12 @@ def _value_or_literal(b: Emitter, formal: InputForm, item: Any, others: Sequence
 
 
 def _holds_text(item: Any) -> bool:
-    return isinstance(item, ValueHandle | Value) and item.type.element == onnx.TensorProto.STRING
+    return isinstance(item, Handle | Value) and item.type.element == onnx.TensorProto.STRING
 
 
 def _has_run_time_entries(formal: InputForm, entries: Sequence[Any]) -> bool:
     takes_sizes = formal.dtypes == (INT64,)
-    kinds = (ValueHandle, Value, str) if takes_sizes else (ValueHandle, Value)
+    kinds = (Handle, Value, str) if takes_sizes else (Handle, Value)
     return any(isinstance(entry, kinds) for entry in entries)
 
 
@@ -159,7 +159,7 @@ def _vector(b: Emitter, entries: Sequence[Any], others: Sequence[Any]) -> Value:
     for entry in entries:
         if isinstance(entry, str):
             parts.append(_size_named(b, entry, others))
-        elif isinstance(entry, ValueHandle | Value):
+        elif isinstance(entry, Handle | Value):
             if (entry.rank or 0) > 1:
                 raise WorkbenchError(f"a list holds numbers, unlike {entry!r}; see b.Stack.")
             parts.append(entry if entry.rank == 1 else b.Reshape(entry, [1]))
@@ -168,10 +168,10 @@ def _vector(b: Emitter, entries: Sequence[Any], others: Sequence[Any]) -> Value:
     return unwrap(b.Concat(*parts, axis=0))
 
 
-def _size_named(b: Emitter, name: str, others: Sequence[Any]) -> ValueHandle:
+def _size_named(b: Emitter, name: str, others: Sequence[Any]) -> Handle:
     inputs = (value for graph in (b, *b.outer) for value in graph.transaction.signature.inputs)
     for value in (*others, *inputs):
-        if isinstance(value, ValueHandle | Value) and name in (value.shape or ()):
+        if isinstance(value, Handle | Value) and name in (value.shape or ()):
             return b.Gather(b.Shape(value), [(value.shape or ()).index(name)])
     raise WorkbenchError(f"no input has a size named {quote(name)}; take it from b.Shape(value).")
 
@@ -265,7 +265,7 @@ def attribute_proto(attribute: AttributeForm, value: Any) -> AttributeProto:
     name, kind = attribute.name, attribute.kind
     if isinstance(value, AttributeProto):
         return value
-    if isinstance(value, ValueHandle | Value):
+    if isinstance(value, Handle | Value):
         if value.array is None:
             raise NeedsLaterOpset(
                 f"{name} is an attribute here, so it must be a constant, which {value!r} is not."

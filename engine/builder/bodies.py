@@ -10,7 +10,8 @@ from typing import Any
 
 from onnx import TensorProto, TypeProto
 
-from ..ir.graph import ABSENT, Graph, Node, Value, all_nodes, new_id
+from ..editing.cloning import Cloner
+from ..ir.graph import Graph, Node, Value, all_nodes
 from ..ir.header import Header
 from ..ir.types import Type, type_from_proto
 from ..shapes.control import common_type, one_step
@@ -20,7 +21,7 @@ from ..support.errors import WorkbenchError, plural, quote
 from .arguments import attribute_proto, input_values, refuse_misfit
 from .emitter import Emitter, is_builder
 from .forms import ANY_OP, OpForm
-from .handle import ValueHandle, unwrap
+from .handle import Handle, unwrap
 
 # A Loop's body takes the round's number and the condition before the carried values.
 LOOP_COUNTERS = (Type(TensorProto.INT64, ()), Type(TensorProto.BOOL, ()))
@@ -107,8 +108,8 @@ def _body(
     if not callable(given):
         return fitting_graph(name, given, types)
 
-    def write(sub: Emitter, *wires: ValueHandle) -> list[Any]:
-        return call_body(given, sub, wires, name)
+    def write(sub: Emitter, *handles: Handle) -> list[Any]:
+        return call_body(given, sub, handles, name)
 
     # A Loop's body takes two values before the carried ones, and returns one.
     feeds = {index: index - is_loop for index in carried}
@@ -177,17 +178,17 @@ def input_names(function: Any, count: int) -> list[str]:
     return [*names, *["input"] * count][:count]
 
 
-def call_body(function: Any, sub: Emitter, wires: Sequence[ValueHandle], name: str) -> list[Any]:
-    builder = [sub.dialect.sub_builder(sub)] if wants_builder(function, len(wires)) else []
+def call_body(function: Any, sub: Emitter, handles: Sequence[Handle], name: str) -> list[Any]:
+    builder = [sub.dialect.sub_builder(sub)] if wants_builder(function, len(handles)) else []
     try:
-        inspect.signature(function).bind(*builder, *wires)
+        inspect.signature(function).bind(*builder, *handles)
     except TypeError:
-        listed = ", ".join(str(wire.type) for wire in wires)
+        listed = ", ".join(str(handle.type) for handle in handles)
         raise WorkbenchError(
-            f"{name} must take {plural(len(wires), 'value')}{f' ({listed})' if wires else ''}, "
+            f"{name} must take {plural(len(handles), 'value')}{f' ({listed})' if handles else ''}, "
             "after the builder if it wants one."
         ) from None
-    return results_of(function(*builder, *wires), name)
+    return results_of(function(*builder, *handles), name)
 
 
 def results_of(returned: Any, name: str) -> list[Any]:
@@ -219,7 +220,7 @@ def fitting_graph(name: str, given: Any, types: Sequence[Type] | None = None) ->
     return graph
 
 
-def spliced(b: Emitter, given: Any, arguments: Sequence[ValueHandle | Value]) -> list[ValueHandle]:
+def spliced(b: Emitter, given: Any, arguments: Sequence[Handle | Value]) -> list[Handle]:
     """Copy a body that was built beforehand into `b`, reading `arguments` for its inputs."""
     graph = adopted(b, fitting_graph("the body", given, [value.type for value in arguments]))
     typed = retype_graph(
@@ -247,28 +248,10 @@ def adopted(b: Emitter, body: Graph) -> Graph:
     """A copy of `body` for `b`: with ids and names of its own, reading `b`'s current values."""
     b.header = merged_header(b.header, body.header)
     records = {value: b.visible(value) for value in body.captures}
-    graph = _copied(b, body, {**records, ABSENT: ABSENT})
+    graph = Cloner(b.header, b.names.adopted_name, records).graph(body)
     if any(old.type != new.type for old, new in records.items()):
         graph = retype_graph(graph, {value: value for value in graph.captures}, b.header)
     return graph
-
-
-def _copied(b: Emitter, graph: Graph, records: dict[Value, Value]) -> Graph:
-    def own(values: Sequence[Value]) -> tuple[Value, ...]:
-        for value in filter(None, values):
-            records[value] = replace(value, name=b.names.adopted_name(value.name), id=new_id())
-        return tuple(records[value] for value in values)
-
-    inputs, weights, nodes = own(graph.inputs), own(graph.weights), []
-    for node in graph.nodes:
-        reads = tuple(records[value] for value in node.inputs)
-        bodies = {name: _copied(b, body, records) for name, body in node.bodies.items()}
-        made = own(node.outputs)
-        nodes.append(
-            replace(node, inputs=reads, outputs=made, bodies=bodies or node.bodies, id=new_id())
-        )
-    outputs = tuple(records[value] for value in graph.outputs)
-    return Graph(graph.name, inputs, outputs, tuple(nodes), weights, b.header, graph.proto)
 
 
 def merged_header(header: Header, inner: Header) -> Header:

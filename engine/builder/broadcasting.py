@@ -30,24 +30,24 @@ from .composites import reshaped, shapes_differ
 from .emitter import Emitter
 from .forms import OpForm, schema_form
 from .function import add_composite
-from .handle import ValueHandle
+from .handle import Handle
 
 MODES = ("numpy", "none", "explicit", "pdpd")
 
 
-def numpy_style(b: Emitter, op_type: str, x: Any, y: Any, **keywords: Any) -> ValueHandle:
+def numpy_style(b: Emitter, op_type: str, x: Any, y: Any, **keywords: Any) -> Handle:
     """The op with numpy's broadcasting, as far as the opset has it."""
     if b.opset < 7 and _shape(x) != _shape(y):
         keywords["broadcast"] = 1
         if op_type in ("Add", "Mul") and _shape(x) == ():  # only the second operand can stretch
             x, y = y, x
     form = schema_form(op_type, "", b.opset)  # if there is none, the method says which opset has it
-    made: ValueHandle = call_op(b, form, (x, y), keywords) if form else b.op(op_type)(x, y)
+    made: Handle = call_op(b, form, (x, y), keywords) if form else b.op(op_type)(x, y)
     return made
 
 
 def _shape(operand: Any) -> Any:
-    return operand.dims if isinstance(operand, ValueHandle | Value) else np.shape(operand)
+    return operand.dims if isinstance(operand, Handle | Value) else np.shape(operand)
 
 
 def call_with_mode(b: Emitter, form: OpForm, given: Sequence[Any], keywords: dict[str, Any]) -> Any:
@@ -69,7 +69,7 @@ def call_with_mode(b: Emitter, form: OpForm, given: Sequence[Any], keywords: dic
         return call_op(b, form, (x, y), keywords)
     own = {key: value for key, value in keywords.items() if key not in OPTION_NAMES}
 
-    def write(sub: Emitter, x: ValueHandle, y: ValueHandle) -> ValueHandle:
+    def write(sub: Emitter, x: Handle, y: Handle) -> Handle:
         if mode != "pdpd":
             return numpy_style(sub, form.name, x, _if_shaped_like(sub, y, x), **own)
         result = numpy_style(sub, form.name, x, _aligned(sub, x, y, axis), **own)
@@ -123,13 +123,13 @@ def _check_aligned(x: Value, y: Value, mode: str, axis: int) -> None:
         )
 
 
-def _if_shaped_like(b: Emitter, y: ValueHandle, x: ValueHandle) -> ValueHandle:
+def _if_shaped_like(b: Emitter, y: Handle, x: Handle) -> Handle:
     """y, by way of a Concat that fails at run time unless it has x's shape."""
     like = x if x.dtype == y.dtype or y.dtype is None else b.Cast(x, to=y.dtype)
     return b.Concat(y[None], like[None], axis=0)[0]
 
 
-def _aligned(b: Emitter, x: ValueHandle, y: ValueHandle, axis: int) -> ValueHandle:
+def _aligned(b: Emitter, x: Handle, y: Handle, axis: int) -> Handle:
     """y with 1s added or dropped at its end, so that numpy's rule aligns it at `axis`."""
     if axis == -1:
         return y

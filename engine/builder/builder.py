@@ -17,7 +17,7 @@ from .declarations import checked_name
 from .edits import Edits
 from .emitter import Emitter, emitter_of
 from .frontend import DIALECT, GraphBuilder
-from .handle import ValueHandle
+from .handle import Handle
 from .journal import Journal
 from .namespace import Namespace
 
@@ -142,7 +142,7 @@ class Builder(GraphBuilder, Drawn):
         """
         self._edits("delete").delete(target, reconnect)
 
-    def rename(self, value: Any, name: str) -> ValueHandle:
+    def rename(self, value: Any, name: str) -> Handle:
         """Give a value another name, which must be free."""
         return self._edits("rename").rename(value, name)
 

@@ -33,7 +33,7 @@ from .bodies import check_retyped, typed_bodies, without_bodies
 from .declarations import Output, checked_name, read_outputs
 from .emitter import Emitter
 from .forms import ENDLESS, OpForm
-from .handle import ValueHandle
+from .handle import Handle
 
 _OPTIONS = ("name", "outputs", "device", "annotations", "metadata")
 OPTION_NAMES = frozenset(_OPTIONS)
@@ -92,7 +92,7 @@ def _shown(item: Any) -> str:
     if isinstance(item, np.ndarray) and item.size > 8:
         return f"{item.dtype}[{','.join(map(str, item.shape))}]"
     text = repr(item.tolist() if isinstance(item, np.ndarray) else item)
-    return text if isinstance(item, ValueHandle | Value) else printable(text, 60)
+    return text if isinstance(item, Handle | Value) else printable(text, 60)
 
 
 def call_op(b: Emitter, form: OpForm, given: Sequence[Any], keywords: dict[str, Any]) -> Any:

@@ -12,7 +12,7 @@ from ..ir.header import Header
 from .custom import add_copy
 from .emitter import Emitter
 from .frontend import DIALECT, OpBuilder
-from .handle import ValueHandle, unwrap
+from .handle import Handle, unwrap
 from .namespace import Namespace, scope_prefix
 from .transaction import Transaction
 
@@ -65,14 +65,14 @@ class ChangeBuilder(OpBuilder):
         """Take these as they are, named and typed."""
         self._emitter.add(nodes, weights)
 
-    def copy(self, node: Node, inputs: Sequence[Any] | None = None, **changes: Any) -> Any:
+    def copy(self, node: Node, inputs: Sequence[Any] | None = None, **changes: Any) -> Handle:
         """The same op, attributes and metadata on other inputs. A change to None removes one."""
-        return self._emitter.atomically(
-            add_copy, node, node.inputs if inputs is None else inputs, changes
-        )
+        given = node.inputs if inputs is None else inputs
+        made: Handle = self._emitter.atomically(add_copy, node, given, changes)
+        return made
 
     def change(
-        self, reason: str, replace: Mapping[Value, ValueHandle | Value] | None = None, **more: Any
+        self, reason: str, replace: Mapping[Value, Handle | Value] | None = None, **more: Any
     ) -> Change:
         """The change that adds all that was made here. `more` is passed on to `Change`."""
         return Change(

@@ -17,11 +17,11 @@ from ..support.errors import WorkbenchError
 from .arguments import NeedsLaterOpset
 from .emitter import Emitter
 from .function import built_in
-from .handle import ValueHandle
+from .handle import Handle
 from .indexing import FIRST, LAST
 
 
-def checked_axis(b: Emitter, x: ValueHandle, axis: int, added: int = 0) -> int:
+def checked_axis(b: Emitter, x: Handle, axis: int, added: int = 0) -> int:
     """`axis`, checked, and counted from the front at the opsets that know no negative axes."""
     if x.rank is None:
         return axis
@@ -33,7 +33,7 @@ def shapes_differ(a: Sequence[Any] | None, b: Sequence[Any] | None) -> bool:
     return a is not None and b is not None and (len(a) != len(b) or any(map(differ, a, b)))
 
 
-def _first_of_equals(inputs: Sequence[ValueHandle]) -> ValueHandle:
+def _first_of_equals(inputs: Sequence[Handle]) -> Handle:
     if not inputs:
         raise WorkbenchError("it takes at least 1 input, but is given 0.")
     if any(shapes_differ(inputs[0].dims, other.dims) for other in inputs):
@@ -41,31 +41,29 @@ def _first_of_equals(inputs: Sequence[ValueHandle]) -> ValueHandle:
     return inputs[0]
 
 
-def _stacked(b: Emitter, inputs: Sequence[ValueHandle], axis: int) -> ValueHandle:
+def _stacked(b: Emitter, inputs: Sequence[Handle], axis: int) -> Handle:
     return b.Concat(*(b.Unsqueeze(x, axes=[axis]) for x in inputs), axis=axis)
 
 
-def reshaped(b: Emitter, x: ValueHandle, shape: Any) -> ValueHandle:
+def reshaped(b: Emitter, x: Handle, shape: Any) -> Handle:
     """Reshape to sizes that were read from a Shape, where a 0 is a size like any other."""
     return b.Reshape(x, shape, allowzero=1) if b.opset >= 14 else b.Reshape(x, shape)
 
 
 @built_in
-def Square(b: Emitter, x: ValueHandle) -> ValueHandle:
+def Square(b: Emitter, x: Handle) -> Handle:
     """x², entry by entry."""
     return b.Mul(x, x)
 
 
 @built_in
-def Stack(b: Emitter, *inputs: ValueHandle, axis: int = 0) -> ValueHandle:
+def Stack(b: Emitter, *inputs: Handle, axis: int = 0) -> Handle:
     """Join inputs of one shape along a new axis, as numpy's stack does."""
     return _stacked(b, inputs, checked_axis(b, _first_of_equals(inputs), axis, added=1))
 
 
 @built_in
-def Linear(
-    builder: Emitter, x: ValueHandle, W: ValueHandle, b: ValueHandle | None = None
-) -> ValueHandle:
+def Linear(builder: Emitter, x: Handle, W: Handle, b: Handle | None = None) -> Handle:
     """x·Wᵀ + b, for x of shape [..., in], W [out, in] and b [out]."""
     if W.rank not in (None, 2):
         raise WorkbenchError(f"W has rank {W.rank}, but needs the shape [out, in].")
@@ -84,7 +82,7 @@ def Linear(
 
 
 @built_in
-def Interleave(b: Emitter, *inputs: ValueHandle, axis: int = 0) -> ValueHandle:
+def Interleave(b: Emitter, *inputs: Handle, axis: int = 0) -> Handle:
     """A concat that alternates the inputs' entries: a0, b0, a1, b1, ... along `axis`."""
     axis = checked_axis(b, _first_of_equals(inputs), axis)
     shape = b.Shape(inputs[0])
@@ -95,7 +93,7 @@ def Interleave(b: Emitter, *inputs: ValueHandle, axis: int = 0) -> ValueHandle:
 
 
 @built_in
-def Subsample(b: Emitter, x: ValueHandle, strides: Sequence[int] = ()) -> ValueHandle:
+def Subsample(b: Emitter, x: Handle, strides: Sequence[int] = ()) -> Handle:
     """Every nth entry from 0 on each axis, whole strides only: a size becomes size // stride."""
     if not strides or min(strides) < 1 or x.rank not in (None, len(strides)):
         raise WorkbenchError(f"strides is {strides}, but needs one positive entry for each axis.")
@@ -106,17 +104,17 @@ def Subsample(b: Emitter, x: ValueHandle, strides: Sequence[int] = ()) -> ValueH
 @built_in
 def StridedSlice(
     b: Emitter,
-    x: ValueHandle,
-    begin: ValueHandle,
-    end: ValueHandle,
-    strides: ValueHandle | None = None,
+    x: Handle,
+    begin: Handle,
+    end: Handle,
+    strides: Handle | None = None,
     *,
     begin_mask: Sequence[int] = (),
     end_mask: Sequence[int] = (),
     new_axis_mask: Sequence[int] = (),
     shrink_axis_mask: Sequence[int] = (),
     ellipsis_mask: Sequence[int] = (),
-) -> ValueHandle:
+) -> Handle:
     """x[begin:end:strides] on each axis. A mask is a list of 0s and 1s, or an int of such bits.
 
     Where a mask has a 1, that entry leaves out its begin or its end, or stands for `None` (a new
@@ -147,7 +145,7 @@ def StridedSlice(
     return b.Unsqueeze(x, axes=_places(~(shrink | ellipsis), ellipsis)[new]) if new.any() else x
 
 
-def _entry_count(bounds: Sequence[ValueHandle]) -> int:
+def _entry_count(bounds: Sequence[Handle]) -> int:
     shapes = {bound.shape for bound in bounds}
     shape = shapes.pop()
     if shapes or shape is None or len(shape) != 1 or not isinstance(shape[0], int):
@@ -168,8 +166,8 @@ def _places(has_axis: Any, ellipsis: Any) -> Any:
 
 
 def _cut(
-    b: Emitter, x: ValueHandle, bounds: list[ValueHandle], axes: Any, no_begin: Any, no_end: Any
-) -> ValueHandle:
+    b: Emitter, x: Handle, bounds: list[Handle], axes: Any, no_begin: Any, no_end: Any
+) -> Handle:
     begin, end, *steps = bounds
     if not steps:
         return b.Slice(x, b.Where(no_begin, 0, begin), b.Where(no_end, LAST, end), axes)
@@ -184,14 +182,14 @@ def _cut(
 @built_in
 def BinaryConv(
     b: Emitter,
-    x: ValueHandle,
-    W: ValueHandle,
+    x: Handle,
+    W: Handle,
     *,
     strides: Sequence[int] = (),
     pads: Sequence[int] = (),
     dilations: Sequence[int] = (),
     pad_value: float = 0.0,
-) -> ValueHandle:
+) -> Handle:
     """XNOR-popcount convolution: for each window, the bits that agree less those that differ.
 
     An entry of x or W, and `pad_value`, is the bit 1 if it is above 0, and otherwise the bit 0.
@@ -209,32 +207,28 @@ def BinaryConv(
     return b.Cast(y, to=x.dtype) if is_float(x.dtype) and x.dtype != np.float32 else y
 
 
-def _reduced(b: Emitter, losses: ValueHandle, reduction: str) -> ValueHandle:
+def _reduced(b: Emitter, losses: Handle, reduction: str) -> Handle:
     if reduction == "none":
         return losses
     return (b.ReduceMean if reduction == "mean" else b.ReduceSum)(losses, keepdims=0)
 
 
 @built_in
-def IdentityLoss(b: Emitter, x: ValueHandle, reduction: str = "mean") -> ValueHandle:
+def IdentityLoss(b: Emitter, x: Handle, reduction: str = "mean") -> Handle:
     """x itself as a loss. `reduction` is "mean", "sum", or "none" to keep the shape."""
     return _reduced(b, x, reduction)
 
 
 @built_in
-def L1Loss(b: Emitter, x: ValueHandle, scale: float = 1.0, reduction: str = "mean") -> ValueHandle:
+def L1Loss(b: Emitter, x: Handle, scale: float = 1.0, reduction: str = "mean") -> Handle:
     """scale·|x|. `reduction` is "mean", "sum", or "none" to keep the shape."""
     return _reduced(b, b.Abs(x) * scale, reduction)
 
 
 @built_in
 def NllLoss(
-    b: Emitter,
-    probabilities: ValueHandle,
-    labels: ValueHandle,
-    axis: int = -1,
-    reduction: str = "mean",
-) -> ValueHandle:
+    b: Emitter, probabilities: Handle, labels: Handle, axis: int = -1, reduction: str = "mean"
+) -> Handle:
     """-log of the probability of each label, with the classes along `axis`.
 
     `reduction` is "mean", "sum", or "none" to keep the labels' shape.

@@ -15,7 +15,7 @@ from ..ir.types import DTYPES, Type, element_code, type_from_proto, type_to_prot
 from ..shapes.refinement import conflict
 from ..support.errors import WorkbenchError, quote
 from ..support.limits import MAX_RANK
-from .handle import ValueHandle
+from .handle import Handle
 from .literals import literal
 
 MAX_OUTPUTS = 100_000
@@ -97,7 +97,7 @@ def read_outputs(given: Any) -> list[Output]:
         return [Output(given)]
     if isinstance(given, Mapping) and given:
         return [Output(checked_name(name), declaration(t)) for name, t in given.items()]
-    if isinstance(given, ValueHandle | Value) or _is_pair(given):
+    if isinstance(given, Handle | Value) or _is_pair(given):
         return [Output(None, declaration(given))]
     if isinstance(given, list | tuple) and given:
         return [_listed_output(item) for item in given]
@@ -126,15 +126,13 @@ def _is_pair(item: Any) -> bool:
         isinstance(sizes := in_python(shape), list | tuple)
         and not any(isinstance(size, list | tuple) for size in sizes)
     )
-    return (
-        is_flat and not _is_shape(dtype) and not isinstance(dtype, ValueHandle | Value | TypeProto)
-    )
+    return is_flat and not _is_shape(dtype) and not isinstance(dtype, Handle | Value | TypeProto)
 
 
 def declaration(given: Any) -> ValueInfoProto | None:
     if given is None:
         return None
-    if isinstance(given, ValueHandle | Value):
+    if isinstance(given, Handle | Value):
         type_ = given.type
     elif isinstance(given, TypeProto):
         type_ = type_from_proto(given)

@@ -20,7 +20,7 @@ from .custom import add_copy
 from .declarations import checked_name
 from .emitter import Emitter
 from .function import Composite
-from .handle import ValueHandle, as_tuple, one_or_all, unwrap
+from .handle import Handle, as_tuple, one_or_all, unwrap
 from .journal import Journal
 from .literals import literal
 
@@ -35,7 +35,7 @@ class Edits:
         self._journal, self._editor = journal, journal.editor
 
     def replace(self, node: Any, op: Any, inputs: Sequence[Any], attributes: dict[str, Any]) -> Any:
-        if isinstance(op, ValueHandle | Value):
+        if isinstance(op, Handle | Value):
             return self._replace_value(self._target_value(node), self._b.visible(op))
         if isinstance(op, np.ndarray | np.number | list | tuple | int | float):
             return self._refill(self._target_value(node), op)
@@ -85,7 +85,7 @@ class Edits:
         self._check_unread((value for value in node.outputs if value not in bypass), hint)
         self._edit(self._removal(node, f"delete {node.label}", (), bypass))
 
-    def rename(self, value: Any, name: str) -> ValueHandle:
+    def rename(self, value: Any, name: str) -> Handle:
         old = self._b.find_value(value)
         if name != old.name:
             taken = () if self._names.keeps_duplicates else self._names.table.by_name
@@ -95,7 +95,7 @@ class Edits:
             self._edit(Change(reason, swap={old: replace(old, name=name)}))
         return self._b.wire(old)
 
-    def name_output(self, value: Value, name: str) -> ValueHandle:
+    def name_output(self, value: Value, name: str) -> Handle:
         """An input keeps its own name, as does a value that is already an output under another."""
         value = self._b.visible(value)
         keeps_name = value in self._editor.inputs or value.name in self._names.chosen
@@ -177,7 +177,7 @@ class Edits:
 
     def _target(self, target: Any) -> Node | Value:
         """Where a node and a value have one name, the name means the node."""
-        is_value = isinstance(target, ValueHandle | Value)
+        is_value = isinstance(target, Handle | Value)
         if isinstance(target, str):
             is_value = target in self._names.table.by_name and target not in self._names.table.nodes
         return self._b.find_value(target) if is_value else self._b.find_node(target)
@@ -186,7 +186,7 @@ class Edits:
         found = self._target(target)
         return found.output if isinstance(found, Node) else found
 
-    def _refill(self, old: Value, entries: Any) -> ValueHandle:
+    def _refill(self, old: Value, entries: Any) -> Handle:
         if not self._b.wire(old).is_weight:
             raise WorkbenchError(
                 f"Only a weight takes new entries, and {quote(old.name)} is not one; replace it "
@@ -197,7 +197,7 @@ class Edits:
         self._edit(Change(f"change the entries of {quote(old.name)}", swap={old: new}))
         return self._b.wire(old)
 
-    def _replace_value(self, old: Value, new: Value) -> ValueHandle:
+    def _replace_value(self, old: Value, new: Value) -> Handle:
         """All that reads `old` reads `new`, but for what `new` itself is made from."""
         if old is new:
             return self._b.wire(new)

@@ -8,7 +8,6 @@ import os
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
-from operator import attrgetter
 from types import MethodType
 from typing import Any, NamedTuple, TypeVar
 
@@ -21,7 +20,7 @@ from ..ir.types import Array, Type, with_symbols
 from ..support.errors import WorkbenchError, printable, quote, suggest
 from ..support.limits import MAX_NESTING
 from .declarations import checked_name
-from .handle import Comparison, ValueHandle, flattened, innermost, unwrap
+from .handle import EqualityHandle, Handle, flattened, innermost, unwrap
 from .literals import constant_parts
 from .namespace import Namespace
 from .transaction import Savepoint, Transaction
@@ -35,7 +34,7 @@ class Dialect(NamedTuple):
     """The ops and what goes with them. They are written with an emitter, so it is handed them."""
 
     method: Callable[[str, Header], Callable[..., Any]]
-    operator: Callable[..., ValueHandle]
+    operator: Callable[..., Handle]
     sub_builder: Callable[[Emitter], Any]  # what the user's code gets for a body
 
 
@@ -54,7 +53,7 @@ class Emitter:
         self.inner: Emitter | None = None  # while a body's function runs, all calls go to that body
         self.scope = ""  # goes before each name, as in "block/"
         self.earlier_calls: dict[Hashable, tuple[NodeProto, Sequence[Type]]] = {}
-        self._handles: dict[int, ValueHandle] = {}
+        self._handles: dict[int, Handle] = {}
         self._open_calls = 0
 
     @property
@@ -80,10 +79,10 @@ class Emitter:
 
     # Calls
 
-    def op(self, op_type: str) -> Callable[..., ValueHandle]:
+    def op(self, op_type: str) -> Callable[..., Handle]:
         return MethodType(self.dialect.method(op_type, self.header), self)
 
-    def __getattr__(self, op_type: str) -> Callable[..., ValueHandle]:
+    def __getattr__(self, op_type: str) -> Callable[..., Handle]:
         return self.op(op_type)
 
     def atomically(self, action: Callable[..., T], *arguments: Any) -> T:
@@ -113,10 +112,10 @@ class Emitter:
         if not self.outer and (self._open_calls or self.inner):
             raise WorkbenchError(f"b.{method} cannot be used inside a body; return its results.")
 
-    def operate(self, name: str, *operands: Any) -> ValueHandle:
+    def operate(self, name: str, *operands: Any) -> Handle:
         return self.atomically(self.dialect.operator, name, *operands)
 
-    def compare(self, name: str, left: ValueHandle, right: ValueHandle) -> ValueHandle:
+    def compare(self, name: str, left: Handle, right: Handle) -> Handle:
         """`==` or `!=`. Its op is taken back if Python only asks whether the two are one value."""
         b = innermost(self, [right]).active
         before = b.transaction.savepoint()
@@ -132,7 +131,7 @@ class Emitter:
             if b.transaction.savepoint() == after:
                 b.roll_back(before)
 
-        return Comparison(
+        return EqualityHandle(
             result, (left.record.id == right.record.id) == (name == "Equal"), take_back
         )
 
@@ -157,14 +156,12 @@ class Emitter:
     ) -> None:
         self.names.declare(self.transaction.add(nodes, weights, inputs))
 
-    def add_input(
-        self, name: str | None, type_: Type, default: Tensor | None = None
-    ) -> ValueHandle:
+    def add_input(self, name: str | None, type_: Type, default: Tensor | None = None) -> Handle:
         value = Value(self._name_or(name, "input"), with_symbols(type_), default=default)
         self.add(inputs=[value])
         return self.wire(value)
 
-    def add_weight(self, array: Array, name: str | None) -> ValueHandle:
+    def add_weight(self, array: Array, name: str | None) -> Handle:
         tensor = Tensor.from_array(array)
         value = Value(self._name_or(name, "init_input"), tensor.type(), tensor)
         self.add(weights=[value])
@@ -188,21 +185,21 @@ class Emitter:
 
     # Finding
 
-    def wire(self, value: Value) -> ValueHandle:
+    def wire(self, value: Value) -> Handle:
         if self.in_pass:  # to keep it would make a cycle, and passes run with the collector off
-            return ValueHandle(self, value)
+            return Handle(self, value)
         found = self._handles.get(value.id)
         if found is None:
-            found = self._handles[value.id] = ValueHandle(self, value)
+            found = self._handles[value.id] = Handle(self, value)
         return found
 
     def handles(self, values: Sequence[Value]) -> list[Any]:
         """A handle for each value, or None where one is left out."""
         return [self.wire(value) if value else None for value in values]
 
-    def visible(self, item: ValueHandle | Value) -> Value:
+    def visible(self, item: Handle | Value) -> Value:
         """The value's record as it is now, if it can be read here."""
-        value = item.record if isinstance(item, ValueHandle) else item
+        value = item.record if isinstance(item, Handle) else item
         found = self.transaction.latest(value) if value else value
         if found is None:
             raise WorkbenchError(
@@ -222,7 +219,7 @@ class Emitter:
         raise WorkbenchError(f"There is no value named {quote(name)}.{suggest(str(name), by_name)}")
 
     def find_value(self, item: Any) -> Value:
-        if not isinstance(item, ValueHandle | Value | str):
+        if not isinstance(item, Handle | Value | str):
             raise WorkbenchError(
                 f"{quote(item)} is not a value of this graph; b.Constant makes one of an array."
             )
@@ -241,7 +238,7 @@ class Emitter:
                 hint = suggest(node, (other.name for other in nodes))
                 raise WorkbenchError(f"There is no node named {quote(node)}.{hint}")
             node = self.named(node)
-        if isinstance(node, ValueHandle | Value):
+        if isinstance(node, Handle | Value):
             if (found := self.transaction.producer(self.visible(node))) is None:
                 raise WorkbenchError(f"No node of this graph makes {node!r}.")
         elif not isinstance(node, Node) or (found := self.transaction.current(node)) is None:
@@ -275,8 +272,10 @@ class Emitter:
             self.transaction.is_finished = True
 
 
-# The one way from a builder to its parts. As an attribute, it would be among the public names.
-emitter_of: Callable[[Any], Emitter] = attrgetter("_emitter")
+def emitter_of(builder: Any) -> Emitter:
+    """The one way from a builder to its parts, which would otherwise show among its methods."""
+    emitter: Emitter = builder._emitter  # noqa: SLF001
+    return emitter
 
 
 def is_builder(item: Any) -> bool:

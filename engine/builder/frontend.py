@@ -17,7 +17,7 @@ from .annotations import added_annotations, read_annotation, with_annotations
 from .custom import add_custom, define_function
 from .declarations import NOT_GIVEN, checked_name, declared_input
 from .emitter import Dialect, Emitter
-from .handle import ValueHandle, ValueHandles, one_or_all
+from .handle import Handle, Handles, one_or_all
 from .literals import literal
 from .op_methods import method_for, op_forms
 from .operators import apply_operator
@@ -33,7 +33,7 @@ class OpBuilder:
         """The version of ONNX's standard ops that this graph uses."""
         return self._emitter.opset
 
-    def weight(self, array: Any, name: Any = None, dtype: Any = None) -> ValueHandle:
+    def weight(self, array: Any, name: Any = None, dtype: Any = None) -> Handle:
         """A constant that holds a copy of `array`. Python's floats become float32.
 
         >>> wb.Builder().weight([1.0, 2.0], "w")
@@ -120,11 +120,11 @@ class OpBuilder:
     last = staticmethod(loops.last)
     concatenated = staticmethod(loops.concatenated)
 
-    def wire(self, value: Value) -> ValueHandle:
+    def wire(self, value: Value) -> Handle:
         """A value of a Graph, as one that takes Python's operators."""
         return self._emitter.wire(value)
 
-    def __getattr__(self, op_type: str) -> Callable[..., ValueHandle]:
+    def __getattr__(self, op_type: str) -> Callable[..., Handle]:
         if op_type.startswith("_"):
             raise AttributeError(op_type)
         return MethodType(method_for(op_type, self._emitter.header), self)
@@ -145,7 +145,7 @@ class GraphBuilder(OpBuilder):
 
     def input(
         self, name: Any = None, shape: Any = NOT_GIVEN, dtype: Any = NOT_GIVEN, default: Any = None
-    ) -> ValueHandle:
+    ) -> Handle:
         """An input, float32 unless `dtype` says otherwise.
 
         Each size is a number, a name, or None when it is unknown; `shape=None` leaves the rank
@@ -173,11 +173,11 @@ class GraphBuilder(OpBuilder):
         return one_or_all(values)
 
     @property
-    def inputs(self) -> ValueHandles:
+    def inputs(self) -> Handles:
         return self._handles(self._transaction.signature.inputs)
 
     @property
-    def outputs(self) -> ValueHandles:
+    def outputs(self) -> Handles:
         """The values marked as outputs. Assign a list to change them."""
         return self._handles(self._transaction.signature.outputs)
 
@@ -186,11 +186,11 @@ class GraphBuilder(OpBuilder):
         self._transaction.set_outputs(self._as_outputs([values]))
 
     @property
-    def weights(self) -> ValueHandles:
+    def weights(self) -> Handles:
         return self._handles(self._transaction.graph().weights)
 
     @property
-    def values(self) -> ValueHandles:
+    def values(self) -> Handles:
         """What the ops have made, in order."""
         ops = (node for node in self.nodes if node.name or node.op != "Constant")
         return self._handles(value for node in ops for value in node.outputs if value)
@@ -199,7 +199,7 @@ class GraphBuilder(OpBuilder):
     def nodes(self) -> tuple[Node, ...]:
         return self._transaction.graph().nodes
 
-    def value(self, name: str) -> ValueHandle:
+    def value(self, name: str) -> Handle:
         """The input, weight or inner value of this name. Any op also takes a name for a value."""
         return self.wire(self._emitter.active.named(name))
 
@@ -244,8 +244,8 @@ class GraphBuilder(OpBuilder):
         b.header = b.header.with_metadata()
         b.transaction.update(with_annotations(node, annotations), f"annotate {node.label}")
 
-    def _handles(self, values: Iterable[Value]) -> ValueHandles:
-        return ValueHandles(map(self.wire, values))
+    def _handles(self, values: Iterable[Value]) -> Handles:
+        return Handles(map(self.wire, values))
 
     def _as_outputs(self, given: Sequence[Any]) -> list[Value]:
         values = self._emitter.find_values(given)

@@ -24,7 +24,7 @@ from .calls import NO_OPTIONS, Options, add_node, blaming
 from .declarations import Output
 from .emitter import Emitter, emitter_of, is_builder
 from .forms import ANY_OP, ENDLESS, AttributeForm, InputForm, OpForm
-from .handle import ValueHandle, flattened, innermost, one_or_all, unwrap
+from .handle import Handle, flattened, innermost, one_or_all, unwrap
 
 # The composites that come with the product, and those that users define: each is a method by name.
 BUILT_IN: dict[str, Composite] = {}
@@ -56,7 +56,7 @@ class Composite:
         if given and is_builder(given[0]):
             return self.method(*given, **keywords)
         items = flattened([*given, *keywords.values()])
-        handles = [item for item in items if isinstance(item, ValueHandle)]
+        handles = [item for item in items if isinstance(item, Handle)]
         if not handles:
             raise WorkbenchError(
                 f"{self.name} needs a value of a builder among its inputs, or the builder as its "
@@ -103,9 +103,9 @@ class Composite:
             inputs = input_values(b, self._input_form(slots), items)
             attributes = self._attributes(bound, {parameter for parameter, _ in slots})
 
-            def write(sub: Emitter, *wires: ValueHandle) -> Any:
-                for (parameter, at), wire in zip(slots, wires, strict=True):
-                    _put(bound, parameter, at, wire)
+            def write(sub: Emitter, *handles: Handle) -> Any:
+                for (parameter, at), handle in zip(slots, handles, strict=True):
+                    _put(bound, parameter, at, handle)
                 builder = sub if self._built_in else sub.dialect.sub_builder(sub)
                 return self._build(*[builder] * self._takes_builder, *bound.args, **bound.kwargs)
 
@@ -138,11 +138,11 @@ class Composite:
     ) -> Sequence[int | None]:
         """Which parts of an argument are inputs: None for the whole, or places in a list."""
         item, parameter = bound.arguments[name], self.__signature__.parameters[name]
-        if isinstance(item, ValueHandle | Value):
+        if isinstance(item, Handle | Value):
             if self._built_in and name in self.form.attributes:
                 raise WorkbenchError(f"{name} is an attribute, so it cannot be the value {item!r}.")
             return [None]
-        has_values = any(isinstance(entry, ValueHandle | Value) for entry in flattened([item]))
+        has_values = any(isinstance(entry, Handle | Value) for entry in flattened([item]))
         if parameter.kind is parameter.VAR_POSITIONAL or (has_values and not self._built_in):
             return range(len(item))
         if item is None or name in self.form.attributes or parameter.kind is parameter.VAR_KEYWORD:
@@ -178,9 +178,9 @@ def _item(bound: inspect.BoundArguments, name: str, at: int | None) -> Any:
     return bound.arguments[name] if at is None else bound.arguments[name][at]
 
 
-def _put(bound: inspect.BoundArguments, name: str, at: int | None, wire: ValueHandle) -> None:
+def _put(bound: inspect.BoundArguments, name: str, at: int | None, handle: Handle) -> None:
     whole = bound.arguments[name]
-    bound.arguments[name] = wire if at is None else [*whole[:at], wire, *whole[at + 1 :]]
+    bound.arguments[name] = handle if at is None else [*whole[:at], handle, *whole[at + 1 :]]
 
 
 def _attribute_form(parameter: inspect.Parameter) -> AttributeForm:
@@ -218,8 +218,8 @@ def add_composite(
     domain, name = key
     protos = [free_attribute(*item) for item in attributes.items()]
 
-    def write_outputs(sub: Emitter, *wires: ValueHandle) -> list[Value]:
-        return _own_outputs(sub, results_of(write(sub, *wires), "the function"))
+    def write_outputs(sub: Emitter, *handles: Handle) -> list[Value]:
+        return _own_outputs(sub, results_of(write(sub, *handles), "the function"))
 
     body = trace(b.for_body(name, closed=True), write_outputs, names, [v.type for v in inputs])
     count = len(body.outputs)

@@ -13,7 +13,7 @@ from ..ir.types import Array, DType, Shape, Type
 from ..support.errors import WorkbenchError
 from .transaction import Transaction
 
-_Operator = Callable[["ValueHandle", Any], "ValueHandle"]
+_Operator = Callable[["Handle", Any], "Handle"]
 E = TypeVar("E", bound="Owner")
 
 
@@ -25,9 +25,9 @@ class Owner(Protocol):
 
     @property
     def outer(self) -> Sequence[Owner]: ...
-    def op(self, op_type: str) -> Callable[..., ValueHandle]: ...
-    def operate(self, name: str, *operands: Any) -> ValueHandle: ...
-    def compare(self, name: str, left: ValueHandle, right: ValueHandle) -> ValueHandle: ...
+    def op(self, op_type: str) -> Callable[..., Handle]: ...
+    def operate(self, name: str, *operands: Any) -> Handle: ...
+    def compare(self, name: str, left: Handle, right: Handle) -> Handle: ...
 
 
 class NotIterable(WorkbenchError, TypeError):
@@ -40,7 +40,7 @@ def _of_value(name: str) -> Any:
 
 
 def _operator(name: str, reflected: bool = False) -> _Operator:
-    def apply(self: ValueHandle, other: Any) -> ValueHandle:
+    def apply(self: Handle, other: Any) -> Handle:
         operands = (other, self) if reflected else (self, other)
         return innermost(self.emitter, [other]).operate(name, *operands)
 
@@ -51,7 +51,7 @@ def _both_ways(name: str) -> tuple[_Operator, _Operator]:
     return _operator(name), _operator(name, reflected=True)
 
 
-class ValueHandle:
+class Handle:
     """A value in a graph that is being built. Python's operators on it add ops to that graph.
 
     >>> x = wb.Builder().input("x", ["N", 4])
@@ -66,6 +66,7 @@ class ValueHandle:
         self.emitter = emitter
         self.record = record  # as it was made; an edit may have given the value another
 
+    id: int = _of_value("id")
     name: str = _of_value("name")
     type: Type = _of_value("type")
     shape: Shape | None = _of_value("shape")
@@ -80,7 +81,7 @@ class ValueHandle:
         return self.is_constant and self.emitter.transaction.producer(unwrap(self)) is None
 
     @property
-    def T(self) -> ValueHandle:
+    def T(self) -> Handle:
         """The value with its axes reversed."""
         return self.emitter.op("Transpose")(self)
 
@@ -102,22 +103,22 @@ class ValueHandle:
     __getitem__ = _operator("Index")
     __hash__ = object.__hash__
 
-    def __eq__(self, other: Any) -> ValueHandle:  # type: ignore[override]
+    def __eq__(self, other: Any) -> Handle:  # type: ignore[override]
         return self._compare("Equal", other)
 
-    def __ne__(self, other: Any) -> ValueHandle:  # type: ignore[override]
+    def __ne__(self, other: Any) -> Handle:  # type: ignore[override]
         return self._compare("NotEqual", other)
 
-    def __neg__(self) -> ValueHandle:
+    def __neg__(self) -> Handle:
         return self.emitter.op("Neg")(self)
 
-    def __pos__(self) -> ValueHandle:
+    def __pos__(self) -> Handle:
         return self
 
-    def __abs__(self) -> ValueHandle:
+    def __abs__(self) -> Handle:
         return self.emitter.op("Abs")(self)
 
-    def __invert__(self) -> ValueHandle:
+    def __invert__(self) -> Handle:
         return self.emitter.operate("Not", self)
 
     def __bool__(self) -> bool:
@@ -138,8 +139,8 @@ class ValueHandle:
     def __repr__(self) -> str:
         return repr(unwrap(self))
 
-    def _compare(self, name: str, other: Any) -> ValueHandle:
-        if isinstance(other, ValueHandle):
+    def _compare(self, name: str, other: Any) -> Handle:
+        if isinstance(other, Handle):
             return self.emitter.compare(name, self, other)
         is_text = isinstance(other, str) and self.dtype == object
         if is_text or isinstance(other, int | float | list | np.ndarray | np.generic):
@@ -147,12 +148,12 @@ class ValueHandle:
         return NotImplemented  # type: ignore[no-any-return]
 
 
-class Comparison(ValueHandle):
+class EqualityHandle(Handle):
     """`a == b` on two values. Tested by Python (`if`, `in`), it says whether they are one value."""
 
     __slots__ = ("_answer", "_take_back")
 
-    def __init__(self, result: ValueHandle, answer: bool, take_back: Callable[[], None]) -> None:
+    def __init__(self, result: Handle, answer: bool, take_back: Callable[[], None]) -> None:
         super().__init__(result.emitter, result.record)
         self._answer = answer
         self._take_back = take_back
@@ -162,23 +163,23 @@ class Comparison(ValueHandle):
         return self._answer
 
 
-class ValueHandles(list[ValueHandle]):
+class Handles(list[Handle]):
     """A list of values that can be searched without making comparison ops."""
 
     def __contains__(self, item: object) -> bool:
-        return item_id(item) in map(item_id, self)
+        return _id_of(item) in map(_id_of, self)
 
-    def index(self, item: ValueHandle, *bounds: Any) -> int:
-        return list(map(item_id, self)).index(item_id(item), *bounds)
-
-
-def item_id(item: object) -> int | None:
-    return unwrap(item).id if isinstance(item, ValueHandle | Value) else None
+    def index(self, item: Handle, *bounds: Any) -> int:
+        return list(map(_id_of, self)).index(_id_of(item), *bounds)
 
 
-def unwrap(item: ValueHandle | Value) -> Value:
+def _id_of(item: object) -> int | None:
+    return unwrap(item).id if isinstance(item, Handle | Value) else None
+
+
+def unwrap(item: Handle | Value) -> Value:
     """The value's record as it is now."""
-    if not isinstance(item, ValueHandle):
+    if not isinstance(item, Handle):
         return item
     return item.emitter.transaction.latest(item.record) or item.record
 
@@ -186,7 +187,7 @@ def unwrap(item: ValueHandle | Value) -> Value:
 def innermost(emitter: E, operands: Iterable[Any]) -> E:
     """An op goes to the innermost graph that an operand belongs to."""
     for operand in operands:
-        if isinstance(operand, ValueHandle) and len(operand.emitter.outer) > len(emitter.outer):
+        if isinstance(operand, Handle) and len(operand.emitter.outer) > len(emitter.outer):
             emitter = cast(E, operand.emitter)
     return emitter
 

@@ -9,14 +9,14 @@ import numpy as np
 
 from ..support.errors import WorkbenchError, quote
 from .emitter import Emitter
-from .handle import ValueHandle
+from .handle import Handle
 from .literals import as_array
 
 # What Slice takes for "to the very end", going up and going down.
 LAST, FIRST = 2**63 - 1, -(2**63)
 
 
-def index(b: Emitter, x: ValueHandle, key: Any) -> ValueHandle:
+def index(b: Emitter, x: Handle, key: Any) -> Handle:
     items = list(key) if isinstance(key, tuple) else [key]
     items = [item if _is_marker(item) else _as_indices(x, item) for item in items]
     used = sum(item is not None and item is not Ellipsis for item in items)
@@ -37,12 +37,12 @@ def _is_marker(item: Any) -> bool:
     return item is None or item is Ellipsis or isinstance(item, slice)
 
 
-def _rank(item: ValueHandle | np.ndarray[Any, Any]) -> int:
+def _rank(item: Handle | np.ndarray[Any, Any]) -> int:
     return item.ndim if isinstance(item, np.ndarray) else item.rank or 0
 
 
-def _as_indices(x: ValueHandle, item: Any) -> ValueHandle | np.ndarray[Any, Any]:
-    found = item if isinstance(item, ValueHandle) else as_array(item)
+def _as_indices(x: Handle, item: Any) -> Handle | np.ndarray[Any, Any]:
+    found = item if isinstance(item, Handle) else as_array(item)
     kind = "i" if found.dtype is None or found.shape == (0,) else found.dtype.kind
     if kind not in "iu" and (kind, _rank(found)) != ("b", 1):
         raise WorkbenchError(
@@ -52,7 +52,7 @@ def _as_indices(x: ValueHandle, item: Any) -> ValueHandle | np.ndarray[Any, Any]
     return found
 
 
-def _check(x: ValueHandle, items: list[Any], used: int) -> None:
+def _check(x: Handle, items: list[Any], used: int) -> None:
     if x.rank is not None and used > x.rank:
         raise WorkbenchError(f"{x!r} has {x.rank} axes, but is given {used} indices.")
     if sum(item is Ellipsis for item in items) > 1:
@@ -78,12 +78,12 @@ def _axes(items: list[Any], spread: int | None, width: Any) -> list[int]:
     return axes
 
 
-def _size(x: ValueHandle, axis: int) -> int | None:
+def _size(x: Handle, axis: int) -> int | None:
     size = None if x.dims is None else x.dims[axis]
     return size if isinstance(size, int) else None
 
 
-def _picked(b: Emitter, x: ValueHandle, axis: int, indices: Any) -> ValueHandle:
+def _picked(b: Emitter, x: Handle, axis: int, indices: Any) -> Handle:
     size = _size(x, axis)
     if indices.dtype == np.bool_:
         if size is not None and indices.shape[0] != size and isinstance(indices.shape[0], int):
@@ -96,11 +96,11 @@ def _picked(b: Emitter, x: ValueHandle, axis: int, indices: Any) -> ValueHandle:
     return b.Gather(x, indices, axis=axis)
 
 
-def _sliced(b: Emitter, x: ValueHandle, slices: dict[int, slice]) -> ValueHandle:
+def _sliced(b: Emitter, x: Handle, slices: dict[int, slice]) -> Handle:
     rows = []
     for axis, part in slices.items():
         start, stop, step = (_bound(x, bound) for bound in (part.start, part.stop, part.step))
-        if isinstance(step, ValueHandle) or step == 0:
+        if isinstance(step, Handle) or step == 0:
             raise WorkbenchError(f"The step of a slice of {x!r} must be a number other than 0.")
         step, size = step or 1, _size(x, axis)
         if start is None and stop is None and step == 1:
@@ -121,8 +121,8 @@ def _sliced(b: Emitter, x: ValueHandle, slices: dict[int, slice]) -> ValueHandle
     return b.Slice(x, starts=starts, ends=stops, axes=axes, **stepped)
 
 
-def _bound(x: ValueHandle, bound: Any) -> Any:
-    if bound is None or isinstance(bound, ValueHandle):
+def _bound(x: Handle, bound: Any) -> Any:
+    if bound is None or isinstance(bound, Handle):
         return bound
     try:
         return max(FIRST, min(operator.index(bound), LAST))

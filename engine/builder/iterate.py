@@ -18,10 +18,10 @@ from .calls import blaming
 from .composites import checked_axis, reshaped
 from .emitter import Emitter
 from .forms import ANY_OP
-from .handle import ValueHandle, as_tuple, one_or_all
+from .handle import Handle, as_tuple, one_or_all
 
 Description = dict[str, Any]
-Number = int | ValueHandle  # known now, or at run time
+Number = int | Handle  # known now, or at run time
 
 
 def sliced(
@@ -145,7 +145,7 @@ class _Loop:
         b: Emitter,
         given: Any,
         inputs: list[Description],
-        values: list[ValueHandle],
+        values: list[Handle],
         outputs: Any,
         count: Any,
     ) -> None:
@@ -197,7 +197,7 @@ class _Loop:
         self.first_parts[at] = first + (b.Range(*span, 1) if is_long else np.arange(*span))
         if isinstance(reach, int):
             return int(reach // abs(stride))
-        return cast(ValueHandle, reach if abs(stride) == 1 else reach / abs(stride))
+        return cast(Handle, reach if abs(stride) == 1 else reach / abs(stride))
 
     def body(self) -> Graph:
         states = [self.values[at].type._replace(data=None) for at in self.carried]
@@ -210,7 +210,7 @@ class _Loop:
         return trace_rounds(self.b, name, self._write, types, feeds, names)
 
     def _write(
-        self, sub: Emitter, iteration: ValueHandle, keep_going: ValueHandle, *states: ValueHandle
+        self, sub: Emitter, iteration: Handle, keep_going: Handle, *states: Handle
     ) -> list[Any]:
         arguments = list(self.values)
         for at, state in zip(self.carried, states[self.idle :], strict=True):
@@ -237,7 +237,7 @@ class _Loop:
     def _is_carried_out(self, output: Description) -> bool:
         return output["kind"] == "last" and output["output"] in self.fed_back
 
-    def result(self, output: Description, made: Sequence[ValueHandle]) -> ValueHandle:
+    def result(self, output: Description, made: Sequence[Handle]) -> Handle:
         if self._is_carried_out(output):
             return made[self.fed_back.index(output["output"])]
         rounds = made[len(self.fed_back) + self.stacked.index(output["output"])]
@@ -251,15 +251,15 @@ def _agreed(counts: Sequence[Any]) -> Number:
     """The number of rounds. Where it is not known, the first sliced input sets it."""
     if not counts:
         raise WorkbenchError("it needs a sliced input, or count=, to know when to stop.")
-    known = [count for count in counts if not isinstance(count, ValueHandle)]
+    known = [count for count in counts if not isinstance(count, Handle)]
     if not all(isinstance(count, int | np.integer) and count > 0 for count in known):
         raise WorkbenchError(f"count is {quote(counts[0])}, but must be at least 1.")
     if len(set(known)) > 1:
         raise WorkbenchError(f"the inputs give {known} parts, but must all give the same number.")
-    return int(known[0]) if known else cast(ValueHandle, counts[0])
+    return int(known[0]) if known else cast(Handle, counts[0])
 
 
-def _joined(b: Emitter, rounds: ValueHandle, axis: int) -> ValueHandle:
+def _joined(b: Emitter, rounds: Handle, axis: int) -> Handle:
     """From [rounds, ..., n, ...] to [..., rounds·n, ...]."""
     if rounds.rank is None:
         if b.opset < 11:

@@ -8,12 +8,12 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto
+from onnx import FunctionProto, TypeProto
 
 from ..builder.namespace import NameTable, scope_prefix
 from ..files.atomic import as_path
 from ..ir.graph import Graph, Node, Value, all_nodes
-from ..ir.header import FunctionKey
+from ..ir.header import FunctionKey, function_key, nested_protos
 from ..ir.schemas import COMPOSITE_DOMAIN, NEWEST_OPSET
 from ..ir.tensor import Tensor
 from ..ir.types import DTYPES, element_name
@@ -94,7 +94,7 @@ class _Script:
         """Define these functions and those that they call, unless that is done."""
         for key in keys:
             if (function := self.undefined.pop(key, None)) is not None:
-                self._define(_calls(function.node))
+                self._define(map(function_key, nested_protos(function.node)))
                 self._call("b.define", [spelt(function)])
 
     def _opsets(self) -> Any:
@@ -252,13 +252,5 @@ def _functions_to_define(graph: Graph) -> dict[FunctionKey, FunctionProto]:
     header = graph.header
     remade = {node.function_key for node in all_nodes(graph) if is_rebuilt(node, header)}
     others = (f for key, f in header.functions.items() if key not in remade)
-    remade -= {key for function in others for key in _calls(function.node)}
+    remade -= {function_key(node) for function in others for node in nested_protos(function.node)}
     return {key: f for key, f in header.functions.items() if key not in remade}
-
-
-def _calls(nodes: Iterable[NodeProto]) -> Iterable[FunctionKey]:
-    for node in nodes:
-        yield node.domain, node.op_type, node.overload
-        for attribute in node.attribute:
-            if attribute.type == AttributeProto.GRAPH:
-                yield from _calls(attribute.g.node)

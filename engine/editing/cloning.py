@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -13,10 +13,15 @@ from ..ir.header import Header
 class Cloner:
     """Makes copies with ids and names of their own. `stands_for` says what they read instead."""
 
-    def __init__(self, header: Header, fresh_name: Callable[[str], str]) -> None:
+    def __init__(
+        self,
+        header: Header,
+        fresh_name: Callable[[str], str],
+        stands_for: Mapping[Value, Value] | None = None,
+    ) -> None:
         self.header = header
         self.fresh_name = fresh_name  # for a value
-        self.stands_for: dict[Value, Value] = {}
+        self.stands_for = dict(stands_for or {})
 
     def find(self, value: Value) -> Value:
         return self.stands_for.get(value, value)

@@ -12,7 +12,6 @@ from weakref import WeakKeyDictionary
 
 from cachetools import LRUCache
 
-from ..builder.handle import ValueHandle, item_id
 from ..ir.graph import Graph, Node, Value, all_graphs, is_constant, own_values
 from ..ir.header import Header
 from ..support.errors import WorkbenchError, quote, suggest
@@ -104,19 +103,16 @@ def values_by_name(graph: Graph) -> dict[str, Value]:
 
 
 def find_values(graph: Graph, wanted: object) -> list[Value]:
-    """The values for one or several names, Values or wires. A value may have been renamed since."""
+    """The values for one or several names, Values or handles. A value may have been renamed."""
     by_name, found = values_by_name(graph), []
-    listed = (
-        wanted
-        if isinstance(wanted, Iterable) and not isinstance(wanted, str | ValueHandle)
-        else [wanted]
-    )
+    listed = wanted if isinstance(wanted, Iterable) and not _is_one(wanted) else [wanted]
     by_id: dict[int | None, Value] = {}
     for item in listed:
-        if isinstance(item, Value | ValueHandle) and not by_id:
+        value_id = getattr(item, "id", None)
+        if value_id is not None and not by_id:
             by_id = {value.id: value for value in own_values(graph)}
-        if item_id(item) in by_id:
-            found.append(by_id[item_id(item)])
+        if value_id in by_id:
+            found.append(by_id[value_id])
         elif (name := str(getattr(item, "name", item))) in by_name:
             found.append(by_name[name])
         elif any(v.name == name for body in all_graphs(graph) for v in own_values(body)):
@@ -124,6 +120,11 @@ def find_values(graph: Graph, wanted: object) -> list[Value]:
         else:
             raise WorkbenchError(f"The graph has no value {quote(name)}.{suggest(name, by_name)}")
     return found
+
+
+def _is_one(wanted: object) -> bool:
+    """A name, or a builder's handle, which has its value's id. Both look like iterables."""
+    return isinstance(wanted, str) or hasattr(wanted, "id")
 
 
 def _plan(graph: Graph, wanted: tuple[Value, ...], binder: Binder) -> Plan:

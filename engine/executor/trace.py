@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..builder.handle import ValueHandle, item_id
 from ..ir.graph import TRACE_MEMORY, Graph, Node, Value
 from ..support.display import Drawn
 from ..support.errors import WorkbenchError, plural, quote, suggest
@@ -168,8 +167,8 @@ class Trace(Mapping[str, Any], Drawn):
 
     def known_value(self, key: object) -> Value | None:
         """The value that a key stands for, if its contents are known by now."""
-        if isinstance(key, ValueHandle):  # `build` may have renamed it
-            key = next((v for v in self.graph.outputs if v.id == item_id(key)), key)
+        if hasattr(key, "id") and not isinstance(key, Value):  # a handle: `build` may rename it
+            key = next((v for v in self.graph.outputs if v.id == key.id), key)
         name = str(getattr(key, "name", key))
         named = (values_by_name(self.graph).get(name), self._named.get(name))
         for value in filter(None, [key] if isinstance(key, Value) else named):

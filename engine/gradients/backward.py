@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from onnx import NodeProto
 
-from ..builder.handle import ValueHandle, unwrap
+from ..builder.handle import Handle, unwrap
 from ..editing.editor import Change, Editor
 from ..editing.recordings import remember
 from ..editing.step import Step, patch_step
@@ -26,7 +26,7 @@ from . import elementwise, layout, linear, reductions, windows  # noqa: F401 (th
 from .bodies import body_of
 from .rules import RULES, Backward, Rule
 
-Named = str | Value | ValueHandle
+Named = str | Value | Handle
 
 # The first opset whose scatter ops can add, which the rules for Gather and MaxPool need.
 _LOWEST_OPSET = 16
@@ -138,7 +138,7 @@ class _Walk:
         self._back_through(body.nodes)
 
     def _hand_back(
-        self, b: Backward, pairs: Iterable[tuple[Value, ValueHandle]], name: str, reason: str
+        self, b: Backward, pairs: Iterable[tuple[Value, Handle]], name: str, reason: str
     ) -> None:
         """Add each gradient to its value's sum, and keep only the nodes that those need."""
         sums = []

@@ -7,58 +7,54 @@ from typing import Any
 
 import numpy as np
 
-from ..builder.handle import ValueHandle
+from ..builder.handle import Handle
 from .rules import Backward, Gradients, gradient
 
 
-def scattered(b: Backward, g: ValueHandle, positions: ValueHandle, x: ValueHandle) -> ValueHandle:
+def scattered(b: Backward, g: Handle, positions: Handle, x: Handle) -> Handle:
     """Add each entry of `g` at its position, counted through all of `x`."""
     zeros = b.Reshape(b.filled(0, x), [-1])
     flat = b.ScatterElements(zeros, b.Reshape(positions, [-1]), b.Reshape(g, [-1]), reduction="add")
     return b.reshape_like(flat, x)
 
 
-def _positions(b: Backward, x: ValueHandle) -> ValueHandle:
+def _positions(b: Backward, x: Handle) -> Handle:
     return b.Reshape(b.Range(np.int64(0), b.Size(x), np.int64(1)), b.shape_of(x), allowzero=1)
 
 
 @gradient("Reshape", "Flatten", "Squeeze", "Unsqueeze")
-def _reshape(
-    b: Backward, g: ValueHandle, x: ValueHandle, how: ValueHandle | None = None
-) -> Gradients:
+def _reshape(b: Backward, g: Handle, x: Handle, how: Handle | None = None) -> Gradients:
     """The gradient is reshaped back."""
     return [b.reshape_like(g, x)]
 
 
 @gradient("Transpose")
-def _transpose(b: Backward, g: ValueHandle, x: ValueHandle) -> Gradients:
+def _transpose(b: Backward, g: Handle, x: Handle) -> Gradients:
     """The gradient is transposed back."""
     perm = b.attribute("perm")
     return [b.Transpose(g, perm=perm and np.argsort(perm).tolist())]
 
 
 @gradient("Expand", broadcasts=True)
-def _expand(b: Backward, g: ValueHandle, x: ValueHandle, shape: ValueHandle) -> Gradients:
+def _expand(b: Backward, g: Handle, x: Handle, shape: Handle) -> Gradients:
     """The gradients of an entry's copies add up."""
     return [g]
 
 
 @gradient("Trilu")
-def _triangle(
-    b: Backward, g: ValueHandle, x: ValueHandle, k: ValueHandle | None = None
-) -> Gradients:
+def _triangle(b: Backward, g: Handle, x: Handle, k: Handle | None = None) -> Gradients:
     """The entries that were kept get the gradient."""
     return [b.copy(b.node, [g, k])]
 
 
 @gradient("Concat")
-def _concat(b: Backward, g: ValueHandle, *parts: ValueHandle) -> Gradients:
+def _concat(b: Backward, g: Handle, *parts: Handle) -> Gradients:
     """The gradient is split as the inputs were joined."""
     if len(parts) == 1:
         return [g]
     axis = b.attribute("axis") % b.rank_of(b.y)
     sizes = [b.shape_of(part, axis, axis + 1) for part in parts]
-    known = not any(isinstance(size, ValueHandle) for size in sizes)
+    known = not any(isinstance(size, Handle) for size in sizes)
     joined = np.concatenate(sizes) if known else b.Concat(*sizes, axis=0)
     pieces: Any = b.Split(g, joined, axis=axis, outputs=len(parts))
     return list(pieces)
@@ -66,7 +62,7 @@ def _concat(b: Backward, g: ValueHandle, *parts: ValueHandle) -> Gradients:
 
 @gradient("Split", all_outputs=True)
 def _split(
-    b: Backward, gs: Sequence[ValueHandle | None], x: ValueHandle, sizes: ValueHandle | None = None
+    b: Backward, gs: Sequence[Handle | None], x: Handle, sizes: Handle | None = None
 ) -> Gradients:
     """The gradients of the parts are joined; a part that nothing reads gives zeros."""
     pairs = zip(gs, map(b.wire, b.node.outputs), strict=True)
@@ -75,7 +71,7 @@ def _split(
 
 
 @gradient("Gather")
-def _gather(b: Backward, g: ValueHandle, table: ValueHandle, indices: ValueHandle) -> Gradients:
+def _gather(b: Backward, g: Handle, table: Handle, indices: Handle) -> Gradients:
     """Each row of the gradient is added to the row that it was taken from."""
     axis, rank, index_rank = b.attribute("axis"), b.rank_of(table), b.rank_of(indices)
     if axis % rank:
@@ -85,7 +81,7 @@ def _gather(b: Backward, g: ValueHandle, table: ValueHandle, indices: ValueHandl
 
 
 @gradient("Slice", "Tile", "GatherElements", "GatherND", "DepthToSpace", "SpaceToDepth")
-def _selection(b: Backward, g: ValueHandle, x: ValueHandle, *how: ValueHandle | None) -> Gradients:
+def _selection(b: Backward, g: Handle, x: Handle, *how: Handle | None) -> Gradients:
     """The same op on x's positions tells where each entry came from. Its gradient goes there."""
     if b.node.op in ("DepthToSpace", "SpaceToDepth"):  # onnxruntime moves only floats with these
         moved = b.copy(b.node, [b.Cast(_positions(b, x), to="float64")])
@@ -96,11 +92,11 @@ def _selection(b: Backward, g: ValueHandle, x: ValueHandle, *how: ValueHandle | 
 @gradient("Pad")
 def _pad(
     b: Backward,
-    g: ValueHandle,
-    x: ValueHandle,
-    pads: ValueHandle,
-    fill: ValueHandle | None = None,
-    axes: ValueHandle | None = None,
+    g: Handle,
+    x: Handle,
+    pads: Handle,
+    fill: Handle | None = None,
+    axes: Handle | None = None,
 ) -> Gradients:
     """The gradient loses its padding. Padding that copies entries adds its gradient to theirs."""
     if b.attribute("mode") != "constant":

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from ..builder.handle import ValueHandle
+from ..builder.handle import Handle
 from ..shapes.arithmetic import broadcast_shapes
 from .rules import Backward, Gradients, gradient
 
 
 @gradient("MatMul")
-def _matmul(b: Backward, g: ValueHandle, x: ValueHandle, w: ValueHandle) -> Gradients:
+def _matmul(b: Backward, g: Handle, x: Handle, w: Handle) -> Gradients:
     """For x·W: dx = g·Wᵀ, dW = xᵀ·g."""
     # A vector counts as one row on the left, and as one column on the right.
     left, right = x, w
@@ -22,23 +22,19 @@ def _matmul(b: Backward, g: ValueHandle, x: ValueHandle, w: ValueHandle) -> Grad
     return b.reshape_like(dx, x), b.reshape_like(dw, w)
 
 
-def _transposed(b: Backward, x: ValueHandle) -> ValueHandle:
+def _transposed(b: Backward, x: Handle) -> Handle:
     rank = b.rank_of(x)
     return b.Transpose(x, perm=[*range(rank - 2), rank - 1, rank - 2])
 
 
 @gradient("Gemm")
-def _gemm(
-    b: Backward, g: ValueHandle, x: ValueHandle, w: ValueHandle, bias: ValueHandle | None = None
-) -> Gradients:
+def _gemm(b: Backward, g: Handle, x: Handle, w: Handle, bias: Handle | None = None) -> Gradients:
     """For alpha·x·W + beta·C: dx = alpha·g·Wᵀ, dW = alpha·xᵀ·g, dC = beta·g."""
     if b.rank_of(x) != 2 or b.rank_of(w) != 2:
         b.refuse("its operands are not matrices")
     x_turned, w_turned = b.attribute("transA"), b.attribute("transB")
 
-    def product(
-        left: ValueHandle, turn_left: bool, right: ValueHandle, turn_right: bool
-    ) -> ValueHandle:
+    def product(left: Handle, turn_left: bool, right: Handle, turn_right: bool) -> Handle:
         alpha = b.attribute("alpha")
         turns = {"transA": 1 if turn_left else None, "transB": 1 if turn_right else None}
         return b.Gemm(left, right, alpha=None if alpha == 1 else alpha, **turns)

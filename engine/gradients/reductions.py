@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ..builder.handle import ValueHandle
+from ..builder.handle import Handle
 from ..ir import dims
 from ..ir.attribute_reader import integers_of
 from ..ir.traits import GLOBAL_POOL_OPS
 from .rules import Backward, Gradients, gradient
 
-_Reduction = Callable[[Backward, ValueHandle, ValueHandle, ValueHandle, list[int]], ValueHandle]
+_Reduction = Callable[[Backward, Handle, Handle, Handle, list[int]], Handle]
 
 
 def _reduction(*ops: str) -> Callable[[_Reduction], _Reduction]:
@@ -21,7 +21,7 @@ def _reduction(*ops: str) -> Callable[[_Reduction], _Reduction]:
 
     def register(rule: _Reduction) -> _Reduction:
         def with_axes_kept(
-            b: Backward, g: ValueHandle, x: ValueHandle, given: ValueHandle | None = None
+            b: Backward, g: Handle, x: Handle, given: Handle | None = None
         ) -> Gradients:
             axes, y = _reduced_axes(b, x, given), b.y
             if axes and b.attribute("keepdims") == 0:
@@ -35,7 +35,7 @@ def _reduction(*ops: str) -> Callable[[_Reduction], _Reduction]:
     return register
 
 
-def _reduced_axes(b: Backward, x: ValueHandle, given: ValueHandle | None) -> list[int]:
+def _reduced_axes(b: Backward, x: Handle, given: Handle | None) -> list[int]:
     rank = b.rank_of(x)
     if b.node.op in GLOBAL_POOL_OPS:
         return list(range(2, rank))
@@ -46,7 +46,7 @@ def _reduced_axes(b: Backward, x: ValueHandle, given: ValueHandle | None) -> lis
     return sorted({axis % rank for axis in axes})
 
 
-def _count(b: Backward, x: ValueHandle, axes: list[int]) -> Any:
+def _count(b: Backward, x: Handle, axes: list[int]) -> Any:
     known = dims.product(b.dims_of(x)[axis] for axis in axes)
     if isinstance(known, int):
         return known
@@ -54,34 +54,26 @@ def _count(b: Backward, x: ValueHandle, axes: list[int]) -> Any:
 
 
 @_reduction("ReduceSum")
-def _sum(
-    b: Backward, g: ValueHandle, x: ValueHandle, y: ValueHandle, axes: list[int]
-) -> ValueHandle:
+def _sum(b: Backward, g: Handle, x: Handle, y: Handle, axes: list[int]) -> Handle:
     """Each entry of a sum gets the gradient."""
     return b.Expand(g, b.shape_of(x))
 
 
 @_reduction("ReduceMean", "GlobalAveragePool")
-def _mean(
-    b: Backward, g: ValueHandle, x: ValueHandle, y: ValueHandle, axes: list[int]
-) -> ValueHandle:
+def _mean(b: Backward, g: Handle, x: Handle, y: Handle, axes: list[int]) -> Handle:
     """Each of n entries gets g / n."""
     return b.Expand(g / _count(b, x, axes), b.shape_of(x))
 
 
 @_reduction("ReduceMax", "ReduceMin", "GlobalMaxPool")
-def _extreme(
-    b: Backward, g: ValueHandle, x: ValueHandle, y: ValueHandle, axes: list[int]
-) -> ValueHandle:
+def _extreme(b: Backward, g: Handle, x: Handle, y: Handle, axes: list[int]) -> Handle:
     """The entry that was chosen gets the gradient; tied ones share it."""
     chosen = b.Cast(b.Equal(x, y), to=x.dtype)
     return chosen * (g / b.sum(chosen, axes))
 
 
 @_reduction("ReduceProd")
-def _product(
-    b: Backward, g: ValueHandle, x: ValueHandle, y: ValueHandle, axes: list[int]
-) -> ValueHandle:
+def _product(b: Backward, g: Handle, x: Handle, y: Handle, axes: list[int]) -> Handle:
     """Each entry gets g times the product of the others."""
     is_zero = b.Cast(b.Equal(x, 0), to=x.dtype)
     no_zeros = x + is_zero  # y / x would divide by 0
@@ -90,70 +82,60 @@ def _product(
 
 
 @_reduction("ReduceSumSquare")
-def _sum_of_squares(
-    b: Backward, g: ValueHandle, x: ValueHandle, y: ValueHandle, axes: list[int]
-) -> ValueHandle:
+def _sum_of_squares(b: Backward, g: Handle, x: Handle, y: Handle, axes: list[int]) -> Handle:
     """dx = 2·g·x."""
     return g * 2 * x
 
 
 @_reduction("ReduceL1")
-def _l1(
-    b: Backward, g: ValueHandle, x: ValueHandle, y: ValueHandle, axes: list[int]
-) -> ValueHandle:
+def _l1(b: Backward, g: Handle, x: Handle, y: Handle, axes: list[int]) -> Handle:
     """dx = g·sign(x)."""
     return g * b.Sign(x)
 
 
 @_reduction("ReduceL2")
-def _l2(
-    b: Backward, g: ValueHandle, x: ValueHandle, y: ValueHandle, axes: list[int]
-) -> ValueHandle:
+def _l2(b: Backward, g: Handle, x: Handle, y: Handle, axes: list[int]) -> Handle:
     """For the length y of x: dx = g·x / y, and 0 at the origin."""
     return x * (g / b.Where(b.Equal(y, 0), 1, y))
 
 
 @_reduction("ReduceLogSum")
-def _log_sum(
-    b: Backward, g: ValueHandle, x: ValueHandle, y: ValueHandle, axes: list[int]
-) -> ValueHandle:
+def _log_sum(b: Backward, g: Handle, x: Handle, y: Handle, axes: list[int]) -> Handle:
     """Each entry gets g / sum(x)."""
     return b.Expand(g / b.sum(x, axes), b.shape_of(x))
 
 
 @_reduction("ReduceLogSumExp")
-def _log_sum_exp(
-    b: Backward, g: ValueHandle, x: ValueHandle, y: ValueHandle, axes: list[int]
-) -> ValueHandle:
+def _log_sum_exp(b: Backward, g: Handle, x: Handle, y: Handle, axes: list[int]) -> Handle:
     """dx = g·exp(x - y)."""
     return g * b.Exp(x - y)
 
 
 @gradient("CumSum")
-def _cumulative_sum(b: Backward, g: ValueHandle, x: ValueHandle, axis: ValueHandle) -> Gradients:
+def _cumulative_sum(b: Backward, g: Handle, x: Handle, axis: Handle) -> Gradients:
     """The gradient is the running sum from the other end."""
     reverse = 1 - b.attribute("reverse")
     return [b.CumSum(g, axis, exclusive=b.attribute("exclusive"), reverse=reverse)]
 
 
 @gradient("Softmax")
-def _softmax(b: Backward, g: ValueHandle, x: ValueHandle) -> Gradients:
+def _softmax(b: Backward, g: Handle, x: Handle) -> Gradients:
     """For y = softmax(x): dx = y·(g - sum(g·y))."""
     return [b.y * (g - b.sum(g * b.y, [b.attribute("axis")]))]
 
 
 @gradient("LogSoftmax")
-def _log_softmax(b: Backward, g: ValueHandle, x: ValueHandle) -> Gradients:
+def _log_softmax(b: Backward, g: Handle, x: Handle) -> Gradients:
     """For y = log softmax(x): dx = g - exp(y)·sum(g)."""
     return [g - b.Exp(b.y) * b.sum(g, [b.attribute("axis")])]
 
 
 def _standardised(
-    b: Backward, g: ValueHandle, x: ValueHandle, axes: Sequence[int], centre: bool = True
-) -> tuple[ValueHandle, ValueHandle]:
+    b: Backward, g: Handle, x: Handle, axes: Sequence[int], centre: bool = True
+) -> tuple[Handle, Handle]:
     """n = (x - mean) / deviation over `axes`, and the gradient of x given n's gradient `g`."""
 
-    def mean(value: ValueHandle) -> ValueHandle:
+    def mean(value: Handle) -> Handle:
         return b.ReduceMean(value, axes=list(axes))
 
     centred = x - mean(x) if centre else x
@@ -166,7 +148,7 @@ def _standardised(
 
 @gradient("LayerNormalization", "RMSNormalization", broadcasts=True)
 def _layer_norm(
-    b: Backward, g: ValueHandle, x: ValueHandle, scale: ValueHandle, bias: ValueHandle | None = None
+    b: Backward, g: Handle, x: Handle, scale: Handle, bias: Handle | None = None
 ) -> Gradients:
     """For n·scale + bias, with h = g·scale: dx = (h - mean(h) - n·mean(h·n)) / deviation."""
     axes = range(b.attribute("axis") % b.rank_of(x), b.rank_of(x))
@@ -175,19 +157,17 @@ def _layer_norm(
 
 
 @gradient("MeanVarianceNormalization")
-def _standardisation(b: Backward, g: ValueHandle, x: ValueHandle) -> Gradients:
+def _standardisation(b: Backward, g: Handle, x: Handle) -> Gradients:
     """For y = (x - mean) / deviation: dx = (g - mean(g) - y·mean(g·y)) / deviation."""
     return [_standardised(b, g, x, b.attribute("axes"))[1]]
 
 
-def _per_channel(b: Backward, x: ValueHandle, weight: ValueHandle) -> ValueHandle:
+def _per_channel(b: Backward, x: Handle, weight: Handle) -> Handle:
     return b.Reshape(weight, [-1] + [1] * (b.rank_of(x) - 2))
 
 
 @gradient("InstanceNormalization", "GroupNormalization")
-def _group_norm(
-    b: Backward, g: ValueHandle, x: ValueHandle, scale: ValueHandle, bias: ValueHandle
-) -> Gradients:
+def _group_norm(b: Backward, g: Handle, x: Handle, scale: Handle, bias: Handle) -> Gradients:
     """As for a layer norm, over the positions of each channel or group of channels."""
     h = g * _per_channel(b, x, scale)
     if b.node.op == "InstanceNormalization":
@@ -203,13 +183,7 @@ def _group_norm(
 
 @gradient("BatchNormalization")
 def _batch_norm(
-    b: Backward,
-    g: ValueHandle,
-    x: ValueHandle,
-    scale: ValueHandle,
-    bias: ValueHandle,
-    mean: ValueHandle,
-    variance: ValueHandle,
+    b: Backward, g: Handle, x: Handle, scale: Handle, bias: Handle, mean: Handle, variance: Handle
 ) -> Gradients:
     """For n·scale + bias, with n = (x - mean) / deviation: dx = g·scale / deviation."""
     dbias = b.channel_sums(g)
@@ -224,7 +198,7 @@ def _batch_norm(
 
 
 @gradient("LpNormalization")
-def _unit_length(b: Backward, g: ValueHandle, x: ValueHandle) -> Gradients:
+def _unit_length(b: Backward, g: Handle, x: Handle) -> Gradients:
     """For y = x / length: dx = (g - dlength·sum(g·y)) / length."""
     axes, is_l1 = [b.attribute("axis")], b.attribute("p") == 1
     length = (b.ReduceL1 if is_l1 else b.ReduceL2)(x, axes=axes)

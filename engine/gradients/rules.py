@@ -12,14 +12,14 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 import numpy as np
 
 from ..builder.change_builder import ChangeBuilder
-from ..builder.handle import ValueHandle
+from ..builder.handle import Handle
 from ..editing.editor import Editor
 from ..ir.attribute_reader import attribute_of
 from ..ir.dims import MaybeDim
 from ..ir.graph import Node
 from ..support.errors import WorkbenchError, quote
 
-Gradients = Sequence[ValueHandle | None]
+Gradients = Sequence[Handle | None]
 F = TypeVar("F", bound=Callable[..., Gradients])
 
 
@@ -48,7 +48,7 @@ class Backward(ChangeBuilder):
         self.node = node
 
     @property
-    def y(self) -> ValueHandle:
+    def y(self) -> Handle:
         """The forward node's output."""
         return self.wire(self.node.output)
 
@@ -58,38 +58,38 @@ class Backward(ChangeBuilder):
     def attribute(self, name: str) -> Any:
         return attribute_of(self.node, name, self.header)
 
-    def dims_of(self, x: ValueHandle) -> tuple[MaybeDim, ...]:
+    def dims_of(self, x: Handle) -> tuple[MaybeDim, ...]:
         if x.dims is None:
             self.refuse(f"the rank of {quote(x.name)} is unknown; give the inputs their shapes")
         return x.dims
 
-    def rank_of(self, x: ValueHandle) -> int:
+    def rank_of(self, x: Handle) -> int:
         return len(self.dims_of(x))
 
-    def shape_of(self, x: ValueHandle, start: int = 0, end: int | None = None) -> Any:
+    def shape_of(self, x: Handle, start: int = 0, end: int | None = None) -> Any:
         """Sizes of `x` as an operand: a constant where they are known, else a Shape node."""
         sizes = None if x.dims is None else x.dims[start:end]
         if sizes is not None and all(isinstance(size, int) for size in sizes):
             return np.array(sizes, np.int64)
         return self.Shape(x, start=start or None, end=end)
 
-    def filled(self, number: float, like: ValueHandle) -> ValueHandle:
+    def filled(self, number: float, like: Handle) -> Handle:
         if like.shape == ():
             return self.Constant(value=np.array(number, like.dtype))
         return self.ConstantOfShape(self.shape_of(like), value=np.full(1, number, like.dtype))
 
-    def reshape_like(self, g: ValueHandle, like: ValueHandle) -> ValueHandle:
+    def reshape_like(self, g: Handle, like: Handle) -> Handle:
         if g.dims is not None and g.dims == like.dims:
             return g
         return self.Reshape(g, self.shape_of(like), allowzero=1)
 
-    def sum(self, g: ValueHandle, axes: Sequence[int], keepdims: bool = True) -> ValueHandle:
+    def sum(self, g: Handle, axes: Sequence[int], keepdims: bool = True) -> Handle:
         return self.ReduceSum(g, axes=list(axes), keepdims=int(keepdims)) if axes else g
 
-    def channel_sums(self, g: ValueHandle) -> ValueHandle:
+    def channel_sums(self, g: Handle) -> Handle:
         return self.sum(g, [0, *range(2, self.rank_of(self.y))], keepdims=False)
 
-    def sum_to(self, g: ValueHandle, like: ValueHandle, dims: Sequence[MaybeDim]) -> ValueHandle:
+    def sum_to(self, g: Handle, like: Handle, dims: Sequence[MaybeDim]) -> Handle:
         """Undo broadcasting: `like` was stretched to `dims`, so its copies' gradients add up."""
         own = self.dims_of(like)
         extra = len(dims) - len(own)

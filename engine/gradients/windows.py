@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..builder.handle import ValueHandle
+from ..builder.handle import Handle
 from ..ir.windows import extent_of, same_padding
 from .layout import scattered
 from .rules import Backward, Gradients, gradient
@@ -33,7 +33,7 @@ def _numbers(b: Backward, sizes: Any, what: str) -> list[int]:
     return list(sizes)
 
 
-def _window(b: Backward, x: ValueHandle, kernel: Any, group: int) -> _Window:
+def _window(b: Backward, x: Handle, kernel: Any, group: int) -> _Window:
     count = b.rank_of(x) - 2
     strides, dilations = (b.attribute(name) or [1] * count for name in ("strides", "dilations"))
     pads = b.attribute("pads") or [0] * 2 * count
@@ -47,7 +47,7 @@ def _window(b: Backward, x: ValueHandle, kernel: Any, group: int) -> _Window:
     return window._replace(pads=[pair[side] for side in (0, 1) for pair in pairs])
 
 
-def _cropped(b: Backward, g: ValueHandle, like: ValueHandle) -> ValueHandle:
+def _cropped(b: Backward, g: Handle, like: Handle) -> Handle:
     """The start of each spatial axis, as long as `like` has it."""
     if g.dims is not None and g.dims[2:] == b.dims_of(like)[2:]:
         return g
@@ -55,9 +55,7 @@ def _cropped(b: Backward, g: ValueHandle, like: ValueHandle) -> ValueHandle:
     return b.Slice(g, [0] * len(axes), b.shape_of(like, 2), axes)
 
 
-def _spread(
-    b: Backward, g: ValueHandle, w: ValueHandle, x: ValueHandle, window: _Window
-) -> ValueHandle:
+def _spread(b: Backward, g: Handle, w: Handle, x: Handle, window: _Window) -> Handle:
     """Hand each output's gradient to the inputs under its window, in proportion to `w`."""
     count = len(window.kernel)
     # The last few inputs may be under no window. Make room for that many, then crop.
@@ -71,9 +69,7 @@ def _spread(
     )
 
 
-def _filter_gradient(
-    b: Backward, x: ValueHandle, g: ValueHandle, w: ValueHandle, window: _Window
-) -> ValueHandle:
+def _filter_gradient(b: Backward, x: Handle, g: Handle, w: Handle, window: _Window) -> Handle:
     """Slide `g` over `x` as a kernel, with the batch in the place of the channels."""
     rank = b.rank_of(x)
     swap = [1, 0, *range(2, rank)]
@@ -91,9 +87,7 @@ def _filter_gradient(
 
 
 @gradient("Conv")
-def _conv(
-    b: Backward, g: ValueHandle, x: ValueHandle, w: ValueHandle, bias: ValueHandle | None = None
-) -> Gradients:
+def _conv(b: Backward, g: Handle, x: Handle, w: Handle, bias: Handle | None = None) -> Gradients:
     """dx is the transposed convolution of g with W; dW is the convolution of x with g."""
     window = _window(b, x, b.dims_of(w)[2:], b.attribute("group"))
     return _spread(b, g, w, x, window), _filter_gradient(b, x, g, w, window), b.channel_sums(g)
@@ -101,7 +95,7 @@ def _conv(
 
 @gradient("ConvTranspose")
 def _conv_transpose(
-    b: Backward, g: ValueHandle, x: ValueHandle, w: ValueHandle, bias: ValueHandle | None = None
+    b: Backward, g: Handle, x: Handle, w: Handle, bias: Handle | None = None
 ) -> Gradients:
     """dx is the convolution of g with W; dW is the convolution of g with x."""
     if b.attribute("output_shape") or b.attribute("auto_pad").startswith("SAME"):
@@ -112,14 +106,14 @@ def _conv_transpose(
 
 
 @gradient("MaxPool")
-def _max_pool(b: Backward, g: ValueHandle, x: ValueHandle) -> Gradients:
+def _max_pool(b: Backward, g: Handle, x: Handle) -> Gradients:
     """The entry that won each window gets its gradient."""
     pooled: Any = b.MaxPool(x, outputs=2, **(b.node.attributes | {"storage_order": None}))
     return [scattered(b, g, pooled[1], x)]
 
 
 @gradient("AveragePool")
-def _average_pool(b: Backward, g: ValueHandle, x: ValueHandle) -> Gradients:
+def _average_pool(b: Backward, g: Handle, x: Handle) -> Gradients:
     """Each window's gradient is shared equally among the entries that it averaged."""
     (channels,) = _numbers(b, b.dims_of(x)[1:2], "its channel count")
     window = _window(b, x, b.attribute("kernel_shape"), channels)
@@ -127,7 +121,7 @@ def _average_pool(b: Backward, g: ValueHandle, x: ValueHandle) -> Gradients:
     return [_spread(b, g / _window_sizes(b, x, window), ones, x, window)]
 
 
-def _window_sizes(b: Backward, x: ValueHandle, window: _Window) -> Any:
+def _window_sizes(b: Backward, x: Handle, window: _Window) -> Any:
     """How many entries each window averaged: fewer at the edges, unless padding counts."""
     with_padding, count = b.attribute("count_include_pad"), len(window.kernel)
     if not b.attribute("ceil_mode") and (with_padding or not any(window.pads)):

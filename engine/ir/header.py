@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import onnx
-from onnx import FunctionProto, ModelProto
+from onnx import FunctionProto, ModelProto, NodeProto
 from onnx.defs import OpSchema
 
 from .schemas import find_schema
@@ -71,3 +71,15 @@ class Header:
         if self.ir_version >= _IR_WITH_METADATA:
             return self
         return replace(self, ir_version=_IR_WITH_METADATA)
+
+
+def function_key(call: NodeProto) -> FunctionKey:
+    return call.domain, call.op_type, call.overload
+
+
+def nested_protos(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    """The nodes of a function, which stay protos, each followed by those in its subgraphs."""
+    for node in nodes:
+        yield node
+        for attribute in node.attribute:
+            yield from nested_protos(attribute.g.node)

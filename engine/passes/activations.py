@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..builder.handle import ValueHandle
+from ..builder.handle import Handle
 from ..ir.graph import Node
 from ..rewriting.rewrite import Rewrite
 from ..rewriting.rule import rule
@@ -28,7 +28,7 @@ from .kit import (
     on_type_change="skip",
     example="(float[2,4] x) => (float[2,4] y) { s = Sigmoid(x)  y = Mul(x, s) }",
 )
-def fuse_activation_silu(b: Rewrite, x: ValueHandle) -> ValueHandle:
+def fuse_activation_silu(b: Rewrite, x: Handle) -> Handle:
     """x · sigmoid(x) is Swish."""
     require_float(b, x)
     return b.Swish(x)
@@ -40,7 +40,7 @@ def fuse_activation_silu(b: Rewrite, x: ValueHandle) -> ValueHandle:
     example="""(float[2,4] x) => (float[2,4] y) <float alpha = {1.702}>
         { a = Mul(x, alpha)  s = Sigmoid(a)  y = Mul(x, s) }""",
 )
-def fuse_gelu_sigmoid_approximation(b: Rewrite, x: ValueHandle, alpha: ValueHandle) -> ValueHandle:
+def fuse_gelu_sigmoid_approximation(b: Rewrite, x: Handle, alpha: Handle) -> Handle:
     """x · sigmoid(1.702·x), the quick stand-in for Gelu, is Swish with that alpha."""
     require_float16_or_32(b, x, "Swish with an alpha")
     number = scalar(b, alpha, x)
@@ -59,7 +59,7 @@ def _half_of(op: Any, x: Any, gate: Any) -> Any:
         <float root2 = {1.4142135}, float one = {1}, float half = {0.5}>
         { d = Div(x, root2)  e = Erf(d)  a = Add(e, one)  m = Mul(x, a)  y = Mul(m, half) }""",
 )
-def fuse_gelu_exact(b: Rewrite, x: ValueHandle) -> ValueHandle:
+def fuse_gelu_exact(b: Rewrite, x: Handle) -> Handle:
     """0.5 · x · (1 + erf(x / √2)) is Gelu."""
     require_float16_or_32(b, x, "Gelu")
     return b.Gelu(x)
@@ -80,7 +80,7 @@ def _tanh_gelu(op: Any, x: Any) -> Any:
         { p = Pow(x, three)  m = Mul(p, k)  a = Add(x, m)  s = Mul(a, root)  t = Tanh(s)
           g = Add(t, one)  h = Mul(x, half)  y = Mul(h, g) }""",
 )
-def fuse_gelu_tanh_approximation(b: Rewrite, x: ValueHandle) -> ValueHandle:
+def fuse_gelu_tanh_approximation(b: Rewrite, x: Handle) -> Handle:
     """0.5 · x · (1 + tanh(√(2/π) · (x + 0.044715·x³))) is Gelu with approximate="tanh"."""
     require_float16_or_32(b, x, "Gelu")
     return b.Gelu(x, approximate="tanh")
@@ -99,7 +99,7 @@ def _hard_swish(op: Any, x: Any) -> Any:
         <float three = {3}, float zero = {0}, float six = {6}>
         { a = Add(x, three)  c = Clip(a, zero, six)  m = Mul(x, c)  y = Div(m, six) }""",
 )
-def fuse_hard_swish(b: Rewrite, x: ValueHandle) -> ValueHandle:
+def fuse_hard_swish(b: Rewrite, x: Handle) -> Handle:
     """x · clip(x + 3, 0, 6) / 6 is HardSwish."""
     require_float16_or_32(b, x, "HardSwish")
     return b.HardSwish(x)
@@ -117,7 +117,7 @@ def _hard_sigmoid(op: Any, x: Any, gated: Any) -> Any:
         <float three = {3}, float zero = {0}, float six = {6}>
         { a = Add(x, three)  c = Clip(a, zero, six)  y = Div(c, six) }""",
 )
-def fuse_hard_sigmoid(b: Rewrite, x: ValueHandle, gated: ValueHandle | None) -> ValueHandle:
+def fuse_hard_sigmoid(b: Rewrite, x: Handle, gated: Handle | None) -> Handle:
     """clip(x + 3, 0, 6) / 6 is HardSigmoid, which opsets before HardSwish have too."""
     require_float16_or_32(b, x, "HardSigmoid")
     gate = b.HardSigmoid(x, alpha=1 / 6, beta=0.5)
@@ -139,9 +139,7 @@ def _by_sign(op: Any, x: Any, negative: Any) -> Any:
     example="""(float[2,4] x) => (float[2,4] y) <float slope = {0.3}>
         { m = Mul(x, slope)  y = Max(m, x) }""",
 )
-def fuse_leaky_relu(
-    b: Rewrite, x: ValueHandle, slope: ValueHandle, larger: Node | None
-) -> ValueHandle:
+def fuse_leaky_relu(b: Rewrite, x: Handle, slope: Handle, larger: Node | None) -> Handle:
     """max(α·x, x), with α between 0 and 1, is LeakyRelu."""
     require_float16_or_32(b, x, "LeakyRelu")
     alpha = scalar(b, slope, x)
@@ -167,9 +165,7 @@ def _prelu(op: Any, x: Any, slope: Any, opposite: Any) -> Any:
     example="""(float[2,3] x) => (float[2,3] y) <float[3] slope = {0.1, 0.2, 0.3}>
         { p = Relu(x)  n = Neg(x)  r = Relu(n)  m = Mul(r, slope)  y = Sub(p, m) }""",
 )
-def fuse_prelu(
-    b: Rewrite, x: ValueHandle, slope: ValueHandle, opposite: ValueHandle | None
-) -> ValueHandle:
+def fuse_prelu(b: Rewrite, x: Handle, slope: Handle, opposite: Handle | None) -> Handle:
     """relu(x) − a · relu(−x) is PRelu with the slopes a."""
     require_float16_or_32(b, x, "PRelu")
     b.require(b.opset >= 7, "PRelu broadcasts its slopes only from opset 7")
@@ -189,7 +185,7 @@ def fuse_prelu(
     example="""(float[2,3] x) => (float[2,3] y) <float[3] slope = {0.25, 0.25, 0.25}>
         { y = PRelu(x, slope) }""",
 )
-def prelu_to_lrelu(b: Rewrite, x: ValueHandle, slope: ValueHandle) -> ValueHandle:
+def prelu_to_lrelu(b: Rewrite, x: Handle, slope: Handle) -> Handle:
     """A PRelu whose slopes are all equal is LeakyRelu."""
     require_float16_or_32(b, x, "LeakyRelu")
     slopes = np.unique(floats(slope))
@@ -208,7 +204,7 @@ def prelu_to_lrelu(b: Rewrite, x: ValueHandle, slope: ValueHandle) -> ValueHandl
     example="""(float[2,4] x) => (float[2,4] y) <float low = {-1}, float high = {6}>
         { r = Relu(x)  y = Clip(r, low, high) }""",
 )
-def fuse_relu_clip(b: Rewrite, x: ValueHandle, low: Any, high: Any, clip: Node) -> Any:
+def fuse_relu_clip(b: Rewrite, x: Handle, low: Any, high: Any, clip: Node) -> Any:
     """A Relu next to a Clip only raises the Clip's lower bound to 0."""
     b.require(np.ndim(low) == np.ndim(high) == 0, f"the bounds of {clip.label} are not scalars")
     b.require(low == low, f"the lower bound of {clip.label} is NaN")

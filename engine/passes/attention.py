@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..builder.handle import ValueHandle, unwrap
+from ..builder.handle import Handle, unwrap
 from ..editing.editor import Change, Editor
 from ..ir.dims import mul
 from ..ir.graph import Node, Value
@@ -86,7 +86,7 @@ def _read_scores(b: Rewrite, value: Value, depth: int = 0) -> _Scores | None:
     return None
 
 
-def _added_mask(b: Rewrite, scores: _Scores) -> ValueHandle | None:
+def _added_mask(b: Rewrite, scores: _Scores) -> Handle | None:
     """All the masks as one value to add to the scores."""
     total = None
     for node, inner in scores.masks:
@@ -109,7 +109,7 @@ def _added_mask(b: Rewrite, scores: _Scores) -> ValueHandle | None:
     return total
 
 
-def _transposed(b: Rewrite, value: Value) -> ValueHandle:
+def _transposed(b: Rewrite, value: Value) -> Handle:
     """`value` with its last two axes swapped, without adding a Transpose to a Transpose."""
     perm = list(range(len(dims_of(value))))
     if (earlier := producer_if(b, value, "Transpose")) is not None:
@@ -118,9 +118,7 @@ def _transposed(b: Rewrite, value: Value) -> ValueHandle:
     return b.wire(value) if perm == sorted(perm) else b.Transpose(value, perm=perm)
 
 
-def _queries_and_keys(
-    b: Rewrite, scores: _Scores, v: ValueHandle
-) -> tuple[ValueHandle, ValueHandle, float]:
+def _queries_and_keys(b: Rewrite, scores: _Scores, v: Handle) -> tuple[Handle, Handle, float]:
     """Q and K as Attention takes them, and all the scales on them and on their product as one."""
     (query, q_scale), (key, k_scale) = (_scaling(b, x) or (x, 1) for x in scores.product.inputs)
     b.require(not _is_blown_up(b, query) and not _is_blown_up(b, key), "the scores are not finite")
@@ -131,7 +129,7 @@ def _queries_and_keys(
     return b.wire(query), _transposed(b, key), scores.scale * q_scale * k_scale
 
 
-def _require_matching_sizes(b: Rewrite, q: ValueHandle, k: ValueHandle, v: ValueHandle) -> None:
+def _require_matching_sizes(b: Rewrite, q: Handle, k: Handle, v: Handle) -> None:
     """MatMul broadcasts its leading axes, and Attention only one head of keys and values."""
     b.require(
         dims_of(k)[:-1] == dims_of(v)[:-1]
@@ -148,8 +146,8 @@ def _weighted_values(op: Any, logits: Any, v: Any) -> Any:
 
 @rule(_weighted_values, on_type_change="skip")
 def _fuse_core(
-    b: Rewrite, logits: ValueHandle, v: ValueHandle, softmax: Node, zeroing: Node | None
-) -> ValueHandle:
+    b: Rewrite, logits: Handle, v: Handle, softmax: Node, zeroing: Node | None
+) -> Handle:
     scores = _read_scores(b, unwrap(logits))
     if scores is None:
         raise Miss(f"{softmax.label} does not read a MatMul that is scaled and then masked")
@@ -184,7 +182,7 @@ def _fuse_core(
     shared=True,
 )
 def _absorb_shared_keys(
-    b: Rewrite, q: ValueHandle, k: ValueHandle, v: ValueHandle, attention: Node, **found: Any
+    b: Rewrite, q: Handle, k: Handle, v: Handle, attention: Node, **found: Any
 ) -> Any:
     b.require(q.rank == k.rank == v.rank == 4, "Q, K and V are not all 4-D")
     b.require(not any(attention.outputs[1:]), f"{attention.label} has other outputs")
@@ -214,11 +212,11 @@ def _with_heads(
 @rule(_with_heads, on_type_change="skip", shared=True)
 def _absorb_heads(
     b: Rewrite,
-    q: ValueHandle,
-    k: ValueHandle,
-    v: ValueHandle,
+    q: Handle,
+    k: Handle,
+    v: Handle,
     mask: Any,
-    shape: ValueHandle,
+    shape: Handle,
     attention: Node,
     merge: Node,
 ) -> Any:

@@ -157,7 +157,7 @@ def add_fp16_cast(
     halves = {v: _half(b, v) for v in dict.fromkeys(itertools.compress(node.inputs, halved))}
     inputs = [halves[v] if h else v or None for v, h in zip(node.inputs, halved, strict=True)]
     try:
-        made = b.copy(node, inputs)
+        made: Any = b.copy(node, inputs)
     except WorkbenchError as error:
         raise Miss(f"it does not work in float16. {error}") from None
     results = made if isinstance(made, tuple) else (made,)

@@ -148,7 +148,7 @@ class Catalogue(Drawn):
     @property
     def default(self) -> list[Pass]:
         """The passes of the default pipeline, in order."""
-        return list(DEFAULT)
+        return [self[name] for name in DEFAULT]
 
     def applicable(self, graph: Source) -> dict[str, int]:
         """The passes that would change the graph, each with the number of its rewrites."""

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..builder.handle import ValueHandle
+from ..builder.handle import Handle
 from ..editing.editor import Change, Editor
 from ..ir.graph import Node, Value, all_nodes
 from ..rewriting.base import Miss, graph_pass, in_turn
@@ -112,7 +112,7 @@ def _split_directly(b: Rewrite, node: Node) -> Made:
     return b.change(f"The sequence has {plural(len(parts), 'part')}, read one by one.", chosen)
 
 
-def _split(b: Rewrite, node: Node) -> Sequence[ValueHandle]:
+def _split(b: Rewrite, node: Node) -> Sequence[Handle]:
     x, given, axis = node.inputs[0], node.input(1), b.attribute(node, "axis")
     length = None if x.dims is None else x.dims[axis]
     each = [1] if not given else given.type.ints if given.rank == 0 else None

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..builder.handle import ValueHandle
+from ..builder.handle import Handle
 from ..ir.graph import Node
 from ..ir.types import Array
 from ..rewriting.node_pass import node_pass
@@ -40,7 +40,7 @@ def _channels(b: Rewrite, conv: Node) -> int:
     return size_of(conv.inputs[1], 1) * int(b.attribute(conv, "group"))
 
 
-def _per_channel(b: Rewrite, conv: Node, c: ValueHandle) -> Array:
+def _per_channel(b: Rewrite, conv: Node, c: Handle) -> Array:
     return along_axis(b, c, len(dims_of(conv.inputs[1])), 1, _channels(b, conv))
 
 
@@ -85,7 +85,7 @@ def fuse_conv_batchnorm(b: Rewrite, conv: Node, norm: Node) -> Any:
         <float[2,2,1] w = {1, 2, 3, 4}, float[2,1] shift = {1, -1}>
         { c = Conv(x, w)  y = Add(c, shift) }""",
 )
-def fuse_conv_bias(b: Rewrite, conv: Node, add: Node, c: ValueHandle) -> Any:
+def fuse_conv_bias(b: Rewrite, conv: Node, add: Node, c: Handle) -> Any:
     """A constant per channel that is added to a convolution, or subtracted, becomes its bias."""
     shift = _per_channel(b, conv, c)
     sign, sign_of_c = signs(add, c)
@@ -103,7 +103,7 @@ def fuse_conv_bias(b: Rewrite, conv: Node, add: Node, c: ValueHandle) -> Any:
         <float[2,2,1] w = {1, 2, 3, 4}, float[2] bias = {1, 2}, float[2,1] scale = {2, -3}>
         { c = Conv(x, w, bias)  y = Mul(c, scale) }""",
 )
-def fuse_conv_scale(b: Rewrite, conv: Node, mul: Node, c: ValueHandle) -> Any:
+def fuse_conv_scale(b: Rewrite, conv: Node, mul: Node, c: Handle) -> Any:
     """A constant per channel that multiplies or divides a convolution goes into its weights."""
     scale = as_factor(mul, _per_channel(b, conv, c))
     sign = "·" if mul.op == "Mul" else "/"
@@ -121,13 +121,7 @@ def fuse_conv_scale(b: Rewrite, conv: Node, mul: Node, c: ValueHandle) -> Any:
         { u = Unsqueeze(x, axes)  c = Conv(u, w)  y = Squeeze(c, axes) }""",
 )
 def compose_conv1d(
-    b: Rewrite,
-    x: ValueHandle,
-    w: ValueHandle,
-    bias: ValueHandle | None,
-    conv: Node,
-    added: Any,
-    dropped: Any,
+    b: Rewrite, x: Handle, w: Handle, bias: Handle | None, conv: Node, added: Any, dropped: Any
 ) -> Any:
     """A 2-D Conv on an axis of size 1 that is added before and dropped after is a 1-D Conv."""
     b.require(w.rank == 4, f"{conv.label} is not a 2-D convolution")

@@ -9,8 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from ..editing.editor import Change, Editor
-from ..ir.graph import Node, Value, all_graphs
-from ..ir.header import FunctionKey, Header
+from ..ir.graph import Node, Value, all_nodes
+from ..ir.header import FunctionKey, Header, function_key, nested_protos
 from ..ir.schemas import default_attributes
 from ..ir.tensor import SparseTensor
 from ..ir.traits import COMMUTATIVE_OPS
@@ -50,14 +50,12 @@ def drop_uncalled_functions(editor: Editor) -> Iterator[Change]:
     if not functions or editor.host is not None:
         return
     called: set[FunctionKey] = set()
-    waiting = [node.proto for graph in all_graphs(editor.graph()) for node in graph.nodes]
+    waiting = [node.proto for node in all_nodes(editor.graph())]
     while waiting:
-        proto = waiting.pop()
-        waiting += [inner for attribute in proto.attribute for inner in attribute.g.node]
-        key = (proto.domain, proto.op_type, proto.overload)
-        if key in functions and key not in called:
-            called.add(key)
-            waiting += functions[key].node
+        for key in map(function_key, nested_protos([waiting.pop()])):
+            if key in functions and key not in called:
+                called.add(key)
+                waiting += functions[key].node
     if unused := len(functions) - len(called):
         kept = {key: function for key, function in functions.items() if key in called}
         reason = f"Nothing calls {plural(unused, 'local function')}."

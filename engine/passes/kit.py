@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..builder.handle import ValueHandle, unwrap
+from ..builder.handle import Handle, unwrap
 from ..editing.editor import Editor
 from ..ir.dims import MaybeDim
 from ..ir.graph import Node, Value
@@ -260,7 +260,7 @@ def shifted(op: Any, y: Any, c: Any) -> Any:
     return op.either(op.any_of("Add", "Sub")(y, c, name="add"), op.Sub(c, y, name="add"))
 
 
-def signs(add: Node, c: ValueHandle) -> tuple[int, int]:
+def signs(add: Node, c: Handle) -> tuple[int, int]:
     """The signs of y and of c in a match of `shifted`."""
     if add.op == "Add":
         return 1, 1

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..builder.handle import ValueHandle
+from ..builder.handle import Handle
 from ..editing.editor import Change, Editor
 from ..ir.graph import Node, Value
 from ..ir.types import Array
@@ -41,7 +41,7 @@ from .kit import (
 _MAX_HOPS = 5  # between a scale and the product whose weights take it
 
 
-def _require_gemm(b: Rewrite, x: ValueHandle, w: ValueHandle) -> None:
+def _require_gemm(b: Rewrite, x: Handle, w: Handle) -> None:
     require_float(b, x)
     b.require(x.rank == w.rank == 2, f"Gemm takes only matrices, not {x.type} and {w.type}")
     b.require(b.opset >= 7, "Gemm broadcasts differently before opset 7")
@@ -55,8 +55,8 @@ def _require_gemm(b: Rewrite, x: ValueHandle, w: ValueHandle) -> None:
         { m = MatMul(x, w)  y = Add(m, bias) }""",
 )
 def fuse_matmul_weight_bias(
-    b: Rewrite, x: ValueHandle, w: ValueHandle, c: ValueHandle, product: Node, add: Node
-) -> ValueHandle:
+    b: Rewrite, x: Handle, w: Handle, c: Handle, product: Node, add: Node
+) -> Handle:
     """A MatMul of matrices, and a constant that is added or subtracted, are a Gemm."""
     _require_gemm(b, x, w)
     b.require(broadcasts_into(c, dims_of(product.output)), f"{c!r} may enlarge the result")
@@ -97,9 +97,7 @@ def _with_weights(b: Rewrite, layer: Node, w: Any, bias: Array | None, **changes
         <float[2,2] w = {1, 2, 3, 4}, float[2] bias = {1, 2}, float[2] c = {0.5, -1}>
         { g = Gemm(x, w, bias)  y = Sub(g, c) }""",
 )
-def fuse_linear_bias(
-    b: Rewrite, x: ValueHandle, w: ValueHandle, c: ValueHandle, layer: Node, add: Node
-) -> Any:
+def fuse_linear_bias(b: Rewrite, x: Handle, w: Handle, c: Handle, layer: Node, add: Node) -> Any:
     """A constant that is added to a Gemm or Linear, or subtracted, goes into its bias."""
     require_float(b, x)
     sign, sign_of_c = signs(add, c)
@@ -121,7 +119,7 @@ def fuse_linear_bias(
     return _with_weights(b, layer, scaled(b, w, np.array(-1)), bias)
 
 
-def _scaled_weight(b: Rewrite, layer: Node, scale: Array) -> ValueHandle:
+def _scaled_weight(b: Rewrite, layer: Node, scale: Array) -> Handle:
     """The weight with which each output feature is `scale` times what it was."""
     w = layer.inputs[1]
     by_row = layer.op == "workbench.Linear" or layer.attributes.get("transB")
@@ -141,7 +139,7 @@ def _product(op: Any, x: Any, w: Any, bias: Any) -> Any:
     on_type_change="skip",
 )
 def _scale_after(
-    b: Rewrite, w: ValueHandle, c: ValueHandle, added: ValueHandle | None, layer: Node, mul: Node
+    b: Rewrite, w: Handle, c: Handle, added: Handle | None, layer: Node, mul: Node
 ) -> Any:
     require_float(b, w)
     b.require(w.rank == 2, f"the weight {w!r} is not a matrix")
@@ -162,7 +160,7 @@ def _scale_after(
     ),
     on_type_change="skip",
 )
-def _batchnorm_after(b: Rewrite, x: ValueHandle, w: ValueHandle, layer: Node, norm: Node) -> Any:
+def _batchnorm_after(b: Rewrite, x: Handle, w: Handle, layer: Node, norm: Node) -> Any:
     _require_gemm(b, x, w)
     scale, shift = batchnorm_terms(b, norm, size_of(layer.output, -1))
     with np.errstate(all="ignore"):
@@ -175,9 +173,7 @@ def _batchnorm_after(b: Rewrite, x: ValueHandle, w: ValueHandle, layer: Node, no
 
 
 @rule(lambda op, x, y, s, t: (x * op.constant(s)) @ (y * op.constant(t)), on_type_change="skip")
-def _scales_before(
-    b: Rewrite, x: ValueHandle, y: ValueHandle, s: ValueHandle, t: ValueHandle
-) -> ValueHandle:
+def _scales_before(b: Rewrite, x: Handle, y: Handle, s: Handle, t: Handle) -> Handle:
     b.require(x.dtype in (np.float32, np.float64), "the two scales keep a narrow type in range")
     both = scalar(b, s, x) * scalar(b, t, y)
     b.require(1e-6 < abs(both) < 1e6, f"together they scale by {both:g}, which may leave the range")
@@ -262,8 +258,8 @@ def _with_transposes(op: Any, x: Any, w: Any, bias: Any = None) -> Any:
 )
 def fuse_transpose_matmul(
     b: Rewrite,
-    x: ValueHandle,
-    w: ValueHandle,
+    x: Handle,
+    w: Handle,
     bias: Any,
     product: Node,
     left: Node | None,
@@ -294,8 +290,8 @@ def fuse_transpose_matmul(
         { r = Reshape(x, rows)  g = Gemm(r, w, bias)  y = Reshape(g, shape) }""",
 )
 def unflatten_gemm(
-    b: Rewrite, x: ValueHandle, w: ValueHandle, bias: ValueHandle | None, gemm: Node, back: Node
-) -> ValueHandle:
+    b: Rewrite, x: Handle, w: Handle, bias: Handle | None, gemm: Node, back: Node
+) -> Handle:
     """A Gemm between Reshapes that only merge and restore the leading axes is a MatMul."""
     *leading, features = dims_of(back.output) or (None,)
     depth = size_of(gemm.inputs[0], 1)
@@ -327,9 +323,7 @@ def unflatten_gemm(
         <int64 depth = {3}, float[2] values = {0, 1}, float[3,2] table = {1, 2, 3, 4, 5, 6}>
         { h = OneHot(indices, depth, values)  y = MatMul(h, table) }""",
 )
-def fuse_onehot_matmul_to_gather(
-    b: Rewrite, indices: ValueHandle, table: ValueHandle, axis: int
-) -> ValueHandle:
+def fuse_onehot_matmul_to_gather(b: Rewrite, indices: Handle, table: Handle, axis: int) -> Handle:
     """A OneHot times a table is a Gather of its rows, as long as every index is in range.
 
     For an index out of range OneHot gives a row of zeros, and Gather fails.
@@ -348,7 +342,7 @@ def fuse_onehot_matmul_to_gather(
     on_type_change="skip",
     example="(float[2,4] x) => (float[2,4] y) <float c = {4}> { y = Div(x, c) }",
 )
-def divide_to_multiply(b: Rewrite, x: ValueHandle, c: ValueHandle) -> ValueHandle:
+def divide_to_multiply(b: Rewrite, x: Handle, c: Handle) -> Handle:
     """Dividing floats by a constant is multiplying by its reciprocal."""
     require_float(b, c)
     b.require(not x.is_constant, "const_elimination computes this quotient with one rounding")

@@ -14,7 +14,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..builder.handle import ValueHandle, unwrap
+from ..builder.handle import Handle, unwrap
 from ..ir.graph import Value
 from ..ir.traits import MOVING_OPS
 from ..ir.types import Array
@@ -27,9 +27,7 @@ _MAX_SEARCHED = 32
 _MAX_HALF = 16  # up to here, float16 keeps two decimal places of a score
 
 
-def attention_mask(
-    b: Rewrite, mask: ValueHandle, q: ValueHandle, k: ValueHandle, nan_is_zeroed: bool
-) -> ValueHandle:
+def attention_mask(b: Rewrite, mask: Handle, q: Handle, k: Handle, nan_is_zeroed: bool) -> Handle:
     """The mask with which Attention gives what Softmax(scores + mask) did."""
     limits = np.finfo(str(q.dtype))
     possible = _possible_entries(b, unwrap(mask))
@@ -54,7 +52,7 @@ def attention_mask(
     return b.Expand(mask, b.Concat(*sizes, axis=0))
 
 
-def _require_no_low_row(b: Rewrite, mask: ValueHandle, possible: Array | None) -> None:
+def _require_no_low_row(b: Rewrite, mask: Handle, possible: Array | None) -> None:
     """A runtime that adds float16 as float32 keeps such a row's scores. Attention loses them."""
     if mask.array is not None:
         possible = np.atleast_1d(mask.array).max(axis=-1, initial=-np.inf)

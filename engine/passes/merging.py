@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..builder.handle import ValueHandle
+from ..builder.handle import Handle
 from ..ir.graph import Node, Value
 from ..ir.traits import BINARY_OPS
 from ..rewriting.node_pass import Made, node_pass
@@ -82,5 +82,5 @@ def _broadcast_of(shapes: list[Dims | None]) -> Dims | None:
     return tuple(broadcast_shapes(*known)) if len(known) == len(shapes) else None
 
 
-def _filling(b: Rewrite, node: Node) -> ValueHandle:
+def _filling(b: Rewrite, node: Node) -> Handle:
     return b.weight(node.attributes.get("value", np.float32(0)).reshape(()), "filling")

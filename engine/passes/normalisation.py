@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..builder.handle import ValueHandle
+from ..builder.handle import Handle
 from ..ir.graph import Node
 from ..ir.types import Array
 from ..rewriting.matcher import equals_as_stored
@@ -45,9 +45,7 @@ def _reduced_axes(b: Rewrite, reduce: Node) -> list[int]:
     example="""(float[2,4] x) => (float[2,1] y) <int64[1] axes = {1}, float count = {4}>
         { s = ReduceSum(x, axes)  y = Div(s, count) }""",
 )
-def fuse_reduce_mean(
-    b: Rewrite, x: ValueHandle, c: ValueHandle, total: Node, mul: Node
-) -> ValueHandle:
+def fuse_reduce_mean(b: Rewrite, x: Handle, c: Handle, total: Node, mul: Node) -> Handle:
     """A ReduceSum divided by the number of its terms is ReduceMean."""
     require_float(b, x)
     axes = _reduced_axes(b, total)
@@ -95,13 +93,13 @@ def _layer_norm(
 )
 def fuse_layernorm_or_instancenorm(
     b: Rewrite,
-    x: ValueHandle,
-    epsilon: ValueHandle,
-    gamma: ValueHandle | None,
-    beta: ValueHandle | None,
+    x: Handle,
+    epsilon: Handle,
+    gamma: Handle | None,
+    beta: Handle | None,
     mean: Node,
     spread: Node,
-) -> ValueHandle:
+) -> Handle:
     """(x − mean) / √(variance + ε) · γ + β is LayerNormalization or InstanceNormalization.
 
     It is the first over the last axes, and the second over all but the batch and channel axes with
@@ -126,8 +124,8 @@ def fuse_layernorm_or_instancenorm(
 
 
 def _instance_norm(
-    b: Rewrite, x: ValueHandle, gamma: ValueHandle | None, beta: ValueHandle | None, epsilon: float
-) -> ValueHandle:
+    b: Rewrite, x: Handle, gamma: Handle | None, beta: Handle | None, epsilon: float
+) -> Handle:
     rank, channels = len(dims_of(x)), size_of(x, 1)
     given = sum(entries(term).size for term in (gamma, beta) if term)
     b.require(2 * channels - given <= 2 * _MAX_ONES, "a full γ and β would grow the file")
@@ -153,8 +151,8 @@ def _rms_norm(op: Any, x: Any, epsilon: Any, gamma: Any, axes: Any = None) -> An
           n = Div(x, s)  y = Mul(n, gamma) }""",
 )
 def fuse_rms_norm(
-    b: Rewrite, x: ValueHandle, epsilon: ValueHandle, gamma: ValueHandle | None, spread: Node
-) -> ValueHandle:
+    b: Rewrite, x: Handle, epsilon: Handle, gamma: Handle | None, spread: Node
+) -> Handle:
     """x / √(mean(x²) + ε) · γ, over the last axes, is RMSNormalization."""
     require_float16_or_32(b, x, "RMSNormalization")
     dims = dims_of(x)
@@ -172,9 +170,7 @@ def _first_of_last_axes(b: Rewrite, axes: list[int], rank: int) -> int:
     return axes[0]
 
 
-def _on_last_axes(
-    b: Rewrite, term: ValueHandle | None, x: ValueHandle, first: int
-) -> ValueHandle | Array:
+def _on_last_axes(b: Rewrite, term: Handle | None, x: Handle, first: int) -> Handle | Array:
     """γ or β, or else ones, in the shape of the normalised axes: runtimes are fastest with that."""
     last = dims_of(x)[first:]
     if term and term.dims == last:
@@ -194,8 +190,8 @@ def _on_last_axes(
         { m = Mul(x, gamma)  y = Add(m, beta) }""",
 )
 def fuse_elementwise_to_batchnorm(
-    b: Rewrite, x: ValueHandle, c: ValueHandle, beta: ValueHandle, mul: Node
-) -> ValueHandle:
+    b: Rewrite, x: Handle, c: Handle, beta: Handle, mul: Node
+) -> Handle:
     """A Mul and an Add, each by a constant per channel, are a BatchNormalization."""
     require_float(b, x)
     rank = len(dims_of(x))

@@ -9,14 +9,14 @@ from __future__ import annotations
 
 import copy
 import numbers
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 from onnx import FunctionProto, GraphProto, NodeProto
 
 from ..ir.graph import Graph, Node, Value, all_graphs, own_values, rewired
-from ..ir.header import Header
+from ..ir.header import Header, nested_protos
 from ..ir.schemas import NEWEST_OPSET, plain_domain
 from ..rewriting.base import Pass
 from ..shapes.infer import read_graph, retyped
@@ -107,17 +107,11 @@ def _function(function: FunctionProto, opset: int) -> FunctionProto:
     new = copy.deepcopy(function)
     for entry in new.opset_import:
         if not plain_domain(entry.domain) and entry.version < opset:
-            names = Names([*function.input, *_names_in(function.node)])
+            used = (name for n in nested_protos(function.node) for name in (*n.input, *n.output))
+            names = Names([*function.input, *used])
             _adapt_in_place(new.node, entry.version, opset, names)
             entry.version = opset
     return new
-
-
-def _names_in(nodes: Iterable[NodeProto]) -> Iterator[str]:
-    for node in nodes:
-        yield from (*node.input, *node.output)
-        for attribute in node.attribute:
-            yield from _names_in(attribute.g.node)
 
 
 def _adapt_in_place(nodes: Any, old: int, new: int, names: Names) -> None:

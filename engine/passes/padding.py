@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..builder.handle import ValueHandle
+from ..builder.handle import Handle
 from ..ir.graph import Node
 from ..ir.types import Array
 from ..rewriting.node_pass import node_pass
@@ -56,7 +56,7 @@ def _conv_pads(b: Rewrite, conv: Node, padding: _Padding) -> list[int]:
         { p = Pad(x, pads)  y = Conv(p, w) }""",
 )
 def fuse_pad_conv(
-    b: Rewrite, x: ValueHandle, w: ValueHandle, bias: ValueHandle | None, pad: Node, conv: Node
+    b: Rewrite, x: Handle, w: Handle, bias: Handle | None, pad: Node, conv: Node
 ) -> Any:
     """A Pad with zeros before a Conv becomes the Conv's own padding."""
     pads = _conv_pads(b, conv, _read(b, pad, len(dims_of(w))))
@@ -76,9 +76,9 @@ def fuse_pad_conv(
 )
 def pad_conv_connect(
     b: Rewrite,
-    x: ValueHandle,
-    w: ValueHandle,
-    bias: ValueHandle | None,
+    x: Handle,
+    w: Handle,
+    bias: Handle | None,
     perm: list[int] | None,
     pad: Node,
     conv: Node,
@@ -103,7 +103,7 @@ def pad_conv_connect(
         { p = Pad(x, rows)  y = Pad(p, columns) }""",
 )
 def merge_consecutive_paddings(
-    b: Rewrite, x: ValueHandle, fill: ValueHandle | None, first: Node, second: Node
+    b: Rewrite, x: Handle, fill: Handle | None, first: Node, second: Node
 ) -> Any:
     """Two Pads in a row that fill in the same way are one."""
     one, two = (_read(b, pad, len(dims_of(x))) for pad in (first, second))
@@ -125,7 +125,7 @@ def merge_consecutive_paddings(
         { left = Slice(x, one, two, one)  right = Slice(x, two, three, one)
           y = Concat<axis = 1>(left, x, right) }""",
 )
-def use_reflection_padding(b: Rewrite, node: Node) -> ValueHandle | None:
+def use_reflection_padding(b: Rewrite, node: Node) -> Handle | None:
     """A Concat of a value with mirrored slices of its own edges is a Pad in mode "reflect"."""
     cuts = [producer_if(b, part, "Slice") for part in node.inputs]
     parts = set(node.inputs)

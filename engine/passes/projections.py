@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..builder.handle import ValueHandle
+from ..builder.handle import Handle
 from ..editing.editor import Change, Editor
 from ..ir.graph import ABSENT, Node, Value
 from ..rewriting.base import Miss, graph_pass
@@ -99,8 +99,8 @@ def _merged(b: Rewrite, group: list[_Projection]) -> Change:
     )
 
 
-def _wide_projection(b: Rewrite, group: list[_Projection], widths: list[int]) -> ValueHandle:
-    def side_by_side(rows: list[Value]) -> ValueHandle:
+def _wide_projection(b: Rewrite, group: list[_Projection], widths: list[int]) -> Handle:
+    def side_by_side(rows: list[Value]) -> Handle:
         full = (np.broadcast_to(entries(row), n) for row, n in zip(rows, widths, strict=True))
         return b.weight(np.concatenate(list(full)), rows[0].name)
 

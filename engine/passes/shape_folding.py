@@ -15,7 +15,7 @@ import numpy as np
 from onnx import TensorProto
 
 from ..builder.change_builder import ChangeBuilder
-from ..builder.handle import ValueHandle
+from ..builder.handle import Handle
 from ..editing.editor import Change, Editor
 from ..ir.dims import MaybeDim, Symbolic, is_anonymous
 from ..ir.graph import Node, Value
@@ -204,7 +204,7 @@ class _Known:
         whole = part.source is not None and part.entries == part.source.dims
         return whole or self.editor.header.opset >= _SHAPE_TAKES_A_RANGE
 
-    def _build(self, b: ChangeBuilder, part: _Part, scalar: bool) -> ValueHandle:
+    def _build(self, b: ChangeBuilder, part: _Part, scalar: bool) -> Handle:
         start, end = part.start, part.start + len(part.entries)
         if part.source is None:
             return b.weight(np.array(part.entries, np.int64), "sizes")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..builder.handle import ValueHandle
+from ..builder.handle import Handle
 from ..ir.graph import Node
 from ..rewriting.rewrite import Rewrite
 from ..rewriting.rule import rule
@@ -26,7 +26,7 @@ def _softmax(op: Any, x: Any, axes: Any = None, again: Any = None) -> Any:
         { m = ReduceMax(x, axes)  d = Sub(x, m)  e = Exp(d)  s = ReduceSum(e, axes)
           y = Div(e, s) }""",
 )
-def fuse_softmax(b: Rewrite, x: ValueHandle, largest: Node, total: Node, last: Node) -> ValueHandle:
+def fuse_softmax(b: Rewrite, x: Handle, largest: Node, total: Node, last: Node) -> Handle:
     """With d = x − max(x): exp(d) / sum(exp(d)) is Softmax, and d − log(that sum) is LogSoftmax."""
     require_float(b, x)
     rank = len(dims_of(x))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..builder.builder import Builder
-from ..builder.handle import ValueHandle
+from ..builder.handle import Handle
 from ..editing.editor import Change
 from ..ir.dims import MaybeDim, mul
 from ..ir.graph import Graph, Node, Value
@@ -40,13 +40,8 @@ def _widened(dims: tuple[MaybeDim, ...], axis: int, times: int) -> tuple[MaybeDi
           t = Transpose<perm = [0, 2, 1, 3, 4]>(r)  y = Reshape(t, together) }""",
 )
 def detect_concat_interleave(
-    b: Rewrite,
-    parts: list[ValueHandle],
-    axis: int,
-    perm: list[int] | None,
-    split: Node,
-    merge: Node,
-) -> ValueHandle:
+    b: Rewrite, parts: list[Handle], axis: int, perm: list[int] | None, split: Node, merge: Node
+) -> Handle:
     """A Concat and a shuffle that alternates its parts' entries are an Interleave."""
     dims = _common_dims(b, parts)
     axis %= len(dims)
@@ -78,15 +73,8 @@ def _pixel_shuffle_example() -> Graph:
     example=_pixel_shuffle_example,
 )
 def concat_to_pixel_shuffle(
-    b: Rewrite,
-    p: ValueHandle,
-    q: ValueHandle,
-    r: ValueHandle,
-    s: ValueHandle,
-    first: int,
-    second: int,
-    outer: int,
-) -> ValueHandle:
+    b: Rewrite, p: Handle, q: Handle, r: Handle, s: Handle, first: int, second: int, outer: int
+) -> Handle:
     """Four images interleaved by row and by column are a Concat and a DepthToSpace."""
     b.require(len(_common_dims(b, [p, q, r, s])) == 4, "the parts are not images, of rank 4")
     axes = first % 4, second % 4, outer % 4
@@ -127,7 +115,7 @@ def _is_on(b: Rewrite, node: Node, axis: int, rank: int) -> bool:
         { u = Unsqueeze(p, axes)  v = Unsqueeze(q, axes)  s = Concat<axis = 1>(u, v)
           y = Reshape(s, shape) }""",
 )
-def replace_stack_reshape(b: Rewrite, node: Node) -> ValueHandle | None:
+def replace_stack_reshape(b: Rewrite, node: Node) -> Handle | None:
     """A Stack, and a Reshape that merges the new axis with the next, are a Concat."""
     stack = producer_if(b, node.inputs[0], "workbench.Stack", "Concat")
     if stack is None or (found := _stacked(b, stack)) is None:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from ..builder.change_builder import ChangeBuilder
-from ..builder.handle import ValueHandle
+from ..builder.handle import Handle
 from ..editing.editor import Change, Editor
 from ..ir.attribute_reader import integers_of
 from ..ir.graph import Node, Value
@@ -110,8 +110,8 @@ class Region:
 
     def change(self, at: Node) -> Change:
         b = ChangeBuilder(self.editor, next(reversed(self.nodes.values())))
-        relaid: dict[Value, ValueHandle] = {}
-        replaced: dict[Value, ValueHandle] = {}
+        relaid: dict[Value, Handle] = {}
+        replaced: dict[Value, Handle] = {}
         for node in self.nodes.values():
             for value in _data(node):
                 if value not in relaid:
@@ -160,7 +160,7 @@ class Region:
         is_dense = not isinstance(value.tensor, SparseTensor)
         return is_own and is_dense and not self._is_needed_outside(value, merging=False)
 
-    def _brought_in(self, b: ChangeBuilder, value: Value) -> ValueHandle:
+    def _brought_in(self, b: ChangeBuilder, value: Value) -> Handle:
         if entry := self._entry(value):
             return b.wire(entry.inputs[0])
         if _is_single(value):
@@ -173,9 +173,7 @@ class Region:
         array = array.reshape((1,) * (len(self.perm) - array.ndim) + array.shape)
         return b.weight(array.transpose(self._inverse), value.name)
 
-    def _brought_out(
-        self, b: ChangeBuilder, value: Value, relaid: ValueHandle
-    ) -> dict[Value, ValueHandle]:
+    def _brought_out(self, b: ChangeBuilder, value: Value, relaid: Handle) -> dict[Value, Handle]:
         found = {}
         for reader in filter(_is_transpose, self.editor.readers(value)):
             perm = [self.perm[axis] for axis in perm_of(reader) or ()]
@@ -186,7 +184,7 @@ class Region:
             found[value] = b.Transpose(relaid, perm=list(self.perm))
         return found
 
-    def _relaid_node(self, b: ChangeBuilder, node: Node, data: list[ValueHandle]) -> Any:
+    def _relaid_node(self, b: ChangeBuilder, node: Node, data: list[Handle]) -> Any:
         inputs: list[Any] = [*data, *(value or None for value in node.inputs[len(data) :])]
         if node.op in _ALONG_AN_AXIS:
             axis = node.attributes.get("axis", _ALONG_AN_AXIS[node.op])

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from ..builder.change_builder import ChangeBuilder
-from ..builder.handle import Comparison, ValueHandle, unwrap
+from ..builder.handle import EqualityHandle, Handle, unwrap
 from ..editing.editor import Change
 from ..ir.attribute_reader import NotConstant, attribute_of
 from ..ir.graph import Node, Value
@@ -15,7 +15,7 @@ from ..support.errors import WorkbenchError, quote
 from .base import Miss
 from .pattern import check_attribute
 
-Operand = ValueHandle | Value  # a value, with or without Python's operators on it
+Operand = Handle | Value  # a value, with or without Python's operators on it
 OnTypeChange = Literal["raise", "skip"]
 
 
@@ -27,7 +27,7 @@ class Rewrite(ChangeBuilder):
 
     def require(self, condition: object, reason: str) -> None:
         """A guard. Where it fails the rule does not apply, and `explain` gives the reason."""
-        if isinstance(condition, ValueHandle) and not isinstance(condition, Comparison):
+        if isinstance(condition, Handle) and not isinstance(condition, EqualityHandle):
             raise WorkbenchError(
                 "b.require was given a value of the graph, which is known only when it runs. "
                 "Ask for its .shape or .dtype, or for the .array of a constant."

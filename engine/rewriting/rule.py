@@ -8,7 +8,7 @@ from typing import Any
 
 from ..builder.arguments import NeedsLaterOpset
 from ..builder.emitter import emitter_of
-from ..builder.handle import ValueHandle, unwrap
+from ..builder.handle import Handle, unwrap
 from ..editing.editor import Change, Editor
 from ..ir.graph import Node, Value
 from ..support.errors import WorkbenchError, plural, printable, quote, suggest
@@ -239,7 +239,7 @@ def _returned_values(b: Rewrite, root: Node, returned: Any) -> list[Value]:
                 f"The rule returned {printable(repr(item), 60)}, which is not a value of the "
                 "graph. `b.weight(array)` makes one of an array."
             )
-        if isinstance(item, ValueHandle) and item.emitter is not emitter_of(b):
+        if isinstance(item, Handle) and item.emitter is not emitter_of(b):
             raise WorkbenchError("The rule returned a value that was not made with its own `b`.")
     if len(items) > len(root.outputs):
         raise WorkbenchError(

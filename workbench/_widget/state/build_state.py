@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ...engine.builder.builder import Builder, journal_of
 from ...engine.builder.forms import ANY_OP, OpForm
-from ...engine.builder.handle import ValueHandle, as_tuple, unwrap
+from ...engine.builder.handle import Handle, as_tuple, unwrap
 from ...engine.builder.op_methods import op_forms
 from ...engine.codegen.code import code_to_show
 from ...engine.ir.graph import Node, Value, own_values
@@ -154,4 +154,4 @@ class BuildState:
 
 
 def _values(made: Any) -> list[Value]:
-    return [unwrap(wire) for wire in as_tuple(made) if isinstance(wire, ValueHandle)]
+    return [unwrap(handle) for handle in as_tuple(made) if isinstance(handle, Handle)]
