@@ -7,7 +7,7 @@
 import numpy as _np
 
 from .engine.builder.builder import Builder as _Builder
-from .engine.builder.handle import ValueHandle as _Wire
+from .engine.builder.handle import ValueHandle as _Handle
 from .engine.ir.graph import Graph as _Graph
 
 __all__ = [
@@ -28,15 +28,15 @@ class _Layers:
         self.b = _Builder()
         self._rng = _np.random.default_rng(0)
 
-    def normal(self, name: str, *shape: int, spread: float = 0.1, mean: float = 0.0) -> _Wire:
+    def normal(self, name: str, *shape: int, spread: float = 0.1, mean: float = 0.0) -> _Handle:
         return self.b.weight(self._rng.normal(mean, spread, shape).astype(_np.float32), name)
 
-    def dense(self, x: _Wire, name: str, width: int, new_width: int) -> _Wire:
+    def dense(self, x: _Handle, name: str, width: int, new_width: int) -> _Handle:
         with self.b.scope(name):
             weight = self.normal("w", width, new_width, spread=width**-0.5)
             return x @ weight + self.normal("b", new_width)
 
-    def conv_block(self, x: _Wire, name: str, channels: int, filters: int) -> _Wire:
+    def conv_block(self, x: _Handle, name: str, channels: int, filters: int) -> _Handle:
         b = self.b
         with b.scope(name):
             weight = self.normal("w", filters, channels, 3, 3, spread=(9 * channels) ** -0.5)
@@ -49,7 +49,7 @@ class _Layers:
             )
             return y * b.Sigmoid(y)
 
-    def layer_norm(self, x: _Wire, name: str, width: int) -> _Wire:
+    def layer_norm(self, x: _Handle, name: str, width: int) -> _Handle:
         """Spelt out op by op, as exporters write it before opset 17."""
         b = self.b
         with b.scope(name):
@@ -58,10 +58,10 @@ class _Layers:
             scale, shift = self.normal("scale", width, mean=1), self.normal("shift", width)
             return centred / deviation * scale + shift
 
-    def attention(self, x: _Wire, width: int, heads: int) -> _Wire:
+    def attention(self, x: _Handle, width: int, heads: int) -> _Handle:
         b = self.b
 
-        def project(name: str, perm: list[int]) -> _Wire:
+        def project(name: str, perm: list[int]) -> _Handle:
             split = b.Reshape(self.dense(x, name, width, width), [0, 0, heads, width // heads])
             return b.Transpose(split, perm=perm)
 
@@ -116,7 +116,7 @@ def rnn() -> _Graph:
     steps, start = b.input("x", ["T", 4]), b.input("h0", [8])
     w, u = net.normal("W", 4, 8, spread=0.5), net.normal("U", 8, 8, spread=0.3)
 
-    def cell(h: _Wire, x: _Wire) -> tuple[_Wire, _Wire]:
+    def cell(h: _Handle, x: _Handle) -> tuple[_Handle, _Handle]:
         new = b.Tanh(x @ w + h @ u)
         return new, new
 

@@ -4,7 +4,7 @@ No fixed tolerance suits both a three-node graph and a deep network. So the orig
 with each arithmetic op's operands and results perturbed by a few units in the last place: how far
 an entry then moves is how far an honest rewrite may move it.
 
-Some ops are discontinuous: the last bit of its input decides whether a quantiser gives 17 or 18,
+Some ops are discontinuous: the last bit of a quantiser's input decides whether it gives 17 or 18,
 and such a flip grows as it travels on. Both the perturbed run and the new graph therefore have the
 inputs of these ops aligned with the original's, in the new graph only where they agree with those
 up to rounding.

@@ -59,7 +59,8 @@ def _only_in(nodes: Sequence[Node], others: Sequence[Node]) -> tuple[Node, ...]:
     own, found = set(only_in(nodes, others, is_redefined)), []
     hosts = {other.id: other.bodies for other in others if other.bodies}
     for node in nodes:
-        found += [node] * (node in own)
+        if node in own:
+            found.append(node)
         for name, theirs in hosts.get(node.id, {}).items():
             if (body := node.bodies.get(name, theirs)) is not theirs:
                 found += _only_in(body.nodes, theirs.nodes)

@@ -10,7 +10,7 @@ import numpy as np
 from ..ir.graph import Node, Value
 from ..ir.schemas import first_opsets, plain_domain
 from ..ir.types import has_shape_of, shape_text
-from ..support.errors import WorkbenchError, plural, printable, quote, raised
+from ..support.errors import WorkbenchError, plural, printable, quote
 from .feeds import read_only
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -67,7 +67,8 @@ def run_custom(node: Node, *inputs: Any) -> tuple[Any, ...]:
     try:
         result = function(*map(read_only, inputs), **node.attributes)
     except Exception as error:
-        raise WorkbenchError(f"its kernel raised {raised(error)}") from error
+        # Not `raised`: the node's failure joins the lines, and only then escapes and cuts them.
+        raise WorkbenchError(f"its kernel raised {type(error).__name__}: {error}") from error
     several = isinstance(result, tuple) or (isinstance(result, list) and len(node.outputs) > 1)
     results = result if several else (result,)
     if len(results) != len(node.outputs):

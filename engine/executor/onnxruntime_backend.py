@@ -142,7 +142,8 @@ def with_providers(providers: Sequence[Any] | None) -> Runtime:
                 f"This onnxruntime has no provider {quote(name)}.{suggest(name, available)} "
                 f"It has {', '.join(available)}."
             )
-    return _runtimes.setdefault(repr(providers), Runtime(tuple(providers)))
+    key = repr(providers)
+    return _runtimes.get(key) or _runtimes.setdefault(key, Runtime(tuple(providers)))
 
 
 def _interruptible(session: Any, feeds: dict[str, Any]) -> list[Any]:

@@ -104,7 +104,7 @@ def values_by_name(graph: Graph) -> dict[str, Value]:
 
 
 def find_values(graph: Graph, wanted: object) -> list[Value]:
-    """The values for one or several names, Values or wires. A value may have been renamed since."""
+    """The values for one or several names, Values or handles. A value may since be renamed."""
     by_name, found = values_by_name(graph), []
     listed = (
         wanted

@@ -54,9 +54,10 @@ class Index:
 
     def _slots_of(self, node: Node) -> dict[Value, list[int]]:
         if node not in self._slots:
-            found = self._slots[node] = {}
+            found: dict[Value, list[int]] = {}
             for slot, value in slots(node):
                 found.setdefault(value, []).append(slot)
+            self._slots[node] = found  # only when whole, since threads share a graph's index
         return self._slots[node]
 
 

@@ -72,7 +72,7 @@ def _depthwise(x: Array, w: Array, windows: list[Window], y: Array) -> None:
     *leading, last = windows
     padded = pad_with(x, [window.padding for window in windows], 0)
     width, rows = padded.shape[-1], math.prod(w.shape[2:-1])
-    view = patches(padded, [*leading, Window(width, 1, 1, 1, 0, 0, width)])
+    view = patches(padded, [*leading, Window(width, 1, 1, 1, 0, 0, width, width)])
     weights, ones = w.reshape(len(w), rows, last.taps).mT, np.ones((1, last.taps), x.dtype)
     length = math.prod(y.shape[2:-1]) * width
     step = min(max(_BLOCK // (length * (rows + last.taps)), 1), len(w))

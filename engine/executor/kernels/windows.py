@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from numpy.lib.stride_tricks import as_strided
@@ -24,12 +25,12 @@ class Window(NamedTuple):
     before: int
     after: int
     places: int  # the size of the output
+    reach: int  # how much of the padded input the windows span
 
     @property
     def padding(self) -> tuple[int, int]:
         """What the windows need on each side. With ceil_mode that may be more than `after`."""
-        reach = reach_of(max(self.places, 1), extent_of(self.taps, self.dilation), self.stride)
-        return self.before, max(reach - self.before - self.size, 0)
+        return self.before, max(self.reach - self.before - self.size, 0)
 
     def tap(self, index: int) -> slice:
         """The entries of the padded axis that this tap meets."""
@@ -46,24 +47,32 @@ def slide(
     auto_pad: str = "NOTSET",
     ceil_mode: int = 0,
 ) -> list[Window]:
-    rank, windows = len(sizes), []
+    rank = len(sizes)
     if len(kernel_shape) != rank:
         raise ValueError(
             f"its kernel has {len(kernel_shape)} axes, and its input {rank} spatial axes"
         )
     strides, dilations, pads = strides or [1] * rank, dilations or [1] * rank, pads or [0, 0] * rank
-    for axis, (size, taps) in enumerate(zip(sizes, kernel_shape, strict=True)):
-        stride, extent = strides[axis], extent_of(taps, dilations[axis])
-        before, after = pads[axis], pads[rank + axis]
-        if auto_pad.startswith("SAME"):
-            before, after = same_padding(size, extent, stride, auto_pad)
-        places = count_places(size, extent, stride, (before, after), auto_pad, ceil_mode)
-        if places < 1 and size:
-            raise ValueError(
-                f"a kernel of {extent} is larger than the padded input of {size + before + after}"
-            )
-        windows.append(Window(size, taps, stride, dilations[axis], before, after, max(places, 0)))
-    return windows
+    return [
+        _window(size, taps, strides[i], dilations[i], pads[i], pads[rank + i], auto_pad, ceil_mode)
+        for i, (size, taps) in enumerate(zip(sizes, kernel_shape, strict=True))
+    ]
+
+
+@lru_cache(maxsize=1024)  # on a small input, the geometry is a good part of a kernel's time
+def _window(
+    size: int, taps: int, stride: int, dilation: int, before: int, after: int, mode: str, ceil: int
+) -> Window:
+    extent = extent_of(taps, dilation)
+    if mode.startswith("SAME"):
+        before, after = same_padding(size, extent, stride, mode)
+    places = count_places(size, extent, stride, (before, after), mode, ceil)
+    if places < 1 and size:
+        raise ValueError(
+            f"a kernel of {extent} is larger than the padded input of {size + before + after}"
+        )
+    reach = reach_of(max(places, 1), extent, stride)
+    return Window(size, taps, stride, dilation, before, after, max(places, 0), reach)
 
 
 def patches(padded: Array, windows: Sequence[Window]) -> Array:

@@ -47,6 +47,15 @@ def test_a_faulty_kernel_is_reported(domain, function, message):
         graph_with_op(domain).run({"x": [1, 2]})
 
 
+def test_a_kernels_message_of_several_lines_reads_as_one(domain):
+    @wb.kernel("Mine", domain)
+    def mine(x, **_):
+        raise ValueError("too small:\n  try more")
+
+    with pytest.raises(wb.WorkbenchError, match="ValueError: too small: try more"):
+        graph_with_op(domain).run({"x": [1, 2]})
+
+
 def test_misuse_is_refused():
     with pytest.raises(wb.WorkbenchError, match="ONNX defines Relu"):
         wb.kernel("Relu")
