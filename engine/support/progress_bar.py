@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TextIO
+from functools import cache
+from typing import Any, TextIO
 
 from .errors import printable
 from .progress import Job, current_job
@@ -20,12 +22,9 @@ def shown_progress() -> Iterator[None]:
     if stream is None or current_job() is not None:
         yield
         return
-    from tqdm import tqdm  # slow to import, and a script shows no bar
-
     timing = {"delay": _QUIET_SECONDS, "mininterval": _QUIET_SECONDS / 10, "miniters": 0}
-    with tqdm(
-        total=100, file=stream, leave=False, ascii=".#", bar_format="{desc}", **timing
-    ) as bar:
+    look = {"leave": False, "ascii": ".#", "bar_format": "{desc}"}
+    with _bar_type()(total=100, file=stream, **look, **timing) as bar:
 
         def draw(doing: str, fraction: float | None) -> None:
             bar.bar_format = "{desc}" if fraction is None else "[{bar:20}] {desc}"
@@ -34,6 +33,18 @@ def shown_progress() -> Iterator[None]:
 
         with Job(draw).running():
             yield
+
+
+@cache
+def _bar_type() -> Any:
+    from tqdm import tqdm  # slow to import, and a script shows no bar
+
+    class Bar(tqdm):  # type: ignore[misc]
+        monitor_interval = 0  # or it leaves a thread running
+
+    # tqdm's own lock is multiprocessing's, and making one fixes the program's start method.
+    Bar.set_lock(threading.RLock())
+    return Bar
 
 
 def _watched_stream() -> TextIO | None:

@@ -1,4 +1,5 @@
 import io
+import subprocess
 import sys
 
 import numpy as np
@@ -188,3 +189,15 @@ def test_the_bar_shows_only_for_long_work_in_a_terminal(monkeypatch, watched, wa
     wb.optimize(CLUTTERED, check=False)
     assert ("] dead_code_elimination" in screen.getvalue()) == (watched and not wait)
     assert not screen.getvalue().rstrip("\r").rpartition("\r")[2].strip()
+
+
+def test_the_bar_leaves_no_thread_and_no_start_method_behind():
+    script = """
+import multiprocessing, sys, threading
+import workbench as wb
+sys.stderr.isatty = lambda: True
+wb.optimize(wb.examples.arithmetic(), check=False)
+assert "tqdm" in sys.modules and threading.active_count() == 1
+multiprocessing.set_start_method("spawn")
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
