@@ -21,7 +21,7 @@ from ..support.gc_pause import without_garbage_collection
 from ..support.limits import too_deep
 from . import formats
 from .atomic import as_path
-from .external_data import WeightsFolder, fingerprint
+from .external_data import fingerprint
 from .proto_stream import LARGE_BYTES, Tokens, missing_bytes, read_skeleton
 from .validation import check_functions, check_names
 from .weights import Weights
@@ -56,7 +56,7 @@ def load(source: Source) -> Graph:
 
 def load_named(data: bytes, filename: str) -> Graph:
     """Open an uploaded file. Its name goes into messages, and hints at its format."""
-    return _load_file(io.BytesIO(data), filename, Weights(Tokens(), WeightsFolder(None)))
+    return _load_file(io.BytesIO(data), filename, Weights(None))
 
 
 def _load_path(path: Path) -> Graph:
@@ -65,7 +65,7 @@ def _load_path(path: Path) -> Graph:
             raise WorkbenchError(f"{_subject(str(path))} {_instead_of_a_file(path)}")
         with path.open("rb") as file:
             before = fingerprint(os.fstat(file.fileno()))
-            graph = _load_file(file, str(path), Weights(Tokens(), WeightsFolder(path)))
+            graph = _load_file(file, str(path), Weights(path))
             if fingerprint(os.fstat(file.fileno())) != before:
                 raise WorkbenchError(f"{_subject(str(path))} changed while it was read; try again.")
             return graph
@@ -89,7 +89,7 @@ def _instead_of_a_file(path: Path) -> str:
 
 def _load_proto(model: ModelProto) -> Graph:
     """Read a copy, less its large weights: protobuf cannot encode a model of over 2 GiB."""
-    weights = Weights(Tokens(), WeightsFolder(None))
+    weights = Weights(None)
     return _load_binary(io.BytesIO(_skeleton(model, weights.tokens)), "The model", weights)
 
 

@@ -12,6 +12,7 @@ import io
 import os
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import BinaryIO, Generic, TypeVar
 
 import numpy as np
@@ -98,18 +99,13 @@ def missing_bytes(file: BinaryIO) -> int:
     return max(position - end, 0)
 
 
+@dataclass
 class _Walk(Generic[T]):
     """Copies a model, entering the fields that `enters` picks and swapping the data in them."""
 
-    def __init__(
-        self,
-        file: BinaryIO,
-        enters: Callable[[int, int], bool],
-        swap: Callable[[int], tuple[T, int]],
-    ) -> None:
-        self.file = file
-        self.enters = enters
-        self.swap = swap
+    file: BinaryIO
+    enters: Callable[[int, int], bool]
+    swap: Callable[[int], tuple[T, int]]
 
     def model(self) -> tuple[list[bytes | T], int]:
         return self._message("model", 0, self.file.seek(0, os.SEEK_END), 0)

@@ -100,11 +100,8 @@ def _weights_file(slots: list[_Slot], location: str) -> Fill:
         offsets.append(end + -end % (_PAGE_BYTES if tensor.nbytes >= 16 * _PAGE_BYTES else 64))
         end = offsets[-1] + tensor.nbytes
         proto.data_location = TensorProto.EXTERNAL
-        for key, value in {
-            "location": location,
-            "offset": offsets[-1],
-            "length": tensor.nbytes,
-        }.items():
+        place = {"location": location, "offset": offsets[-1], "length": tensor.nbytes}
+        for key, value in place.items():
             proto.external_data.add(key=key, value=str(value))
 
     def fill(file: BinaryIO) -> None:

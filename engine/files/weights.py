@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from google.protobuf.message import Message
 from onnx import SparseTensorProto, TensorProto
@@ -17,9 +18,9 @@ from .validation import check_shape, check_size
 class Weights:
     """Where a model's data is: in its protos, behind tokens, or in files beside it."""
 
-    def __init__(self, tokens: Tokens[Buffer], folder: WeightsFolder) -> None:
-        self.tokens = tokens
-        self.folder = folder
+    def __init__(self, model_path: Path | None) -> None:
+        self.tokens: Tokens[Buffer] = Tokens()
+        self.folder = WeightsFolder(model_path)
         self.unreadable: str | None = None  # why `embed` left a tensor without its data
 
     def open(self, proto: TensorProto) -> Tensor:
