@@ -22,10 +22,8 @@ class Cloner:
         return self.stands_for.get(value, value)
 
     def graph(self, graph: Graph) -> Graph:
-        inputs, weights = (
-            tuple(map(self.value, graph.inputs)),
-            tuple(map(self.value, graph.weights)),
-        )
+        inputs = tuple(map(self.value, graph.inputs))
+        weights = tuple(map(self.value, graph.weights))
         nodes = tuple(self.node(node, node.name) for node in graph.nodes)
         outputs = tuple(map(self.find, graph.outputs))
         return Graph(graph.name, inputs, outputs, nodes, weights, self.header, graph.proto)
@@ -33,9 +31,8 @@ class Cloner:
     def node(self, node: Node, name: str) -> Node:
         inputs = tuple(map(self.find, node.inputs))
         bodies = {key: self.graph(body) for key, body in node.bodies.items()} or node.bodies
-        return self.with_outputs(
-            replace(node, name=name, inputs=inputs, bodies=bodies, id=new_id())
-        )
+        copy = replace(node, name=name, inputs=inputs, bodies=bodies, id=new_id())
+        return self.with_outputs(copy)
 
     def with_outputs(self, copy: Node) -> Node:
         """Finish a copy, which so far has the original's outputs."""

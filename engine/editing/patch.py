@@ -15,6 +15,10 @@ Place = tuple[int, ...]
 Placed = tuple[Node, Place]
 
 
+def in_order(placed: Iterable[Placed]) -> list[Node]:
+    return [node for node, _ in sorted(placed, key=lambda pair: pair[1])]
+
+
 class Signature(NamedTuple):
     """All of a graph but its nodes and weights."""
 
@@ -83,24 +87,19 @@ class IndexedGraph(Index):
     def nodes(self, *ops: str) -> list[Node]:
         """The nodes in running order: all of them, or those of the given ops."""
         if ops:
-            placed = [self._placed[node_id] for op in ops for node_id in self._by_op.get(op, ())]
-        else:
-            placed = list(self._placed.values())
-        placed.sort(key=lambda pair: pair[1])
-        return [node for node, _ in placed]
+            return in_order(self._placed[key] for op in ops for key in self._by_op.get(op, ()))
+        return in_order(self._placed.values())
 
     def has_any(self, ops: Iterable[str]) -> bool:
         return any(map(self._by_op.get, ops))
 
     def visit(self, *ops: str) -> Iterator[Node]:
         """Like `nodes`, for use while editing: each node as it is when its turn comes."""
-        for node in self.nodes(*ops):
-            if (placed := self._placed.get(node.id)) is not None:
-                yield placed[0]
+        yield from filter(None, map(self.current, self.nodes(*ops)))
 
     def hosts(self) -> list[Node]:
         """The nodes that have bodies, in running order."""
-        return sorted((self._placed[node_id][0] for node_id in self._hosts), key=self.place)
+        return in_order(self._placed[node_id] for node_id in self._hosts)
 
     def current(self, node: Node) -> Node | None:
         """The node's record as it is now; None if the node has gone."""

@@ -9,7 +9,7 @@ from ..ir.graph import Graph, Node
 from ..support.display import Drawn
 from ..support.errors import printable
 from .changes import is_redefined, only_in
-from .patch import Patch
+from .patch import Patch, in_order
 from .revision import Revision
 
 
@@ -49,8 +49,7 @@ def patch_step(
     name: str, reason: str, patch: Patch, before: Revision, after: Revision, kind: str = "exact"
 ) -> Step:
     """The step for a patch. A node that was only rewired or moved is neither removed nor added."""
-    old = [node for node, _ in sorted(patch.removed, key=lambda placed: placed[1])]
-    new = [node for node, _ in sorted(patch.added, key=lambda placed: placed[1])]
+    old, new = in_order(patch.removed), in_order(patch.added)
     return Step(name, reason, _only_in(old, new), _only_in(new, old), before, after, patch, kind)
 
 
