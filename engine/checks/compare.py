@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -11,7 +12,7 @@ import numpy as np
 
 from ..editing.step import Step
 from ..files.loading import Source, load
-from ..ir.dims import MaybeDim
+from ..ir.dims import MaybeDim, numbers
 from ..ir.graph import Graph, Node, all_nodes, rewired
 from ..sampling.sampler import Inputs, Sample, Sampler, given_feeds
 from ..support.errors import WorkbenchError, plural, quote
@@ -139,9 +140,8 @@ class Check:
 
     def _is_small(self) -> bool:
         nodes = list(all_nodes(self.old.graph))
-        shapes = (value.dims or () for node in nodes for value in (*node.inputs, *node.outputs))
-        sizes = ([size for size in shape if isinstance(size, int)] for shape in shapes)
-        entries = (np.prod(known, dtype=float) for known in sizes)
+        values = (value for node in nodes for value in (*node.inputs, *node.outputs))
+        entries = (math.prod(numbers(value.dims)) for value in values)
         return len(nodes) <= _SMALL_NODES and sum(entries) <= _SMALL_ENTRIES
 
     def _try(self, sample: Sample) -> None:
@@ -175,10 +175,8 @@ class Check:
         if node is None:
             report("Looking for the first node that differs")
             locator = Locator(trial, new)
-            node, measure = (
-                locator.first_difference(outcome.output),
-                partial(list, locator.errors()),
-            )
+            node = locator.first_difference(outcome.output)
+            measure = partial(list, locator.errors())
         notes = [f"The first node that differs is {node.label}."] if node else []
         if self.problem is not None and new is self.new and outcome.kind is not OutcomeKind.FAILS:
             notes.append(self.problem[0])

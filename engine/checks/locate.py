@@ -10,7 +10,7 @@ import bisect
 import contextlib
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -50,10 +50,9 @@ class _Recording(dict[Value, list[_Seen]]):
             if value.name in sample.feeds:
                 self[value] = [self.seen(-1, sample.feeds[value.name])]
         try:
-            for time, ran in enumerate(runner.walk(sample, probe)):
-                for value, result in zip(ran.node.outputs, ran.results, strict=False):
-                    if value and len(self.setdefault(value, [])) < _ITERATIONS_KEPT:
-                        self[value].append(self.seen(time, result))
+            for time, (value, result) in enumerate(runner.values(sample, probe)):
+                if len(self.setdefault(value, [])) < _ITERATIONS_KEPT:
+                    self[value].append(self.seen(time, result))
         except WorkbenchError as error:
             self.failed_at = getattr(error, "node", None)
 
@@ -88,9 +87,9 @@ class Locator:
             if node.op == partner.op:
                 self._expect(zip(partner.inputs, node.inputs, strict=False))
         for scope in self.pairing.scopes:
-            self._expect(iter(self.pairing.outputs(*scope)))
+            self._expect(self.pairing.outputs(*scope))
 
-    def _expect(self, pairs: Iterator[tuple[Value, Value]]) -> None:
+    def _expect(self, pairs: Iterable[tuple[Value, Value]]) -> None:
         for old, new in pairs:
             if old and new:
                 self.expected[new][old] = None
@@ -167,19 +166,17 @@ class Locator:
 
     def _lookalikes(self, value: Value) -> list[Value]:
         seen = self.after[value][0]
-        sizes, values = self._by_content.get(seen.shape, ([], []))
-        place = bisect.bisect(sizes, _signature(seen))
-        return values[max(place - _NEIGHBOURS, 0) : place + _NEIGHBOURS]
+        alike = self._by_content.get(seen.shape, [])
+        place = bisect.bisect(alike, _signature(seen), key=lambda pair: pair[0])
+        return [twin for _, twin in alike[max(place - _NEIGHBOURS, 0) : place + _NEIGHBOURS]]
 
     @cached_property
-    def _by_content(self) -> dict[object, tuple[list[float], list[Value]]]:
-        index: dict[object, tuple[list[float], list[Value]]] = defaultdict(lambda: ([], []))
-        signed = [(_signature(runs[0]), value) for value, runs in self.before.items()]
-        for signature, value in sorted(signed, key=lambda pair: pair[0]):
-            sizes, values = index[self.before[value][0].shape]
-            sizes.append(signature)
-            values.append(value)
-        return index
+    def _by_content(self) -> dict[object, list[tuple[float, Value]]]:
+        """The original's values by shape, in the order of their signatures."""
+        index = defaultdict(list)
+        for value, runs in self.before.items():
+            index[runs[0].shape].append((_signature(runs[0]), value))
+        return {shape: sorted(alike, key=lambda pair: pair[0]) for shape, alike in index.items()}
 
     def _error(self, value: Value) -> float | None:
         def distance(twin: Value) -> float | None:

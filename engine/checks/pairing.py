@@ -33,7 +33,7 @@ class Pairing:
         self.nodes: dict[Node, Node] = {}
         self.values: dict[Value, Value] = {}
         self.scopes: list[tuple[Graph, Graph]] = []  # the two graphs, then their paired bodies
-        self.paired_old: set[Value] = set()
+        self.paired_old: dict[Value, Value] = {}  # each to itself, which names the pair
         self._pair_scope(old, new, pair_ports(old.inputs, new.inputs), self.outputs(old, new))
 
     def outputs(self, old: Graph, new: Graph) -> list[tuple[Value, Value]]:
@@ -62,8 +62,7 @@ class Pairing:
 
     def pair_values(self, old: Value, new: Value) -> None:
         if old and new:
-            self.values[new] = old
-            self.paired_old.add(old)
+            self.values[new] = self.paired_old[old] = old
 
 
 def pair_ports(old: Sequence[Value], new: Sequence[Value]) -> list[tuple[Value, Value]]:
@@ -179,12 +178,9 @@ class _Matcher:
     def __init__(
         self, pairing: Pairing, old: Graph, new: Graph, outputs: list[tuple[Value, Value]]
     ) -> None:
-        def old_token(value: Value) -> Value | None:
-            return value if value in pairing.paired_old else None
-
         self.pairing, fingerprints = pairing, pairing.fingerprints
         old_outputs, new_outputs = [a for a, _ in outputs], [b for _, b in outputs]
-        self.a = _Side(old, pairing.old.header, fingerprints, old_outputs, old_token)
+        self.a = _Side(old, pairing.old.header, fingerprints, old_outputs, pairing.paired_old.get)
         self.b = _Side(new, pairing.new.header, fingerprints, new_outputs, pairing.values.get)
         self.place = {node: index for index, node in enumerate(self.a.nodes)}
         self.queues: list[deque[Neighbours]] = [deque() for _ in _LIKENESS]

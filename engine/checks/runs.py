@@ -13,7 +13,7 @@ import numpy as np
 from ..executor.binding import Bound
 from ..executor.custom import find_custom
 from ..executor.feeds import check_feeds, require
-from ..executor.plan import Context, Plan, Ran, Values
+from ..executor.plan import Context, Plan, Values
 from ..executor.running import choose_binder, compute
 from ..ir.graph import Graph, Node, Value, all_graphs, all_nodes
 from ..ir.header import Header
@@ -62,9 +62,12 @@ class Runner:
             outputs = plan.run(*self._start(plan, sample, probe))
         return Run(outputs, self._draws.total())
 
-    def walk(self, sample: Sample, probe: Probe | None = None) -> Iterator[Ran]:
-        """Each node as it runs, in bodies too. The caller silences numpy's warnings."""
-        return self._plan.walk(*self._start(self._plan, sample, probe))
+    def values(self, sample: Sample, probe: Probe | None = None) -> Iterator[tuple[Value, Any]]:
+        """Each value as it is computed, in bodies too. The caller silences numpy's warnings."""
+        for ran in self._plan.walk(*self._start(self._plan, sample, probe)):
+            yield from (
+                pair for pair in zip(ran.node.outputs, ran.results, strict=False) if pair[0]
+            )
 
     @cached_property
     def random_nodes(self) -> list[Node]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -135,18 +136,12 @@ class _Shrinker:
 def _record(graph: Graph, given: Sequence[Mapping[str, Any]]) -> dict[int, Tensor]:
     """Each tensor of one run by value id, as far as the run gets; in a loop, the first."""
     sampler, recorded = Sampler(graph), {}
-
-    def keep(value: Value, result: Any) -> None:
-        if value and isinstance(result, np.ndarray) and value.id not in recorded:
-            recorded[value.id] = Tensor.from_array(result)
-
     with contextlib.suppress(WorkbenchError), np.errstate(all="ignore"):
         sample = next(sampler.given(given) if given else sampler.ordinary())
-        for value in graph.inputs:
-            keep(value, sample.feeds.get(value.name))
-        for ran in Runner(graph).walk(sample):
-            for value, result in zip(ran.node.outputs, ran.results, strict=False):
-                keep(value, result)
+        fed = [(value, sample.feeds.get(value.name)) for value in graph.inputs]
+        for value, result in itertools.chain(fed, Runner(graph).values(sample)):
+            if isinstance(result, np.ndarray) and value.id not in recorded:
+                recorded[value.id] = Tensor.from_array(result)
     return recorded
 
 

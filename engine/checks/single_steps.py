@@ -81,11 +81,10 @@ def _record(graph: Graph, sample: Sample, needed: set[int], values: dict[int, An
     values.clear()
     runner, room = Runner(graph), _BYTES_KEPT
     with np.errstate(all="ignore"):
-        for ran in runner.walk(sample):
-            for value, result in zip(ran.node.outputs, ran.results, strict=False):
-                size = sum(part.nbytes for part in parts(result))
-                if size <= room or value.id in needed:
-                    values[value.id], room = read_only(result), room - size
+        for value, result in runner.values(sample):
+            size = sum(part.nbytes for part in parts(result))
+            if size <= room or value.id in needed:
+                values[value.id], room = read_only(result), room - size
     rest = [value for value in own_values(graph) if value.id in needed - values.keys()]
     values.update(zip((v.id for v in rest), runner.run(sample, wanted=rest).outputs, strict=True))
 

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..executor.kernels.table import SMALL_FLOATS
 from ..executor.plan import describe
 from ..ir.graph import Graph, Value, all_nodes
-from ..ir.types import Array, has_shape_of, is_float, type_from_proto
+from ..ir.types import Array, has_shape_of, type_from_proto
 from ..sampling.sampler import Sample
 from ..support.errors import WorkbenchError, plural, quote
 from .pairing import Pairing, pair_ports
@@ -108,15 +109,7 @@ class Trial:
         try:
             run = new.run(sample)
         except WorkbenchError as error:
-            if new.graph is self.old.graph:
-                return Outcome(
-                    OutcomeKind.UNSUPPORTED, f"one backend cannot run it. {_bare(error)}"
-                )
-            if is_unsupported(error):
-                return Outcome(
-                    OutcomeKind.UNSUPPORTED, f"the new graph cannot be run. {_bare(error)}"
-                )
-            return Outcome(OutcomeKind.FAILS, f"the new graph fails. {_bare(error)}")
+            return self._failure(new, error)
         if run.draws < self.expected.draws:
             was = plural(self.expected.draws, "random draw")
             return Outcome(
@@ -127,6 +120,14 @@ class Trial:
             if text := mismatch(expected, actual) or self._misdeclared(value, actual):
                 return _differs(value, text, None)
         return self._weigh(new, sample, pairs)
+
+    def _failure(self, new: Runner, error: WorkbenchError) -> Outcome:
+        cause = str(error).rstrip(".")
+        if new.graph is self.old.graph:
+            return Outcome(OutcomeKind.UNSUPPORTED, f"one backend cannot run it. {cause}")
+        if is_unsupported(error):
+            return Outcome(OutcomeKind.UNSUPPORTED, f"the new graph cannot be run. {cause}")
+        return Outcome(OutcomeKind.FAILS, f"the new graph fails. {cause}")
 
     def _pairs(self, new: Graph, run: Run) -> list[_Pair]:
         expected = dict(zip(self.old.graph.outputs, self.expected.outputs, strict=True))
@@ -225,10 +226,6 @@ def _differs(output: Value, text: str, largest: float | None) -> Outcome:
     return Outcome(OutcomeKind.WRONG, f"the output {quote(output.name)} {text}", largest, output)
 
 
-def _bare(error: Exception) -> str:
-    return str(error).rstrip(".")
-
-
 def _floats(pairs: list[_Pair]) -> Iterator[_Pair]:
     for output, expected, actual, (original, _) in pairs:
         for index, (a, b) in enumerate(zip(parts(expected), parts(actual), strict=False)):
@@ -256,5 +253,4 @@ def _flip_limit(graph: Graph) -> float:
 
 
 def _has_small_floats(graph: Graph) -> bool:
-    dtypes = {value.dtype for node in all_nodes(graph) for value in node.outputs}
-    return any(dtype is not None and is_float(dtype) and dtype.itemsize < 4 for dtype in dtypes)
+    return any(value.dtype in SMALL_FLOATS for node in all_nodes(graph) for value in node.outputs)

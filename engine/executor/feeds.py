@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -79,6 +79,13 @@ def disagreement(feeds: Mapping[Value, Any]) -> str:
     return ""
 
 
+def map_arrays(value: Any, convert: Callable[[Array], Any]) -> Any:
+    """`value` with each array in it converted. Maps and empty optionals stay as they are."""
+    if isinstance(value, list):
+        return [map_arrays(item, convert) for item in value]
+    return convert(value) if isinstance(value, np.ndarray) else value
+
+
 def read_only(value: Any) -> Any:
     if isinstance(value, list):
         return [read_only(item) for item in value]
@@ -88,17 +95,13 @@ def read_only(value: Any) -> Any:
     return value
 
 
-def detach(value: Any, seen: set[int]) -> Any:
+def detach(array: Array, seen: set[int]) -> Array:
     """A result that shares no memory with a feed, a weight or the results `seen` so far."""
-    if isinstance(value, list):
-        return [detach(item, seen) for item in value]
-    if not isinstance(value, np.ndarray):
-        return value
-    memory = id(value if value.base is None else value.base)
-    if memory in seen or not (value.flags.writeable and value.flags.c_contiguous):
-        return value.copy()
+    memory = id(array if array.base is None else array.base)
+    if memory in seen or not (array.flags.writeable and array.flags.c_contiguous):
+        return array.copy()
     seen.add(memory)
-    return value
+    return array
 
 
 def _inputs_text(graph: Graph) -> str:

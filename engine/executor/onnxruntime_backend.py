@@ -30,6 +30,12 @@ from .randomness import first_streams
 from .reference import numbered
 
 _NODE_SESSIONS = 512
+# The tensor types that numpy has too, as onnxruntime names them.
+_NATIVE = {
+    f"tensor({TensorProto.DataType.Name(code).lower()})"
+    for code, dtype in DTYPES.items()
+    if dtype.isbuiltin != 2
+}
 
 
 @cache
@@ -99,14 +105,11 @@ class Runtime:
 
     def _graph_session(self, graph: Graph, outputs: tuple[Value, ...]) -> Any:
         if outputs != graph.outputs:
-            nodes = needed_nodes(graph.nodes, outputs)
+            nodes = tuple(needed_nodes(graph.nodes, outputs))
             read = {*outputs, *(value for node in nodes for value in node.reads)}
-            inputs, weights = (
-                tuple(v for v in vs if v in read) for vs in (graph.inputs, graph.weights)
-            )
-            graph = replace(
-                graph, inputs=inputs, outputs=outputs, nodes=tuple(nodes), weights=weights
-            )
+            inputs = tuple(value for value in graph.inputs if value in read)
+            weights = tuple(value for value in graph.weights if value in read)
+            graph = replace(graph, inputs=inputs, outputs=outputs, nodes=nodes, weights=weights)
         tensors = (value.tensor for body in all_graphs(graph) for value in body.weights)
         if sum(tensor.nbytes for tensor in tensors if tensor) < MAX_PROTO_BYTES // 2:
             return self._session(graph.to_onnx().SerializeToString())
@@ -161,20 +164,15 @@ def _interruptible(session: Any, feeds: dict[str, Any]) -> list[Any]:
 
 def _call(session: Any, feeds: dict[str, Any], options: Any = None) -> list[Any]:
     """Types that numpy lacks cross over as raw bytes."""
-    native = {f"tensor({name})" for name in _NATIVE}
     types = [output.type for output in session.get_outputs()]
     try:
-        if all(type_ in native or not type_.startswith("tensor") for type_ in types):
+        if all(type_ in _NATIVE or not type_.startswith("tensor") for type_ in types):
             given = {name: _to_runtime(x) if _is_foreign(x) else x for name, x in feeds.items()}
             return list(session.run(None, given, options))
         given = {name: _to_runtime(x) for name, x in feeds.items()}
         return [_from_runtime(x) for x in session.run_with_ort_values(None, given, options)]
     except Exception as error:
         raise _refusal("failed", error) from None
-
-
-_NATIVE = ("bool", "string", "float16", "float", "double", "complex64", "complex128")
-_NATIVE += tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))  # type: ignore[assignment]
 
 
 def _is_foreign(x: Any) -> bool:

@@ -7,6 +7,7 @@ import numbers
 import random
 import threading
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -16,9 +17,9 @@ from ..builder.handle import ValueHandle, item_id
 from ..ir.graph import Graph, Node, Value, all_graphs, is_constant, own_values
 from ..ir.header import Header
 from ..support.errors import WorkbenchError, quote, suggest
-from . import onnxruntime_backend
 from .binding import bind
-from .feeds import Feeds, check_feeds, detach, disagreement, read_only, require
+from .feeds import Feeds, check_feeds, detach, disagreement, map_arrays, read_only, require
+from .onnxruntime_backend import Runtime, runs_whole, with_providers
 from .plan import Binder, Context, Plan, Task, Values, numpy_settings
 
 _PLANS_PER_GRAPH = 8
@@ -44,9 +45,7 @@ def compute(
     fed = check_feeds(graph, feeds)
     require(plan.needed_inputs, fed)
     try:
-        if isinstance(binder, onnxruntime_backend.Runtime) and onnxruntime_backend.runs_whole(
-            graph, seed, max_iterations
-        ):
+        if isinstance(binder, Runtime) and runs_whole(graph, seed, max_iterations):
             results = binder.run(graph, fed, plan.wanted)
         else:
             with numpy_settings():
@@ -55,8 +54,8 @@ def compute(
         if cause := disagreement(fed):
             error.args = (f"{cause} {error}",)
         raise
-    seen: set[int] = set()
-    return [detach(result, seen) for result in results]
+    detached = partial(detach, seen=set())
+    return [map_arrays(result, detached) for result in results]
 
 
 def evaluate(
@@ -81,7 +80,7 @@ def evaluate(
 
 def choose_binder(backend: str, providers: Sequence[Any] | None) -> Binder:
     if backend == "onnxruntime":
-        return onnxruntime_backend.with_providers(providers)
+        return with_providers(providers)
     if backend != "numpy":
         raise WorkbenchError(f"The backend is 'numpy' or 'onnxruntime', not {quote(backend)}.")
     if providers is not None:

@@ -14,7 +14,7 @@ from ..ir.graph import TRACE_MEMORY, Graph, Node, Value
 from ..support.display import Drawn
 from ..support.errors import WorkbenchError, plural, quote, suggest
 from ..support.progress import checkpoint
-from .feeds import Feeds, check_feeds, read_only, require
+from .feeds import Feeds, check_feeds, map_arrays, read_only, require
 from .plan import NodeError, Plan, Ran, Task, Values, numpy_settings, schedule, walk_steps
 from .running import choose_binder, make_context, values_by_name
 from .stats import Stats, summarise
@@ -89,7 +89,8 @@ class Trace(Mapping[str, Any], Drawn):
         self._tasks = [task for task, _ in plan.steps]
         self._context = make_context(seed, max_iterations)
         # Copies, since a value may be computed again after the caller has changed a feed.
-        self._feeds = {value: _copy(feed) for value, feed in check_feeds(graph, feeds).items()}
+        fed = check_feeds(graph, feeds)
+        self._feeds = {v: read_only(map_arrays(x, np.ndarray.copy)) for v, x in fed.items()}
         require(plan.needed_inputs, self._feeds)
         self._named = {v.name: v for v in graph.inputs if v in self._feeds or v.default}
         self._runs: dict[Value, list[Event]] = {}
@@ -296,9 +297,3 @@ class _Memory:
                     self.holders[id(block)] = before + change
                 if not (before and before + change):
                     self.used += change * max(block.nbytes, sys.getsizeof(block))
-
-
-def _copy(feed: Any) -> Any:
-    if isinstance(feed, list):
-        return [_copy(item) for item in feed]
-    return read_only(feed.copy()) if isinstance(feed, np.ndarray) else feed

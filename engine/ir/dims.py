@@ -54,6 +54,11 @@ def is_anonymous(dim: MaybeDim) -> bool:
     return dim is None or (isinstance(dim, Symbolic) and dim.anonymous)
 
 
+def numbers(dims: Iterable[MaybeDim] | None) -> list[int]:
+    """Those that are plain numbers."""
+    return [dim for dim in dims or () if isinstance(dim, int)]
+
+
 def is_nonnegative(dim: MaybeDim) -> bool:
     """True only when `dim` is at least 0 in every run."""
     return dim is not None and all(factor >= 0 for factor in _terms(dim).values())

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
+import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 import onnx
@@ -60,6 +62,14 @@ def is_integer(dtype: DType | None) -> bool:
     return dtype is not None and "int" in dtype.name
 
 
+@cache
+def limits_of(dtype: DType) -> tuple[Any, Any]:
+    """The lowest and the highest finite number of a type, the narrow types included."""
+    describe: Any = ml_dtypes.iinfo if is_integer(dtype) else ml_dtypes.finfo
+    number = int if is_integer(dtype) else float
+    return number(describe(dtype).min), number(describe(dtype).max)
+
+
 def shape_text(shape: Iterable[object] | None) -> str:
     if shape is None:
         return "[…]"
@@ -89,18 +99,23 @@ class Type(NamedTuple):
     @property
     def static_shape(self) -> tuple[int, ...] | None:
         """The shape, if every size is a number."""
-        sizes = tuple(dim for dim in self.dims or () if isinstance(dim, int))
+        sizes = tuple(dims.numbers(self.dims))
         return sizes if sizes == self.dims else None
 
     @property
     def ints(self) -> list[int] | None:
         """The entries of a small integer tensor, if they are the same numbers in every run."""
-        numbers = [entry for entry in self.data or () if isinstance(entry, int)]
+        numbers = dims.numbers(self.data)
         return numbers if self.data is not None and len(numbers) == len(self.data) else None
 
     @property
     def is_known(self) -> bool:
         return bool(self.element or self.container)
+
+    def map_sizes(self, convert: Callable[[MaybeDim], MaybeDim]) -> Type:
+        """This type, with each of its dimensions and tracked entries converted."""
+        sizes, data = (part and tuple(map(convert, part)) for part in (self.dims, self.data))
+        return self._replace(dims=sizes, data=data)
 
     def __str__(self) -> str:
         if self.container:

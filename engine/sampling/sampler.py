@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..executor.feeds import Feeds, check_feeds
+from ..executor.feeds import Feeds, check_feeds, map_arrays
+from ..ir import dims
 from ..ir.graph import Graph, Value, all_nodes
 from ..ir.traits import COMPARISON_OPS
 from ..ir.types import Array, is_float, is_integer
@@ -21,6 +23,7 @@ Inputs: TypeAlias = Feeds | Sequence[Feeds] | None
 _MASK_SLOTS: dict[str, tuple[int, ...]] = {"Attention": (3,), "Softmax": (0,)}
 _GIVEN_ITERATIONS = 10_000_000
 _BRANCH_TRIES = 16
+_LARGE = 10_000  # entries of an input, past which a batch of one will do
 
 Rng: TypeAlias = np.random.Generator
 
@@ -40,7 +43,7 @@ def given_feeds(graph: Graph, inputs: Inputs) -> list[dict[str, Any]]:
     if not all(isinstance(feeds, Mapping | None) for feeds in listed):
         raise WorkbenchError("`inputs` is a dict of arrays by input name, or a list of such dicts.")
     checked = (check_feeds(graph, feeds) for feeds in listed)
-    return [{v.name: _each(x, np.copy) for v, x in feeds.items()} for feeds in checked if feeds]
+    return [{v.name: map_arrays(x, np.copy) for v, x in fed.items()} for fed in checked if fed]
 
 
 def fitting_feeds(graph: Graph, inputs: Inputs) -> list[dict[str, Any]]:
@@ -147,7 +150,7 @@ class Sampler:
             feeds, rng = dict(sample.feeds), _rng(sample)
             for value in (*self._floats, *self._integers):
                 if value.name in feeds:
-                    feeds[value.name] = _each(feeds[value.name], _around(level))
+                    feeds[value.name] = map_arrays(feeds[value.name], _around(level))
             for value in flags:
                 shape = np.shape(feeds[value.name] if value.name in feeds else _default(value))
                 feeds[value.name] = np.full(shape, rng.random() < 0.5)
@@ -160,8 +163,8 @@ class Sampler:
     def _altered(
         self, title: str, values: Sequence[Value], alter: Callable[[Array, Rng], Any]
     ) -> Sample:
-        batches = {str(v.dims[0]): 1 for v in self.graph.inputs if v.dims and _is_large(v)}
-        sample = self._draw(title, batches)
+        large = (v.dims for v in self.graph.inputs if math.prod(dims.numbers(v.dims)) > _LARGE)
+        sample = self._draw(title, {str(shape[0]): 1 for shape in large if shape})
         feeds, rng = dict(sample.feeds), _rng(sample)
 
         def altered(x: Array) -> Array:
@@ -171,7 +174,7 @@ class Sampler:
         # Old exporters list every weight as an input with a default: those stay as they are.
         drawn = [value for value in values if value.name in feeds]
         for value in drawn or ([] if feeds else values):
-            feeds[value.name] = _each(feeds[value.name] if drawn else _default(value), altered)
+            feeds[value.name] = map_arrays(feeds[value.name] if drawn else _default(value), altered)
         return sample._replace(feeds=feeds, extreme=True)
 
 
@@ -186,16 +189,6 @@ def _shape(feed: Any) -> tuple[int, ...]:
 def _default(value: Value) -> Array:
     assert value.default is not None
     return value.default.array()
-
-
-def _is_large(value: Value) -> bool:
-    return bool(np.prod([d for d in value.dims or () if isinstance(d, int)], dtype=float) > 1e4)
-
-
-def _each(feed: Any, alter: Callable[[Array], Any]) -> Any:
-    if isinstance(feed, list):
-        return [_each(item, alter) for item in feed]
-    return alter(feed) if isinstance(feed, np.ndarray) else feed
 
 
 def _other(default: Array, rng: Rng) -> Array:

@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, TypeProto
 
-from ..executor.kernels.table import limits_of
 from ..ir.graph import Graph, Value
 from ..ir.traits import COMPARISON_OPS, RECURRENT_OPS, REDUCE_OPS
-from ..ir.types import Array, Type, container_of, is_integer, shape_text
+from ..ir.types import Array, Type, container_of, is_integer, limits_of, shape_text
 from ..support.errors import WorkbenchError, quote
 from .sizes import choose_sizes, with_ranks
 from .uses import INDEX_SLOTS, SIZE_SLOTS, Flow, Use
@@ -160,18 +159,12 @@ class _Sampler:
             if use.is_among(_LENGTHS):
                 data = self.shape_of(node.input(int(node.op == "Attention")))
                 given = node.attributes
-                axis = (
-                    -2 if node.op == "Attention" else given.get("time_axis", given.get("layout", 0))
-                )
-                yield _at(data, axis)
+                time_axis = given.get("time_axis", given.get("layout", 0))
+                yield _at(data, -2 if node.op == "Attention" else time_axis)
             elif node.op in COMPARISON_OPS and node.op != "Equal":
                 origin = self.flow.origin(node.input(1 - use.slot))
-                if (
-                    origin
-                    and origin.op == "Range"
-                    and (count := _at(self.shape_of(origin.output), 0))
-                ):
-                    yield count
+                if origin and origin.op == "Range":
+                    yield from filter(None, self.shape_of(origin.output)[:1])
 
     def _indices(self, uses: list[Use], shape: _Shape, dtype: Any) -> Any:
         """Entries within every table that the input indexes; None if it indexes none."""

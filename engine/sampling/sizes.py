@@ -106,7 +106,7 @@ class _Search:
     def _with_small_batches(self, sizes: Sizes) -> Sizes:
         """A batch of two or three will do where each of its entries is large."""
         shapes = [_sized(value, sizes).dims or () for value in self.inputs]
-        if any(math.prod(_numbers(shape[1:])) > _LARGE_ENTRY for shape in shapes):
+        if any(math.prod(dims.numbers(shape[1:])) > _LARGE_ENTRY for shape in shapes):
             first = [symbol for symbol in self.free if symbol in self.batches][:1]
             return sizes | dict.fromkeys(first, 2 + self.seed % 2)
         return sizes
@@ -150,14 +150,14 @@ class _Search:
 
     def _is_modest(self, sizes: Sizes) -> bool:
         shapes = (_sized(v, sizes).dims or () for v in self.inputs if not v.type.static_shape)
-        return all(math.prod(_numbers(shape)) <= _MOST_ENTRIES for shape in shapes)
+        return all(math.prod(dims.numbers(shape)) <= _MOST_ENTRIES for shape in shapes)
 
     def _moves(self, node: Node, fit: Fit) -> Iterator[Iterable[Sizes]]:
         """Kinds of change that may help, first those that leave the sizes most varied."""
         sizes, entries = fit.sizes, list(dict.fromkeys(_entries(node.reads)))
         involved = set[str]().union(*map(symbols_in, entries))
         culprits = [s for s in self.free if s in involved or not involved <= sizes.keys()]
-        numbers = _numbers(_entries(fit.typed.get(value, value) for value in node.reads))
+        numbers = dims.numbers(_entries(fit.typed.get(value, value) for value in node.reads))
         numbers = [n for n in dict.fromkeys(numbers) if 0 < n <= _MOST_ENTRIES][:24]
         inner = [symbol for symbol in culprits if symbol not in self.batches]
         yield [self._aligned(node.inputs, sizes, from_end=True)]
@@ -193,7 +193,7 @@ class _Search:
         for column in itertools.zip_longest(*shapes):
             loose = [str(dim) for dim in column if dim in self.free]
             others = (dim for dim in column if symbols_in(dim).isdisjoint(loose))
-            given = _numbers(dims.evaluate(dim, sizes) for dim in others)
+            given = dims.numbers(dims.evaluate(dim, sizes) for dim in others)
             if loose:
                 size = next((n for n in given if n > 1), sizes[loose[0]])
                 sizes = sizes | dict.fromkeys(self._tied(loose, sizes), size)
@@ -201,11 +201,7 @@ class _Search:
 
 
 def _sized(value: Value, sizes: Sizes) -> Value:
-    def evaluated(entries: tuple[MaybeDim, ...] | None) -> tuple[MaybeDim, ...] | None:
-        return entries and tuple(dims.evaluate(entry, sizes) for entry in entries)
-
-    type_ = value.type
-    return Value(value.name, type_._replace(dims=evaluated(type_.dims), data=evaluated(type_.data)))
+    return Value(value.name, value.type.map_sizes(lambda dim: dims.evaluate(dim, sizes)))
 
 
 def _entries(values: Iterable[Value]) -> Iterator[MaybeDim]:
@@ -214,10 +210,6 @@ def _entries(values: Iterable[Value]) -> Iterator[MaybeDim]:
         for entries in filter(None, (value.dims, value.type.data)):
             yield from entries
             yield dims.product(entry for entry in entries if entry not in (0, -1))
-
-
-def _numbers(entries: Iterable[MaybeDim]) -> list[int]:
-    return [entry for entry in entries if isinstance(entry, int)]
 
 
 def _solved(entry: MaybeDim, number: int, group: list[str], sizes: Sizes) -> Sizes:

@@ -10,7 +10,7 @@ from ..ir.dims import MaybeDim
 from ..ir.traits import BINARY_OPS, BROADCASTING_OPS, MATMUL_OPS, RECURRENT_OPS, REDUCE_OPS
 from ..ir.types import Type, is_float, shape_text
 from ..support.errors import quote
-from .call import Call, Dims, Misfit, axes_in, axis_in, differ, shape_rule
+from .call import Call, Dims, Misfit, axes_in, axis_in, differ, shape_rule, shapes_differ
 
 
 def show(sizes: Dims) -> str:
@@ -55,7 +55,7 @@ def _elementwise(call: Call) -> Sequence[Dims]:
 def _broadcast_before_opset_7(call: Call) -> Dims:
     a, b = call.dims(0), call.dims(1)
     if not call.attributes.get("broadcast"):
-        if len(a) != len(b) or any(map(differ, a, b)):
+        if shapes_differ(a, b):
             raise Misfit(
                 f"shapes {show(a)} and {show(b)} differ; at opset {call.opset} that needs "
                 "broadcast=1"
@@ -148,7 +148,7 @@ def _per_channel(call: Call) -> Sequence[Dims]:
     channels = shape[1] if len(shape) > 1 else 1
     for index in range(1, len(call.types)) if call.attributes.get("spatial", 1) else ():
         given = call.dims(index)
-        if len(given) != 1 or differ(given[0], channels):
+        if shapes_differ(given, [channels]):
             raise Misfit(
                 f"input {index} has shape {show(given)}, but needs one entry per channel: "
                 f"{show([channels])}"
@@ -184,7 +184,7 @@ def _in_groups(call: Call) -> Sequence[Dims]:
 
 def check_shape(call: Call, index: int, what: str, needed: Dims, meaning: str = "") -> None:
     given = call.type(index).dims
-    if given is not None and (len(given) != len(needed) or any(map(differ, given, needed))):
+    if given is not None and shapes_differ(given, needed):
         raise Misfit(f"{what} has shape {show(given)}, but needs {show(needed)}{meaning}")
 
 

@@ -110,6 +110,10 @@ def differ(a: MaybeDim, b: MaybeDim) -> bool:
     return isinstance(a, int) and isinstance(b, int) and a != b
 
 
+def shapes_differ(a: Dims, b: Dims) -> bool:
+    return len(a) != len(b) or any(map(differ, a, b))
+
+
 def registrar(table: dict[str, F]) -> Callable[..., Callable[[F], F]]:
     """A decorator that files a function in `table` under each op that it names."""
 

@@ -16,7 +16,7 @@ from ..ir import dims
 from ..ir.dims import MaybeDim
 from ..ir.tensor import TRACKED_ENTRIES
 from ..ir.traits import RESHAPING_OPS
-from ..ir.types import DTYPES, Array, Type
+from ..ir.types import DTYPES, Array, Type, limits_of
 from .call import Call, Unknown, registrar
 from .layout import slice_bounds, slice_range
 
@@ -60,7 +60,8 @@ def _if_it_fits(entry: MaybeDim, type_: Type) -> MaybeDim:
         return entry if is_modest else None
     if dtype.kind == "b":
         return int(entry != 0)
-    return int(entry) if np.iinfo(dtype).min <= entry <= np.iinfo(dtype).max else None
+    low, high = limits_of(dtype)
+    return int(entry) if low <= entry <= high else None
 
 
 def _array(call: Call, index: int = 0) -> Array:
@@ -116,9 +117,8 @@ def _slice(call: Call) -> list[Array]:
     for axis, start, end, step in slice_bounds(call):
         if not isinstance(start, int) or not isinstance(end, int):
             raise Unknown
-        array = np.take(
-            array, np.array(slice_range(array.shape[axis], start, end, step), int), axis
-        )
+        taken = slice_range(array.shape[axis], start, end, step)
+        array = np.take(array, np.array(taken, int), axis)
     return [array]
 
 

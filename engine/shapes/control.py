@@ -127,23 +127,23 @@ def _scan(call: Call, body: Graph, retype: Retype) -> tuple[list[Type], Graph]:
     states = len(call.types) - scanned
     _check_count("the number of the body's inputs", len(body.inputs), len(call.types))
     _check_count("the number of the body's outputs", len(body.outputs), len(call.proto.output))
-    stacked = len(body.outputs) - states
-    counts = {"input": scanned, "output": stacked}
-    for side, count in counts.items():
-        for name in (f"scan_{side}_axes", f"scan_{side}_directions"):
-            _check_count(
-                f"the length of {name}", len(call.attributes.get(name, [0] * count)), count
-            )
-    axes = {side: call.attributes.get(f"scan_{side}_axes", [0] * n) for side, n in counts.items()}
-    cut = [one_step(call.type(states + i), axis) for i, axis in enumerate(axes["input"])]
+    input_axes = _scan_axes(call, "input", scanned)
+    output_axes = _scan_axes(call, "output", len(body.outputs) - states)
+    cut = [one_step(call.type(states + i), axis) for i, axis in enumerate(input_axes)]
     lengths = [length for _, length in cut if length is not None]
-    if len({length for length in lengths if isinstance(length, int)}) > 1:
+    if len(set(dims.numbers(lengths))) > 1:
         raise Misfit(f"the scanned axes have sizes {lengths}, which must be equal")
     starts = [call.type(index) for index in range(states)]
     carried, body = _settle(body, retype, [], starts, [part for part, _ in cut], first_output=0)
     trips = lengths[0] if lengths else None
-    outputs = zip(body.outputs[states:], axes["output"], strict=True)
+    outputs = zip(body.outputs[states:], output_axes, strict=True)
     return [*carried, *(_stacked(value.type, axis, trips) for value, axis in outputs)], body
+
+
+def _scan_axes(call: Call, side: str, count: int) -> list[int]:
+    for name in (f"scan_{side}_axes", f"scan_{side}_directions"):
+        _check_count(f"the length of {name}", len(call.attributes.get(name, [0] * count)), count)
+    return list(call.attributes.get(f"scan_{side}_axes", [0] * count))
 
 
 def one_step(type_: Type, axis: int) -> tuple[Type, dims.MaybeDim]:

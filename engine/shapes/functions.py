@@ -66,10 +66,7 @@ def _body_types(body: Graph, inputs: Sequence[Value]) -> Typed:
 def _forget_inner_sizes(type_: Type, outer: set[str]) -> Type:
     """A size that arises inside a function is another one in each call."""
 
-    def kept(sizes: tuple[dims.MaybeDim, ...] | None) -> tuple[dims.MaybeDim, ...] | None:
-        return sizes and tuple(d if dims.unknowns_in(d) <= outer else None for d in sizes)
-
-    return type_._replace(dims=kept(type_.dims), data=kept(type_.data))
+    return type_.map_sizes(lambda size: size if dims.unknowns_in(size) <= outer else None)
 
 
 def instantiated(function: FunctionProto, call: NodeProto, given: Collection[str]) -> GraphProto:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -67,20 +68,16 @@ def _means_itself(size: MaybeDim, old: Dims, count: MaybeDim, zero_copies: bool)
 
 def _check_count(old: Dims, new: Dims, wanted: Dims) -> None:
     have, need = dims.product(old), dims.product(new)
-    same_symbols = {d for d in old if not isinstance(d, int)} == {
-        d for d in new if not isinstance(d, int)
-    }
+    same_symbols = set(old).difference(dims.numbers(old)) == set(new).difference(dims.numbers(new))
     if None not in (have, need) and same_symbols and have != need:
-        ratio = dims.floordiv(dims.mul(have, _numbers(new)), need) if need != 0 else 0
+        ratio = (
+            dims.floordiv(dims.mul(have, math.prod(dims.numbers(new))), need) if need != 0 else 0
+        )
         if isinstance(ratio, int):
             raise Misfit(
                 f"{show(old)} has {have} elements, which cannot fill the shape {show(wanted)}; "
                 "the element count must stay the same"
             )
-
-
-def _numbers(sizes: Dims) -> MaybeDim:
-    return dims.product(size for size in sizes if isinstance(size, int))
 
 
 @shape_rule("Flatten")
@@ -129,7 +126,7 @@ def _concat(call: Call) -> Sequence[Dims]:
     joined = axis_in(call.attributes.get("axis", 1), len(shapes[0]))
     result = []
     for axis, sizes in enumerate(zip(*shapes, strict=True)):
-        numbers = sorted({size for size in sizes if isinstance(size, int)})
+        numbers = sorted(set(dims.numbers(sizes)))
         if axis != joined and len(numbers) > 1:
             raise Misfit(f"axis {axis} has sizes {numbers}; only axis {joined} may differ")
         result.append(dims.total(sizes) if axis == joined else _best_known(sizes))

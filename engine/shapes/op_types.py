@@ -53,10 +53,7 @@ def _call_types(
     proto.attribute.extend(map(AttributeProto.FromString, attributes))
     call = Call(proto, types, dict(opsets)[schema.domain], floats)
     found, problem = standard_types(schema, call, opsets)
-    try:
-        return (tuple(found), problem) if schema.domain else _by_our_rule(call, found, problem)
-    except Misfit as misfit:
-        return tuple(Type(type_.element) for type_ in found), misfit.problem
+    return (tuple(found), problem) if schema.domain else _by_our_rule(call, found, problem)
 
 
 def _by_our_rule(call: Call, types: list[Type], problem: Problem | None) -> Typed:
@@ -70,22 +67,22 @@ def _by_our_rule(call: Call, types: list[Type], problem: Problem | None) -> Type
                 types[index] = types[index]._replace(dims=tuple(found))
     except Unknown:
         pass
+    except Misfit as misfit:
+        return dtypes_only, misfit.problem
     except (ArithmeticError, LookupError, TypeError, ValueError):
         # Rules take for granted what the schema promises, such as a required attribute.
         problem = problem or Problem(
             "its inputs or attributes are not of the form that the op takes."
         )
-    if not all(_is_possible(dim) for type_ in types for dim in type_.dims or ()):
+    if not all(0 <= size < 2**63 for type_ in types for size in dims.numbers(type_.dims)):
         return dtypes_only, problem or Problem(
             "its output would have a negative or overflowing size."
         )
     if any(len(type_.dims or ()) > MAX_RANK for type_ in types):
-        raise Misfit(f"its output would have over {MAX_RANK} axes, which is the limit")
+        return dtypes_only, Problem(
+            f"its output would have over {MAX_RANK} axes, which is the limit."
+        )
     return tuple(types if problem else track_contents(call, types)), problem
-
-
-def _is_possible(dim: dims.MaybeDim) -> bool:
-    return not isinstance(dim, int) or 0 <= dim < 2**63
 
 
 def small_floats(value: Value) -> tuple[float, ...] | None:

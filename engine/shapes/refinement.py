@@ -8,7 +8,7 @@ from dataclasses import replace
 from ..ir import dims
 from ..ir.graph import Value
 from ..ir.types import Type, type_from_proto, with_symbols
-from .call import differ
+from .call import shapes_differ
 
 
 def with_type(value: Value, type_: Type) -> Value:
@@ -16,29 +16,22 @@ def with_type(value: Value, type_: Type) -> Value:
     if type_ == value.type:
         return value
     info = value.info
-    declared = Type() if info is None else type_from_proto(info.type)
-    if (
-        info is not None
-        and conflict(declared, type_)
-        and not _was_stale(declared, value.type, type_)
-    ):
+    if info is not None and _stops_holding(type_from_proto(info.type), value.type, type_):
         info = copy.deepcopy(info)
         info.ClearField("type")
     return replace(value, type=with_symbols(type_), info=info)
 
 
-def _was_stale(declared: Type, old: Type, new: Type) -> bool:
-    """Learning more of a value is no reason to change how the file declares it."""
-    return not conflict(old, new) and conflict(declared, old)
+def _stops_holding(declared: Type, old: Type, new: Type) -> bool:
+    """Learning more of a value is no reason to change how the file declares it, even if stale."""
+    return conflict(declared, new) and (conflict(old, new) or not conflict(declared, old))
 
 
 def conflict(a: Type, b: Type) -> bool:
     """True only when no value can be of both types."""
     if a.is_known and b.is_known and a.element != b.element:
         return True
-    if a.dims is None or b.dims is None:
-        return False
-    return len(a.dims) != len(b.dims) or any(map(differ, a.dims, b.dims))
+    return a.dims is not None and b.dims is not None and shapes_differ(a.dims, b.dims)
 
 
 def refined(old: Type, new: Type) -> Type:

@@ -12,7 +12,7 @@ import onnx
 from onnx import NodeProto, TensorProto, TypeProto, numpy_helper
 from onnx.defs import OpSchema
 
-from ..ir.dims import MaybeDim, Symbolic
+from ..ir.dims import MaybeDim, Symbolic, numbers
 from ..ir.graph import Problem
 from ..ir.types import DTYPES, Type, element_code, element_name, type_from_proto, type_to_proto
 from ..support.errors import printable
@@ -41,9 +41,7 @@ def standard_types(
     fallback = [Type(element) for element in elements]
     if problem or not all(type_.is_known for type_ in call.types if type_ is not None):
         return fallback, problem
-    if call.op == "Expand" and any(
-        isinstance(d, int) and d > MAX_RANK for d in call.type(1).dims or ()
-    ):
+    if call.op == "Expand" and any(size > MAX_RANK for size in numbers(call.type(1).dims)):
         # ONNX would make an axis for each entry.
         return fallback, Problem(f"its shape has over {MAX_RANK} entries, the limit on axes.")
     node = call.proto

@@ -10,8 +10,8 @@ from ..ir.dims import MaybeDim
 from ..ir.traits import CONV_OPS, GLOBAL_POOL_OPS, POOL_OPS
 from ..ir.windows import count_places, extent_of, reach_of
 from ..support.errors import quote
-from .arithmetic import show
-from .call import Call, Dims, Misfit, Unknown, axes_in, differ, shape_rule
+from .arithmetic import check_shape, show
+from .call import Call, Dims, Misfit, Unknown, axes_in, differ, shape_rule, shapes_differ
 
 _AUTO_PADS = ("NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID")
 
@@ -82,7 +82,7 @@ def _weight(call: Call, index: int) -> list[MaybeDim]:
     if len(weight) != len(shape):
         raise Misfit(f"the weight has rank {len(weight)}, but needs the input's rank, {len(shape)}")
     kernel = call.attributes.get("kernel_shape", weight[2:])
-    if len(kernel) != len(weight) - 2 or any(map(differ, kernel, weight[2:])):
+    if shapes_differ(kernel, weight[2:]):
         raise Misfit(
             f"kernel_shape {show(kernel)} disagrees with the weight's {show(weight[2:])}; "
             "leave it out, or make them equal"
@@ -100,21 +100,13 @@ def _check_channels(call: Call, expected: MaybeDim, where: str) -> None:
         )
 
 
-def _check_bias(call: Call, index: int, filters: MaybeDim) -> None:
-    bias = call.type(index).dims
-    if bias is not None and (len(bias) != 1 or differ(bias[0], filters)):
-        raise Misfit(
-            f"the bias has shape {show(bias)}, but needs {show([filters])}: one per filter"
-        )
-
-
 @shape_rule(*CONV_OPS)
 def _conv(call: Call) -> Sequence[Dims]:
     filters, channels, *kernel = _weight(call, 3 if call.op == "QLinearConv" else 1)
     expected = dims.mul(channels, call.attributes["group"])
     _check_channels(call, expected, "its shape is [filters, channels / group, kernel...]")
     if call.op != "ConvInteger":
-        _check_bias(call, 2 if call.op == "Conv" else 8, filters)
+        check_shape(call, 2 if call.op == "Conv" else 8, "the bias", [filters], ": one per filter")
     return [[call.dims()[0], filters, *(_slid(call, w) for w in _windows(call, kernel))]]
 
 
@@ -123,7 +115,7 @@ def _conv_transpose(call: Call) -> Sequence[Dims]:
     channels, filters, *kernel = _weight(call, 1)
     _check_channels(call, channels, "its shape is [channels, filters / group, kernel...]")
     filters = dims.mul(filters, call.attributes["group"])
-    _check_bias(call, 2, filters)
+    check_shape(call, 2, "the bias", [filters], ": one per filter")
     windows = _windows(call, kernel)
     extra = _per_axis(call, "output_padding", len(kernel), 0, lowest=0)
     sizes: Dims

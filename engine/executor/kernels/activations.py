@@ -8,17 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.types import Array
-from .table import (
-    FLOAT32,
-    SMALL_FLOATS,
-    axis_of,
-    implements,
-    in_float32,
-    limits_of,
-    per_channel,
-    widen,
-)
+from ...ir.types import Array, limits_of
+from .layout import flatten
+from .table import FLOAT32, SMALL_FLOATS, implements, in_float32, per_channel, widen
 
 # erf(x) = x P(x²) / Q(x²) on [-4, 4], a minimax fit, highest power first. In float32 its relative
 # error is under 5e-7, and at 4 it has reached 1.
@@ -217,9 +209,7 @@ def _over_trailing_axes(function: Callable[..., Array]) -> Callable[..., Array]:
     """Before opset 13, these ops took `axis` and all the axes after it as one."""
 
     def kernel(x: Array, *, axis: int) -> Array:
-        axis = axis if axis == x.ndim else axis_of(axis, x.ndim)
-        rows = x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
-        return function(rows, axis=1).reshape(x.shape)
+        return function(flatten(x, axis=axis), axis=1).reshape(x.shape)
 
     return kernel
 

@@ -9,17 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.types import DTYPES, Array, DType, is_integer
+from ...ir.types import DTYPES, Array, DType, is_integer, limits_of
 from .convolution import conv
 from .linear import matmul
-from .table import FLOAT32, along, axis_of, implements, limits_of, per_channel, widen
+from .table import FLOAT32, along, axis_of, implements, per_channel, widen
 from .windows import WINDOW
 
 _EXACT_IN_FLOAT32 = 1 << 24
 
 
-def _spread(parameter: Array, x: Array, axis: int, block_size: int) -> Any:
+def _spread(parameter: Array | None, x: Array, axis: int, block_size: int) -> Any:
     """A scale or a zero point, shaped to broadcast against `x`."""
+    if parameter is None:
+        return None
     if parameter.size == 1:
         return parameter.reshape(())
     axis = axis_of(axis, x.ndim)
@@ -53,7 +55,7 @@ def quantize(
     ratio = widen(x).astype(FLOAT32, copy=False) / _spread(widen(scale), x, axis, block_size)
     if scale.dtype.itemsize == 2:  # the scale's type sets the precision of the division
         ratio = ratio.astype(scale.dtype).astype(FLOAT32)
-    return _round_into(ratio, None if zero is None else _spread(zero, x, axis, block_size), dtype)
+    return _round_into(ratio, _spread(zero, x, axis, block_size), dtype)
 
 
 @implements("DequantizeLinear")
@@ -66,7 +68,7 @@ def dequantize(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Array:
-    y = _less_zero(x, None if zero is None else _spread(zero, x, axis, block_size))
+    y = _less_zero(x, _spread(zero, x, axis, block_size))
     y *= _spread(widen(scale), x, axis, block_size)
     return y.astype(DTYPES.get(output_dtype, scale.dtype), copy=False)
 
@@ -94,8 +96,8 @@ def _per_row(parameter: Array | None) -> Array | None:
 
 def _farthest(x: Array, zero: Array | None) -> int:
     """A bound on the entries of `x`, less their zero point."""
-    limits, zeros = np.iinfo(x.dtype), [0] if zero is None else zero.ravel().tolist()
-    return max(limits.max - min(zeros, default=0), max(zeros, default=0) - limits.min)
+    (low, high), zeros = limits_of(x.dtype), [0] if zero is None else zero.ravel().tolist()
+    return int(max(high - min(zeros, default=0), max(zeros, default=0) - low))
 
 
 @implements("MatMulInteger")
@@ -144,13 +146,11 @@ def conv_integer(
     group: int,
     **window: Any,
 ) -> Array:
-    if w_zero is not None:
-        w_zero = _spread(w_zero, w, 0, 0)
+    w_zero = _spread(w_zero, w, 0, 0)
     reach = np.abs(_less_zero(w, w_zero)).sum(tuple(range(1, w.ndim))).max(initial=0)
     dtype = FLOAT32 if reach * _farthest(x, x_zero) < _EXACT_IN_FLOAT32 else np.float64
     x, w = _less_zero(x, x_zero, dtype), _less_zero(w, w_zero, dtype)
-    y = conv(x, w, group=group, **window)
-    return y.astype(np.int32)
+    return conv(x, w, group=group, **window).astype(np.int32)
 
 
 @implements("QLinearConv", also=WINDOW)

@@ -47,7 +47,7 @@ def _rnn_step(cell: _Cell, x: Array, h: Array) -> _State:
     return (cell.functions[0](cell.clip(x + h @ cell.r + cell.bias)),)
 
 
-def _gru_step(cell: _Cell, x: Array, h: Array, linear_before_reset: int) -> _State:
+def _gru_step(cell: _Cell, x: Array, h: Array, linear_before_reset: int = 0) -> _State:
     (f, g), size = cell.functions, h.shape[1]
     first, last = slice(2 * size), slice(2 * size, None)
     fed = h @ cell.r + cell.bias if linear_before_reset else h @ cell.r[:, first] + cell.bias[first]
@@ -60,7 +60,7 @@ def _gru_step(cell: _Cell, x: Array, h: Array, linear_before_reset: int) -> _Sta
     return ((1 - update) * g(cell.clip(x[:, last] + recalled)) + update * h,)
 
 
-def _lstm_step(cell: _Cell, x: Array, h: Array, c: Array, input_forget: int) -> _State:
+def _lstm_step(cell: _Cell, x: Array, h: Array, c: Array, input_forget: int = 0) -> _State:
     f, g, squash = cell.functions
     gates = (x + h @ cell.r + cell.bias).reshape(len(h), 4, h.shape[1]).swapaxes(0, 1)
     if cell.peepholes is not None:
@@ -75,7 +75,7 @@ def _lstm_step(cell: _Cell, x: Array, h: Array, c: Array, input_forget: int) -> 
 
 
 def _recurrent(
-    step: Callable[..., _State], usual: Sequence[str], states: int = 1, option: str = ""
+    step: Callable[..., _State], usual: Sequence[str], states: int = 1
 ) -> Callable[..., Any]:
     @in_float32
     def kernel(
@@ -96,11 +96,8 @@ def _recurrent(
         activation_beta: Sequence[float] = (),
         hidden_size: int = 0,
         output_sequence: int = 0,
-        linear_before_reset: int = 0,
-        input_forget: int = 0,
+        **options: int,
     ) -> tuple[Array, ...]:
-        options = {"linear_before_reset": linear_before_reset, "input_forget": input_forget}
-        advance = partial(step, **{option: options[option]}) if option else step
         functions = list(_functions(activations or usual, activation_alpha, activation_beta)) * 2
         x = x.swapaxes(0, 1) if layout else x
         shape = (len(w), x.shape[1], r.shape[2])
@@ -121,7 +118,8 @@ def _recurrent(
             )
             times = range(len(x))[:: -1 if side or direction == "reverse" else 1]
             fed, state = matmul(x, w[side].T) + w_bias, tuple(s[side] for s in firsts)
-            lasts[:, side] = _unroll(partial(advance, cell), fed, state, times, lengths, y[:, side])
+            advance = partial(step, cell, **options)
+            lasts[:, side] = _unroll(advance, fed, state, times, lengths, y[:, side])
         return (y.transpose(2, 0, 1, 3), *lasts.swapaxes(1, 2)) if layout else (y, *lasts)
 
     return kernel
@@ -167,5 +165,5 @@ def _functions(
 
 
 implements("RNN")(_recurrent(_rnn_step, ["tanh"]))
-implements("GRU")(_recurrent(_gru_step, ["sigmoid", "tanh"], option="linear_before_reset"))
-implements("LSTM")(_recurrent(_lstm_step, ["sigmoid", "tanh", "tanh"], 2, "input_forget"))
+implements("GRU", also=["linear_before_reset"])(_recurrent(_gru_step, ["sigmoid", "tanh"]))
+implements("LSTM", also=["input_forget"])(_recurrent(_lstm_step, ["sigmoid", "tanh", "tanh"], 2))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...ir.types import Array
+from ...ir.types import Array, limits_of
 from .table import FLOAT32, along, axis_of, implements, in_float32, ints
 
 # A place within rounding of a half is a tie.
@@ -69,7 +69,7 @@ def resize(
         y[index] = extrapolation_value
     if y.dtype == x.dtype:
         return y
-    return np.rint(y).clip(np.iinfo(x.dtype).min, np.iinfo(x.dtype).max).astype(x.dtype)
+    return np.rint(y).clip(*limits_of(x.dtype)).astype(x.dtype)
 
 
 @implements("Resize", "Upsample", since=7)

@@ -18,10 +18,9 @@ import inspect
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
-import ml_dtypes
 import numpy as np
 
-from ...ir.types import DTYPES, Array, DType, is_float, is_integer
+from ...ir.types import DTYPES, Array, is_float
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -48,11 +47,9 @@ def implements(*ops: str, since: int = 1, also: Iterable[str] = ()) -> Callable[
     """
 
     def register(function: F) -> F:
-        kernel = Kernel(
-            function, frozenset([*inspect.signature(function).parameters, *also]), since
-        )
+        parameters = frozenset([*inspect.signature(function).parameters, *also])
         for op in ops:
-            KERNELS.setdefault(op, []).append(kernel)
+            KERNELS.setdefault(op, []).append(Kernel(function, parameters, since))
         return function
 
     return register
@@ -61,14 +58,6 @@ def implements(*ops: str, since: int = 1, also: Iterable[str] = ()) -> Callable[
 def find_kernel(op: str, opset: int) -> Kernel | None:
     in_force = (kernel for kernel in KERNELS.get(op, ()) if kernel.since <= opset)
     return max(in_force, key=lambda kernel: kernel.since, default=None)
-
-
-@functools.cache
-def limits_of(dtype: DType) -> tuple[Any, Any]:
-    """The lowest and the highest finite number of a type, the narrow types included."""
-    describe: Any = ml_dtypes.iinfo if is_integer(dtype) else ml_dtypes.finfo
-    number = int if is_integer(dtype) else float
-    return number(describe(dtype).min), number(describe(dtype).max)
 
 
 def widen(value: Any) -> Any:
