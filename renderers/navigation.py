@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection
 
 from ..engine.ir.graph import Graph, Node, Value, all_graphs, all_nodes, is_constant
+from ..engine.ir.index import index_of
 from ..engine.shapes.infer import function_body
 from .outline import FOLD_PAST, outline_of, with_bodies
 
@@ -63,7 +64,7 @@ def neighbourhood(graph: Graph, ids: Collection[int], radius: int) -> list[Node]
 
     The nearest 200 are kept. A Constant stands for its readers.
     """
-    outline, wanted = outline_of(graph), set(ids)
+    outline, index, wanted = outline_of(graph), index_of(graph), set(ids)
     centre = [
         node
         for node in outline.ops
@@ -71,13 +72,13 @@ def neighbourhood(graph: Graph, ids: Collection[int], radius: int) -> list[Node]
     ]
     for value, constant in outline.constants.items():
         if constant.id in wanted:
-            centre += outline.index.readers(value)[:_CROWD]
+            centre += index.readers(value)[:_CROWD]
     kept = dict.fromkeys(centre[:FOLD_PAST])
     ring = list(kept)
     for _ in range(min(radius, FOLD_PAST)):
-        near = [n for node in ring for v in node.reads if (n := outline.index.producer(v))]
+        near = [n for node in ring for v in node.reads if (n := index.producer(v))]
         for value in (value for node in ring for value in node.outputs):
-            near += outline.index.readers(value)[:_CROWD]
+            near += index.readers(value)[:_CROWD]
         ring = [node for node in dict.fromkeys(near) if node not in kept]
         ring = ring[: FOLD_PAST - len(kept)]
         kept.update(dict.fromkeys(ring))

@@ -14,8 +14,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property, reduce
 from weakref import WeakKeyDictionary
 
-from ..engine.ir.graph import Graph, Node, Problem, Value, all_nodes, is_constant
-from ..engine.ir.index import index_of
+from ..engine.ir.graph import Graph, Node, Problem, Value, all_nodes, is_constant, working_nodes
 from .scopes import ScopePath, scopes_of, shared_scope
 
 FOLD_PAST = 200  # a graph with more ops than this starts folded
@@ -101,19 +100,11 @@ class Outline:
     """What every picture of one graph needs. It does not keep the graph alive."""
 
     def __init__(self, graph: Graph) -> None:
-        self.ops: list[Node] = []
-        self.constants: dict[Value, Node] = {}
-        self.all_ops: list[Node] = []  # each followed by those in its bodies
-        for node in graph.nodes:
-            if is_constant(node):
-                self.constants[node.output] = node
-                continue
-            self.ops.append(node)
-            self.all_ops.append(node)
-            for body in node.bodies.values():
-                self.all_ops += outline_of(body).all_ops
+        self.ops = working_nodes(graph)
+        self.constants = {node.output: node for node in graph.nodes if is_constant(node)}
+        # Each is followed by those in its bodies.
+        self.all_ops = [node for node in with_bodies(self.ops) if not is_constant(node)]
         self.size = len(self.all_ops)
-        self.index = index_of(graph)
         self.problems: list[Problem] | None = None  # see `problems_of`
 
     @cached_property

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from ..engine.ir.graph import Graph, Node, Value, all_graphs
+from ..engine.ir.index import index_of
 from ..engine.ir.types import is_float, is_integer
 from ..engine.support.errors import printable
 from ..engine.support.progress import checkpoint
@@ -153,7 +154,7 @@ class _PanelMaker:
         kept = set(nodes)
         for node in nodes:
             for value in node.outputs[:_FAN_IN]:
-                if not kept.issuperset(self.outline.index.readers(value)):
+                if not kept.issuperset(index_of(self.graph).readers(value)):
                     self._connect(value, self._add(cards.stub_card(value)))
         self._add_outputs([value for value in self.graph.outputs if value in self.sources])
 
@@ -200,7 +201,7 @@ class _PanelMaker:
         card.bodies = [self._body(node, name) for name in cards.body_names(node)[:_PORTS]]
 
     def _add_scope(self, group: Group, box: Box | None) -> None:
-        inside, readers = set(group.nodes), self.outline.index.readers
+        inside, readers = set(group.nodes), index_of(self.graph).readers
         results = [
             value
             for node in group.nodes
@@ -293,7 +294,7 @@ class _PanelMaker:
         return value.is_constant or value in self.as_weights
 
     def _unread(self, value: Value) -> bool:
-        return not self.outline.index.reader_count(value)
+        return not index_of(self.graph).reader_count(value)
 
     @cached_property
     def _named_twice(self) -> set[Value]:
