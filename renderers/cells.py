@@ -88,7 +88,7 @@ def _history(history: History) -> Bundle:
     html = [verdict_html(history.verdict), block(escape(change)), oplist_html(comparison)]
     text = [str(history.verdict), change, "", oplist_text(comparison)]
     if history.steps:
-        html.append(details("Steps by pass", passes_html(history.steps), is_open=True))
+        html.append(details("Steps by pass", passes_html(history.steps)))
         text += ["", passes_text(history.steps)]
     return _html_and_text(html, text)
 

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
-from ..engine.ir.graph import Graph, Node, all_nodes
+from ..engine.executor.stats import Stats
+from ..engine.executor.trace import Trace
+from ..engine.ir.graph import Graph, all_nodes
 from ..engine.support.errors import WorkbenchError, plural, printable, quote, suggest
 from .cards import Card
 from .markup import duration
 from .scene import Scene
-
-if TYPE_CHECKING:
-    from ..engine.executor.trace import Trace
 
 MEASURES = ("time", "magnitude", "nan")
 
@@ -82,15 +80,18 @@ def _by_time(cards: Sequence[Card], trace: Trace) -> Colouring:
     return _on_a_scale({card.id: total(card) for card in cards}, duration, math.sqrt)
 
 
-def _by_magnitude(cards: Sequence[Card], trace: Trace) -> Colouring:
-    largest: dict[int, float] = {}
+def _recorded(cards: Sequence[Card], trace: Trace) -> dict[Card, list[Stats]]:
+    """For each card, the statistics of all that its nodes gave."""
+    by_node: dict[int, list[Stats]] = {}
     for event in trace.events:
-        for stats in event.stats:
-            if stats and stats.magnitude is not None:
-                largest[event.node.id] = max(largest.get(event.node.id, 0), stats.magnitude)
+        by_node.setdefault(event.node.id, []).extend(filter(None, event.stats))
+    return {card: [s for node in card.nodes for s in by_node.get(node.id, ())] for card in cards}
+
+
+def _by_magnitude(cards: Sequence[Card], trace: Trace) -> Colouring:
     numbers = {
-        card.id: max((largest[n.id] for n in card.nodes if n.id in largest), default=None)
-        for card in cards
+        card.id: max((s.magnitude for s in stats if s.magnitude is not None), default=None)
+        for card, stats in _recorded(cards, trace).items()
     }
     return _on_a_scale(numbers, lambda x: f"|x| ≤ {x:.3g}", lambda x: math.log10(x + 1e-6))
 
@@ -120,28 +121,20 @@ def _heat(fraction: float) -> str:
 
 
 def _by_nan(cards: Sequence[Card], trace: Trace) -> Colouring:
-    counts: dict[int, tuple[int, int]] = {}
-    for event in trace.events:
-        found = [(stats.nans, stats.infinities) for stats in event.stats if stats]
-        counts[event.node.id] = _sums([counts.get(event.node.id, (0, 0)), *found])
-    first: Node | None = trace.first_nan.node if trace.first_nan else None
+    first = trace.first_nan.node if trace.first_nan else None
+    ran = {event.node.id for event in trace.events}
     fills, notes = {}, {}
-    for card in cards:
-        ran = [counts[node.id] for node in card.nodes if node.id in counts]
-        nans, infinities = _sums(ran)
-        if first and any(node.id == first.id for node in card.nodes):
+    for card, stats in _recorded(cards, trace).items():
+        ids = {node.id for node in card.nodes}
+        nans, infinities = sum(s.nans for s in stats), sum(s.infinities for s in stats)
+        if first and first.id in ids:
             fills[card.id], notes[card.id] = _FIRST_NAN, "the first NaN"
         elif nans:
             fills[card.id], notes[card.id] = _NAN, plural(nans, "NaN")
         elif infinities:
             fills[card.id], notes[card.id] = _INFINITY, f"{infinities:,} infinite"
         else:
-            fills[card.id] = _FINITE if ran else _NONE
+            fills[card.id] = _FINITE if ids & ran else _NONE
     labels = "first NaN", "NaN", "infinity", "finite", "not run"
     keys = zip(labels, (_FIRST_NAN, _NAN, _INFINITY, _FINITE, _NONE), strict=True)
     return Colouring(fills, notes, [key for key in keys if key[1] in fills.values()])
-
-
-def _sums(pairs: Iterable[tuple[int, int]]) -> tuple[int, int]:
-    nans, infinities = map(sum, zip((0, 0), *pairs, strict=True))
-    return nans, infinities

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -37,12 +37,16 @@ class Comparison:
             changed = {source.pairs[new].id: how.text for new, how in source.changes.items()}
             return Comparison(source.before, source.after, pairs, changed)
         if isinstance(source, Step):
-            before, after, steps = source.before, source.after, [source]
-        else:
-            before, after, steps = source.original, source.graph, list(source.steps)
+            return Comparison.across([source], source.before, source.after, is_step=True)
+        return Comparison.across(source.steps, source.original, source.graph)
+
+    @staticmethod
+    def across(
+        steps: Iterable[Step], before: Graph, after: Graph, is_step: bool = False
+    ) -> Comparison:
         if any(step.patch is None for step in steps):  # the nodes are all new records
             return Comparison.of(diff(before, after))
-        return Comparison(before, after, is_step=isinstance(source, Step))
+        return Comparison(before, after, is_step=is_step)
 
     @cached_property
     def partners(self) -> dict[Node, Node]:
@@ -75,12 +79,12 @@ class Comparison:
             after.update(dict.fromkeys(new_ports - old_ports, "added"))
         return before, after
 
-    def scenes(self, view: View | None = None, centred: bool = True) -> tuple[Scene, Scene]:
+    def scenes(self, view: View | None = None) -> tuple[Scene, Scene]:
         """Both graphs, marked. Unless the view says what to show, a small change fills them."""
         old = new = view = view or View()
         if view.around:
             old = new = replace(view, around=self._with_partners(view.around))
-        elif centred and not (view.open or view.fold or view.open_all or view.reveal):
+        elif not (view.open or view.fold or view.open_all or view.reveal):
             old, new = self._centred(view)
         old_marks, new_marks = self.marks
         return build_scene(self.before, old, old_marks), build_scene(self.after, new, new_marks)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import html
 import re
-from collections.abc import Sequence
 
 import graphviz
 
@@ -12,14 +11,14 @@ from .cards import Box, Card, Edge, Panel, Row
 from .markup import AMBER, GREEN, GREY, RED
 from .painting import Paint
 from .placement import nest
-from .scene import Scene
+from .sides import Sides
 from .theme import FAMILY_COLOURS, MATCH
 
 _GRAPHVIZ_ESCAPE = re.compile(r"(?<=\\)(?=[EGHLNT])")
 _MARKS = {"added": ("+ ", GREEN), "removed": ("− ", RED), "changed": ("~ ", AMBER)}
 
 
-def to_dot(sides: Sequence[tuple[Scene, Paint]]) -> str:
+def to_dot(sides: Sides) -> str:
     """One scene, or several in a cluster each."""
     font = {"fontname": "Helvetica", "fontsize": "10"}
     rankdir = "TB" if sides[0][0].view.direction == "down" else "LR"

@@ -31,10 +31,10 @@ def block(content: str, style: str = "margin:4px 0") -> str:
     return f'<div class="tex2jax_ignore mathjax_ignore" style="{style}">{content}</div>'
 
 
-def details(summary: str, content: str, is_open: bool = False) -> str:
-    """HTML that folds away behind a line of text."""
+def details(summary: str, content: str) -> str:
+    """HTML that can be folded away behind a line of text."""
     heading = f'<summary style="cursor:pointer">{escape(summary)}</summary>'
-    return f"<details{' open' * is_open}>{heading}{content}</details>"
+    return f"<details open>{heading}{content}</details>"
 
 
 def image(svg: str, alt: str, style: str = "max-width:100%") -> str:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ..engine.ir.graph import Graph, Node
-from ..engine.support.errors import plural, printable
+from ..engine.support.errors import listed, plural, printable
 from .cards import body_names
 from .comparison import Comparison
 from .markup import AMBER, GREEN, GREY, RED, RULE, block, escape, span, table_text
@@ -48,7 +48,7 @@ def describe(node: Node) -> tuple[str, str, str]:
     made = [value for value in node.outputs if value]
     name = node.name or (made[0].name if made else "")
     name = "" if name == node.op_type else name if len(name) <= 44 else f"…{name[-43:]}"
-    types = ", ".join(str(value.type) for value in made[:2]) + ", …" * (len(made) > 2)
+    types = listed((str(value.type) for value in made), 2)
     return printable(node.op_type, 32), printable(name), printable(types, 48)
 
 
@@ -150,8 +150,7 @@ def oplist_html(comparison: Comparison, limit: int = _ROWS_SHOWN) -> str:
     rows, rest = _shown(comparison, limit)
     rule = f"text-align:left;width:50%;padding:2px 6px;border-bottom:1px solid {RULE}"
     head = "".join(f'<th style="{rule}">{text}</th>' for text in _headings(comparison))
-    lines = [_wide(f"⋯ {line}") if isinstance(line, Fold) else _line_html(line) for line in rows]
-    return _table(f"<thead><tr>{head}</tr></thead>", [*lines, *map(_wide, rest)])
+    return _table(f"<thead><tr>{head}</tr></thead>", [*map(_line_html, rows), *map(_wide, rest)])
 
 
 def oplist_text(comparison: Comparison, limit: int = 5 * _ROWS_SHOWN) -> str:
@@ -168,8 +167,7 @@ def oplist_text(comparison: Comparison, limit: int = 5 * _ROWS_SHOWN) -> str:
 def listing_html(graph: Graph) -> str:
     """The op list of one graph."""
     rows, rest = _listing(graph)
-    lines = [f'<tr style="background:none">{_cell_html(row)}</tr>' for row in rows]
-    return _table("", [*lines, *map(_wide, rest)])
+    return _table("", [*map(_cell_html, rows), *map(_wide, rest)])
 
 
 def listing_text(graph: Graph) -> str:
@@ -233,18 +231,20 @@ def _cell_text(row: OpRow, is_after: bool = False) -> str:
 
 def _table(head: str, lines: Sequence[str]) -> str:
     look = "margin:0;border-collapse:collapse;table-layout:auto;font-size:12px"
-    table = f'<table style="{look}">{head}<tbody>{"".join(lines)}</tbody></table>'
+    body = "".join(f'<tr style="background:none">{cells}</tr>' for cells in lines)
+    table = f'<table style="{look}">{head}<tbody>{body}</tbody></table>'
     return block(table, "margin:6px 0;overflow:auto")
 
 
 def _wide(text: str) -> str:
     look = f"text-align:center;padding:2px;color:{GREY}"
-    return f'<tr style="background:none"><td colspan="2" style="{look}">{escape(text)}</td></tr>'
+    return f'<td colspan="2" style="{look}">{escape(text)}</td>'
 
 
-def _line_html(line: tuple[OpRow, OpRow]) -> str:
-    cells = _cell_html(line[0]) + _cell_html(line[1], is_after=True)
-    return f'<tr style="background:none">{cells}</tr>'
+def _line_html(line: ListLine) -> str:
+    if isinstance(line, Fold):
+        return _wide(f"⋯ {line}")
+    return _cell_html(line[0]) + _cell_html(line[1], is_after=True)
 
 
 def _cell_html(row: OpRow, is_after: bool = False) -> str:

@@ -49,7 +49,9 @@ class Group:
         groups = [member for member in members if isinstance(member, Group)]
         for group, place in _alike(groups, [group.key for group in groups]):
             group.part = place
-        _mark_repeats([group for group in groups if not group.part])
+        whole = [group for group in groups if not group.part]
+        for group, place in _alike(whole, [frozenset(group.ops.items()) for group in whole]):
+            group.repeat = place
         in_scopes = sum(len(group.nodes) for group in groups)
         is_overview = in_scopes > max(FOLD_PAST, 0.75 * len(self.nodes))
         is_long = len(members) > (_OVERVIEW_LIMIT if is_overview else _LEVEL_LIMIT)
@@ -211,11 +213,6 @@ def _alike(
         if totals[mark] > 1:
             seen[mark] += 1
             yield group, (seen[mark], totals[mark])
-
-
-def _mark_repeats(groups: Sequence[Group]) -> None:
-    for group, place in _alike(groups, [frozenset(group.ops.items()) for group in groups]):
-        group.repeat = place
 
 
 def _shortened(members: list[Group | Node], scope: Group) -> list[Group | Node]:

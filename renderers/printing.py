@@ -11,7 +11,7 @@ import math
 from collections.abc import Iterator, Sequence
 from functools import cache
 
-from .drawing import Drawing, Figure, Item, Line, Rect, Text
+from .drawing import Drawing, Item, Line, Rect, Text
 from .graphviz_process import run_graphviz
 from .placement import Point
 from .theme import FONTS, STYLES, text_width
@@ -92,10 +92,9 @@ def _string(text: str) -> str:
     return f"{len(text.encode())} -" + text.replace('"', '\\"')
 
 
-def _outline(figure: Figure) -> tuple[Sequence[Point], bool]:
+def _outline(figure: Rect | Line) -> tuple[Sequence[Point], bool]:
     if isinstance(figure, Line):
         return figure.points, figure.is_curve
-    assert isinstance(figure, Rect)
     left, top, right, bottom = figure.x, figure.y, figure.x + figure.width, figure.y + figure.height
     upper, lower = figure.radius, 0 if figure.is_cap else figure.radius
     corners = (  # each with the way in, and its radius

@@ -67,9 +67,9 @@ def _history_pages(history: History) -> Iterator[_Page]:
             content = f"<p>{escape(step.reason)}</p>{_shown(Comparison.of(step))}{below}"
             yield _Page(str(first), step.name, content, step is verdict.step)
         else:
-            part = History(step.before, steps[-1].after, steps, verdict=verdict)
+            part = Comparison.across(steps, step.before, steps[-1].after)
             names = ", ".join(dict.fromkeys(step.name for step in steps))
-            yield _Page(f"{first}–{last}", names, _shown(Comparison.of(part), _reasons(run)))
+            yield _Page(f"{first}–{last}", names, _shown(part, _reasons(run)))
 
 
 def _runs(history: History) -> list[list[tuple[int, Step]]]:

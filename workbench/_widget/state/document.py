@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TypeAlias, cast
 
 from ...engine.builder.builder import Builder
-from ...engine.checks.diff import Diff, diff
+from ...engine.checks.diff import Diff
 from ...engine.checks.history import History
 from ...engine.checks.verdict import Verdict
 from ...engine.editing.recordings import steps_of
@@ -57,9 +57,7 @@ class Document:
         """All that the passes changed, or the diff."""
         if self.diff is not None:
             return Comparison.of(self.diff)
-        if any(step.patch is None for step in self.rewrites):  # no node has kept its id
-            return Comparison.of(diff(self.baseline, self.graph))
-        return Comparison(self.baseline, self.graph)
+        return Comparison.across(self.rewrites, self.baseline, self.graph)
 
     @cached_property
     def groups(self) -> list[range]:
@@ -90,7 +88,8 @@ class Document:
 
 
 def open_document(source: Openable, name: str = "") -> Document:
-    name = _file_name(source) or name
+    if isinstance(source, str | os.PathLike):
+        name = Path(source).name
     did = f"opening {printable(name or 'a graph')}"
     if isinstance(source, History):
         start, end, steps = source.original, source.graph, tuple(source.steps)
@@ -101,10 +100,6 @@ def open_document(source: Openable, name: str = "") -> Document:
         return _built(name, did, builder._graph(), builder._steps)
     graph = load(cast(Source, source))
     return _built(name, did, graph, steps_of(graph))
-
-
-def _file_name(source: object) -> str:
-    return Path(source).name if isinstance(source, str | os.PathLike) else ""
 
 
 def _built(name: str, did: str, graph: Graph, calls: Sequence[Step]) -> Document:
