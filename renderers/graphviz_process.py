@@ -19,10 +19,12 @@ import time
 from ..engine.support.errors import WorkbenchError, printable
 from ..engine.support.progress import checkpoint
 from . import graphviz_worker
-from .graphviz_worker import read_frame, write_frame
+from .graphviz_worker import messages, send
 
 TIME_LIMIT = 30.0  # seconds
 _POLL = 0.05
+
+_Request = tuple[str, str, bytes]  # the program, the format and the DOT
 
 
 class LayoutError(WorkbenchError):
@@ -63,7 +65,7 @@ class _Worker:
         self._ready = False
         threading.Thread(target=self._listen, name="graphviz", daemon=True).start()
 
-    def ask(self, request: str, dot: bytes, deadline: float) -> tuple[str, bytes]:
+    def ask(self, request: _Request, deadline: float) -> tuple[str, bytes]:
         if not self._ready:
             word, body = self._reply(deadline)
             if word == "missing":
@@ -71,7 +73,7 @@ class _Worker:
             self._ready = True
         assert self._process.stdin
         try:
-            write_frame(self._process.stdin, request, dot)
+            send(self._process.stdin, *request)
         except OSError:
             raise _Died from None
         return self._reply(deadline)
@@ -87,7 +89,7 @@ class _Worker:
     def _listen(self) -> None:
         assert self._process.stdout
         with self._process.stdout as stream:
-            while reply := read_frame(stream):
+            for reply in messages(stream):
                 self._replies.put(reply)
         self._replies.put(None)
 
@@ -122,17 +124,17 @@ class _Graphviz:
             finally:
                 self.lock.release()
 
-    def run(self, dot: str, program: str, format_: str) -> bytes:
+    def run(self, request: _Request) -> bytes:
         while not self.lock.acquire(timeout=_POLL):
             checkpoint()
         try:
             deadline = time.monotonic() + TIME_LIMIT
             if self.why_missing is None:
                 try:
-                    return self._ask(f"{program} {format_}", dot.encode(), deadline)
+                    return self._ask(request, deadline)
                 except _Missing as missing:
                     self.why_missing = str(missing)
-            return _run_dot(dot.encode(), program, format_, deadline, self.why_missing)
+            return _run_dot(request, deadline, self.why_missing)
         finally:
             self.lock.release()
 
@@ -141,11 +143,11 @@ class _Graphviz:
         if worker:
             worker.stop()
 
-    def _ask(self, request: str, dot: bytes, deadline: float) -> bytes:
+    def _ask(self, request: _Request, deadline: float) -> bytes:
         for _ in range(2):  # it may have been killed while it was idle
             try:
                 self.worker = self.worker or _Worker()
-                word, body = self.worker.ask(request, dot, deadline)
+                word, body = self.worker.ask(request, deadline)
             except _Died:
                 self.stop()
                 continue
@@ -159,7 +161,8 @@ class _Graphviz:
         raise _failed(b"it crashed or ran out of memory")
 
 
-def _run_dot(dot: bytes, program: str, format_: str, deadline: float, why_missing: str) -> bytes:
+def _run_dot(request: _Request, deadline: float, why_missing: str) -> bytes:
+    program, format_, dot = request
     command = shutil.which("dot")
     if command is None:
         raise LayoutError(
@@ -216,4 +219,4 @@ def warm_up() -> None:
 
 def run_graphviz(dot: str, format_: str, program: str = "dot") -> bytes:
     """What Graphviz's `program` makes of `dot`, in one of its output formats."""
-    return _graphviz.run(dot, program, format_)
+    return _graphviz.run((program, format_, dot.encode()))

@@ -1,32 +1,28 @@
 """The program that runs Graphviz. It is started by its path, and imports nothing of the package.
 
-Requests and replies are frames: a length, then a word, a line break and a body.
+A request is a program, a format and DOT. A reply is a word and a body.
 """
 
+import contextlib
+import marshal
 import os
-import struct
 import sys
-from typing import IO
+from collections.abc import Iterator
+from typing import IO, Any
 
-_LENGTH = struct.Struct("<Q")
 _MEMORY_LIMIT = 4 << 30
 
 
-def write_frame(stream: IO[bytes], word: str, body: bytes) -> None:
-    frame = f"{word}\n".encode() + body
-    stream.write(_LENGTH.pack(len(frame)) + frame)
+def send(stream: IO[bytes], *message: str | bytes) -> None:
+    marshal.dump(message, stream)
     stream.flush()
 
 
-def read_frame(stream: IO[bytes]) -> tuple[str, bytes] | None:
-    """None when the other side has gone."""
-    header = stream.read(_LENGTH.size)
-    if len(header) < _LENGTH.size:
-        return None
-    (length,) = _LENGTH.unpack(header)
-    frame = stream.read(length)
-    word, _, body = frame.partition(b"\n")
-    return (word.decode(), body) if len(frame) == length else None
+def messages(stream: IO[bytes]) -> Iterator[Any]:
+    """Each in turn, until the other side has gone."""
+    with contextlib.suppress(EOFError):
+        while True:
+            yield marshal.load(stream)
 
 
 def _end_with_parent(lifeline: int) -> None:
@@ -59,17 +55,16 @@ def main() -> None:
     try:
         import pygraphviz
     except (ImportError, OSError) as error:
-        write_frame(replies, "missing", str(error).encode())
+        send(replies, "missing", str(error).encode())
         return
-    write_frame(replies, "ready", b"")
-    while request := read_frame(sys.stdin.buffer):
-        program, format_ = request[0].split()
+    send(replies, "ready", b"")
+    for program, format_, dot in messages(sys.stdin.buffer):
         try:
-            graph = pygraphviz.AGraph().from_string(request[1].decode())
-            write_frame(replies, "done", graph.draw(format=format_, prog=program))
+            graph = pygraphviz.AGraph().from_string(dot.decode())
+            send(replies, "done", graph.draw(format=format_, prog=program))
             graph.close()
         except ValueError as error:
-            write_frame(replies, "failed", str(error).encode())
+            send(replies, "failed", str(error).encode())
 
 
 if __name__ == "__main__":
