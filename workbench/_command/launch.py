@@ -22,14 +22,6 @@ LESSONS_FOLDER = "workbench-lessons"
 TOUR = "01_tour.ipynb"
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", nargs="?", help="a model to open; without one, the tour opens")
-    parser.add_argument(
-        "--port", type=int, help="the port to listen on (default: 8888 or the next)"
-    )
-    parser.add_argument("--no-browser", action="store_true", help="only print the address")
-
-
 def launch(arguments: argparse.Namespace) -> int:
     folder = Path.cwd()
     try:

@@ -12,6 +12,7 @@ from importlib import metadata
 from typing import Any, NoReturn
 
 from ..engine.support.errors import WorkbenchError, printable, quote, suggest
+from ..renderers.options import DIRECTIONS
 from . import actions, launch
 from .actions import BAD_INPUT, Result
 
@@ -82,8 +83,11 @@ def _launch_parser(commands: dict[str, _Parser]) -> _Parser:
         epilog=f"commands (each has --help and --json):\n{listed}\n\n{_EXIT}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    launch.add_arguments(parser)
-    parser.add_argument("--version", action="version", version=_version())
+    add = parser.add_argument
+    add("model", nargs="?", help="a model to open; without one, the tour opens")
+    add("--port", type=int, help="the port to listen on (default: 8888 or the next)")
+    add("--no-browser", action="store_true", help="only print the address")
+    add("--version", action="version", version=_version())
     return parser
 
 
@@ -140,7 +144,7 @@ def _commands() -> dict[str, _Parser]:
         help="an .svg, .png, .pdf or .dot file; else SVG is printed",
     )
     add("-o", "--output", metavar="OUT", help="another way to give OUT")
-    add("--direction", choices=("down", "right"), default="down")
+    add("--direction", choices=DIRECTIONS, default="down")
     add("--open", action="append", metavar="SCOPE", help="a scope to unfold")
     add("--around", action="append", metavar="NAME", help="draw only what is near this node")
 

@@ -19,7 +19,7 @@ _BINS = 32
 _HISTOGRAM_SAMPLE = 1 << 20
 _MAP_PIXELS = 256
 _TABLE_SIDE = 12
-_FEW = 8  # so few entries are read faster than their histogram
+_FEW = 8  # so few entries are read faster than their histogram or range
 _BELOW, _ZERO, _ABOVE = (33, 102, 172), (247, 247, 247), (200, 82, 30)
 _NOT_FINITE = (214, 0, 214)
 
@@ -30,9 +30,9 @@ def number(x: Any) -> str:
     return f"{x:.5g}" if isinstance(x, float | complex) else str(x)
 
 
-def brief(value: Any, most: int = 8) -> str:
+def brief(value: Any) -> str:
     """A small array's entries, or a large one's range, as one line of text."""
-    if isinstance(value, np.ndarray) and value.size <= most:
+    if isinstance(value, np.ndarray) and value.size <= _FEW:
         return ", ".join(map(number, value.ravel())) or "empty"
     with np.errstate(all="ignore"):
         return stats_text(summarise(value))

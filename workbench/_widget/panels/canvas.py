@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from ...engine.support.errors import WorkbenchError
+from ...engine.support.errors import WorkbenchError, listed
 from ...engine.support.progress import Cancelled
 from ...renderers.svg import scene_svg
 from ..action_queue import Action
@@ -85,7 +85,6 @@ def _content(pane: Pane) -> dict[str, Any]:
     try:
         svg = scene_svg(pane.scene) if pane.scene.cards else ""
     except (WorkbenchError, Cancelled) as error:
-        ops = pane.scene.graph.ops
-        listed = ", ".join(ops[:200]) + ", …" * (len(ops) > 200)
-        note = f"{str(error) or 'The layout was cancelled.'}\n\nThe ops: {listed}"
+        ops = listed(pane.scene.graph.ops, 200)
+        note = f"{str(error) or 'The layout was cancelled.'}\n\nThe ops: {ops}"
     return {"key": pane.key, "title": pane.title, "svg": svg, "note": note}

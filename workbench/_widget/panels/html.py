@@ -72,10 +72,10 @@ def upload(text: str, call: Call, accept: str = "") -> str:
     return f'<label class="wb-button wb-upload">{escape(text)}{chooser}</label>'
 
 
-def section(text: str, content: str, is_open: bool = False) -> str:
+def section(text: str, content: str) -> str:
     """Content that folds away. The sheet remembers how the user left it."""
     summary = f"<summary>{escape(text)}</summary>"
-    return f'<details data-key="{escape(text)}"{" open" * is_open}>{summary}{content}</details>'
+    return f'<details data-key="{escape(text)}" open>{summary}{content}</details>'
 
 
 def pairs(entries: Iterable[tuple[str, str]]) -> str:

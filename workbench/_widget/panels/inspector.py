@@ -14,7 +14,7 @@ import numpy as np
 from ...engine.editing.step import Step
 from ...engine.ir.graph import Graph, Node, Value, all_nodes
 from ...engine.ir.schemas import default_attributes
-from ...engine.support.errors import WorkbenchError, plural
+from ...engine.support.errors import WorkbenchError, listed, plural
 from ...renderers.labels import slot_name, type_label
 from ...renderers.markup import duration, escape
 from ...renderers.navigation import entrances
@@ -243,7 +243,7 @@ def _text(value: Any) -> str:
     if isinstance(value, np.ndarray):
         return f"{value.dtype}{list(value.shape)} {brief(value)}"
     if isinstance(value, list):
-        return f"[{', '.join(map(_text, value[:32]))}{', …' * (len(value) > 32)}]"
+        return f"[{listed(map(_text, value), 32)}]"
     return number(value)
 
 
@@ -255,4 +255,4 @@ def _documentation(node: Node, graph: Graph) -> str:
     # ONNX writes Markdown, wrapped for a wider page than this.
     text = re.sub(r"\*\*|\[([^\]\n]+)\]\([^)\n]+\)", lambda found: found[1] or "", text)
     text = re.sub(r"(?<=[\w,.])\n(?=\w)", " ", text)
-    return section("Documentation", preformatted(text, "wb-prose"), is_open=True) if text else ""
+    return section("Documentation", preformatted(text, "wb-prose")) if text else ""

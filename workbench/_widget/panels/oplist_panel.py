@@ -30,15 +30,12 @@ class OpListPanel:
         self._followed: object = None  # the selection that the page was last turned to
         self._nodes: list[Node] = []  # those on the page
         self.widget = controls.sheet(
-            "wb-oplists", {"pick": self._pick, "unfold": self._unfold, "page": self._turn_to}
+            "wb-oplists", {"pick": self._pick, "unfold": self._unfolded.add, "page": self._turn_to}
         )
 
     def _pick(self, place: int, node_id: int) -> None:
         if place < len(self._nodes) and self._nodes[place].id == node_id:
             self._view.reveal(self._nodes[place])
-
-    def _unfold(self, place: int) -> None:
-        self._unfolded.add(place)
 
     def _turn_to(self, start: int) -> None:
         self._start = start
@@ -62,7 +59,8 @@ class OpListPanel:
         is_plain = view.trail or workspace.position == 0 or not has_change
         subject = view.graphs[0] if is_plain else view.comparison
         if subject is not self._subject:
-            self._subject, self._unfolded, self._start, self._followed = subject, set(), 0, None
+            self._subject, self._start, self._followed = subject, 0, None
+            self._unfolded.clear()
             self._folded = op_lines(subject)
         return subject
 

@@ -61,7 +61,7 @@ class PassesPanel:
             "wb-scroll",
             heading("Would change this graph"),
             *found,
-            section("Catalogue and pipeline", ticked + "".join(everything), is_open=True),
+            section("Catalogue and pipeline", ticked + "".join(everything)),
         )
 
     def _entry(self, place: str, pass_: Pass, counts: dict[str, int]) -> str:
@@ -86,11 +86,9 @@ def pass_label(pass_: Pass) -> str:
 
 def _details(pass_: Pass, place: str) -> str:
     name = pass_.name
-    buttons = (
-        [button("Example", ["example", name], "Open it, to step through")]
-        if pass_.example_source
-        else []
-    )
+    buttons = []
+    if pass_.example_source:
+        buttons.append(button("Example", ["example", name], "Open it, to step through"))
     if place == "pipeline":
         buttons.insert(0, button("Apply", ["apply", name]))
         buttons.append(button("↑", ["reorder", name, -1], "Run it earlier"))

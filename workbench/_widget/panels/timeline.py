@@ -73,7 +73,7 @@ class Timeline:
         here = sum(group.stop <= position for group in groups)
         first, last = max(here - _GROUPS_AROUND, 0), here + _GROUPS_AROUND
         yield row(span("Start"), ["go", 0], position == 0)
-        yield note(f"{plural(groups[first].start - 1, 'earlier step')}") if first else ""
+        yield note(plural(groups[first].start - 1, "earlier step")) if first else ""
         for group in groups[first:last]:
             name = span(steps[group.start - 1].name, "wb-grow wb-cut wb-strong")
             count = span(f"{len(group):,}", "wb-count")

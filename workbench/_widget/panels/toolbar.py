@@ -60,9 +60,6 @@ def badge(outcome: Deferred[Verdict], call: list[object]) -> str:
     )
 
 
-_WORDS = {"same": "same outputs", "differs": "outputs differ", "unchecked": "not checked"}
-
-
 class Status:
     """It floats over the picture, so that nothing moves under the mouse when it appears."""
 

@@ -91,7 +91,7 @@ class BuildState:
         value = self._value_of(item)
         if not isinstance(self.dialog, OpDialog) or not self.dialog.slots or value is None:
             return False
-        self.dialog.take(value)
+        self.fill(f"in{self.dialog.active}", value.id)
         return True
 
     def preview(self) -> Preview:

@@ -112,10 +112,6 @@ class OpDialog(Dialog):
         is_open = bool(self.form.inputs) and self.form.inputs[-1].variadic
         return max([len(self.form.inputs), *(count + is_open for count in used)])
 
-    def take(self, value: Value) -> None:
-        self.entries[f"in{self.active}"] = value.id
-        self.active = (self.active + 1) % self.slots
-
     def fields(self, graph: Graph) -> list[Field]:
         fields = [
             *self._input_fields(graph),

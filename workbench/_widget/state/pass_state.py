@@ -23,10 +23,8 @@ from .workspace import Workspace
 class PassState:
     def __init__(self, workspace: Workspace, view: ViewState, background: Background) -> None:
         self._workspace, self._view, self._background = workspace, view, background
-        default = passes.default
-        self.pipeline = {pass_.name: pass_ for pass_ in default}
-        self.pipeline |= {p.name: p for p in passes if p.name not in self.pipeline}
-        self.ticked = {pass_.name for pass_ in default}
+        self.pipeline = {pass_.name: pass_ for pass_ in (*passes.default, *passes)}
+        self.ticked = {pass_.name for pass_ in passes.default}
         self.chosen: str | None = None  # the pass whose details are open
         self.asked_about: Node | None = None  # the node of the last "why not?"
 
@@ -86,7 +84,7 @@ class PassState:
         return self._background.get(key, lambda: why_not(graph, node, among))
 
     def apply_all(self) -> None:
-        """Run the ticked passes, in order, until nothing changes."""
+        """Run the ticked passes as `optimize` runs the default ones."""
         ticked = [pass_ for name, pass_ in self.pipeline.items() if name in self.ticked]
         if not ticked:
             raise WorkbenchError("No pass is ticked in the pipeline.")

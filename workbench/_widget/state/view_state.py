@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
@@ -20,6 +20,7 @@ from .document import Document
 from .workspace import Workspace
 
 _SCENES_KEPT = 6  # a click may arrive for a picture that has since been replaced
+_serial = itertools.count().__next__
 
 
 class Scope(NamedTuple):
@@ -51,18 +52,18 @@ class Pane:
         return own or list(filter(None, [scene.card_of(item)]))
 
 
-class Aim(NamedTuple):
+@dataclass(frozen=True)
+class Aim:
     """Where the viewer should look. With no item, it is the change or else the start."""
 
-    serial: int
-    how: str = "centre"  # or "reveal": only if it is out of sight
     item: Item | None = None
+    how: str = "centre"  # or "reveal": only if it is out of sight
+    serial: int = field(default_factory=_serial)
 
 
 class ViewState:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
-        self._serial = itertools.count().__next__
         self._panes = FIFOCache[tuple[object, ...], list[Pane]](_SCENES_KEPT)
         # Each redraw asks for these again. The caches are our own, so that closing frees them.
         self._records = lru_cache(1)(_records_by_id)
@@ -82,7 +83,7 @@ class ViewState:
         self.trail: list[tuple[str, Graph, View]] = []  # what was entered, and the view left for it
         self.selection: Item | None = None
         self.side_by_side = self._workspace.document.diff is not None
-        self.aim = Aim(self._serial())
+        self.aim = Aim()
 
     # What is shown
 
@@ -130,7 +131,7 @@ class ViewState:
                 titled = [("", build_scene(subject, self.settings))]
             else:
                 titled = list(zip(("Before", "After"), subject.scenes(self.settings), strict=True))
-            self._panes[key] = [Pane(self._serial(), title, scene) for title, scene in titled]
+            self._panes[key] = [Pane(_serial(), title, scene) for title, scene in titled]
         return self._panes[key]
 
     def _follow_document(self, replaced: Document) -> None:
@@ -145,13 +146,13 @@ class ViewState:
             alone = replace(alone, around=())
         self._views = [alone, View(direction=alone.direction)]
         if any(len(panes) > 1 for panes in list(self._panes.values())[-1:]):
-            self.aim = Aim(self._serial())
+            self.aim = Aim()
 
     def _follow_timeline(self) -> None:
         self.leave(0)
         self.selection = None
         self._views[1] = View(direction=self._views[1].direction)
-        self.aim = Aim(self._serial())
+        self.aim = Aim()
 
     def current(self, record_id: int) -> Node | Value | None:
         """The node or value with this id in the latest graph."""
@@ -201,13 +202,13 @@ class ViewState:
         if self.trail and not any(pane.parts(item) for pane in self.panes()):
             self.leave(0)
         self.selection = item
-        cards = [(p.scene, p.scene.cards[part]) for p in self.panes() for part in p.parts(item)]
-        if not any(card.scope is None for _, card in cards):
+        cards = [pane.scene.cards[part] for pane in self.panes() for part in pane.parts(item)]
+        if not any(card.scope is None for card in cards):
             nodes = [node for graph in self.graphs for node in _nodes_showing(graph, item)]
             ids = tuple(node.id for node in nodes[:1])
             around = ids if self.settings.around or not cards else ()
             self.settings = replace(self._settled_view(), reveal=ids, around=around)
-        self.aim = Aim(self._serial(), "reveal", item)
+        self.aim = Aim(item, "reveal")
 
     def _named(self, wanted: object) -> Node | Value:
         """The node or value of the latest graph that a user's object or name stands for."""
@@ -247,14 +248,14 @@ class ViewState:
             view = self._settled_view()
             self.settings = view.folding(item.key) if item.is_open else view.opening(item.key)
             self.selection = item._replace(is_open=not item.is_open)
-            self.aim = Aim(self._serial(), "centre", self.selection)
+            self.aim = Aim(self.selection)
         elif isinstance(item, Node) and (inner := entrances(self.graphs[0], item)):
             self.enter(item, next(iter(inner)))
 
     def fold_all(self) -> None:
         self.settings = View(direction=self.settings.direction)
         self.selection = None
-        self.aim = Aim(self._serial())
+        self.aim = Aim()
 
     def enter(self, node: Node, name: str) -> None:
         inner = entrances(self.graphs[0], node)[name]
@@ -266,25 +267,25 @@ class ViewState:
         """Go back out to `depth`, or by one level: of a neighbourhood first, then of a body."""
         if depth is None and self.settings.around:
             self.settings = replace(self.settings, around=(), reveal=self.settings.around)
-            self.aim = Aim(self._serial(), "centre", self.selection)
+            self.aim = Aim(self.selection)
             return
         depth = max(len(self.trail) - 1, 0) if depth is None else depth
         if depth < len(self.trail):
             self._views[0] = replace(self.trail[depth][2], direction=self._views[0].direction)
             del self.trail[depth:]
-            self.selection, self.aim = None, Aim(self._serial())
+            self.selection, self.aim = None, Aim()
 
     def show_neighbourhood(self, radius: int = 2) -> None:
         around = self.settings.around
         if isinstance(self.selection, Node):
             around = (self.selection.id,)
         self.settings = replace(self.settings, around=around, radius=max(radius, 1))
-        self.aim = Aim(self._serial(), "centre", self.selection)
+        self.aim = Aim(self.selection)
 
     def turn(self) -> None:
         direction = "right" if self.settings.direction == "down" else "down"
         self.settings = replace(self.settings, direction=direction)
-        self.aim = Aim(self._serial(), "centre", self.selection)
+        self.aim = Aim(self.selection)
 
     def toggle_side_by_side(self) -> None:
         self.side_by_side = not self.side_by_side
