@@ -93,7 +93,7 @@ def _by_magnitude(cards: Sequence[Card], trace: Trace) -> Colouring:
         card.id: max((s.magnitude for s in stats if s.magnitude is not None), default=None)
         for card, stats in _recorded(cards, trace).items()
     }
-    return _on_a_scale(numbers, lambda x: f"|x| ≤ {x:.3g}", lambda x: math.log10(x + 1e-6))
+    return _on_a_scale(numbers, lambda x: f"|x| ≤ {x:z.3g}", lambda x: math.log10(x + 1e-6))
 
 
 def _on_a_scale(

@@ -178,6 +178,13 @@ def test_colour_by_a_trace():
         wb.draw(conv(), color_by="nan", trace=trace)
 
 
+@pytest.mark.parametrize("dtype", ["float", "int64"])
+def test_zeros_have_a_magnitude_with_no_sign(dtype):
+    graph = parse(f"g ({dtype}[2] x) => ({dtype}[2] y) {{ y = Abs(x) }}")
+    svg = wb.draw(graph, color_by="magnitude", trace=graph.trace({"x": [0, 0]})).svg
+    assert texts(groups(svg, "wb-op")[0])[1] == "|x| ≤ 0"
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
