@@ -88,8 +88,7 @@ class Document:
 
 
 def open_document(source: Openable, name: str = "") -> Document:
-    if isinstance(source, str | os.PathLike):
-        name = Path(source).name
+    name = _file_name(source) or name
     did = f"opening {printable(name or 'a graph')}"
     if isinstance(source, History):
         start, end, steps = source.original, source.graph, tuple(source.steps)
@@ -100,6 +99,10 @@ def open_document(source: Openable, name: str = "") -> Document:
         return _built(name, did, builder._graph(), builder._steps)
     graph = load(cast(Source, source))
     return _built(name, did, graph, steps_of(graph))
+
+
+def _file_name(source: object) -> str:
+    return Path(source).name if isinstance(source, str | os.PathLike) else ""
 
 
 def _built(name: str, did: str, graph: Graph, calls: Sequence[Step]) -> Document:
