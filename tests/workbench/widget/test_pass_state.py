@@ -40,6 +40,19 @@ def test_the_pipeline_runs_as_ticked_and_ordered(session):
     assert session.workspace.graph.ops[:3] == ["Conv", "BatchNormalization", "Swish"]
 
 
+def test_apply_all_simplifies_before_it_fuses_as_optimize_does():
+    b = wb.Builder()
+    x = b.input("x", [4])
+    # The If can go only in a second round, once its condition has been folded.
+    known = b.ReduceSum(b.Exp(b.weight(np.ones(3, "float32"))), keepdims=0) > 0
+    graph = b.build(b.If(known, then_branch=lambda: x * b.Sigmoid(x), else_branch=lambda: -x))
+    session = Session(graph)
+    session.passes.apply_all()
+    names = [step.name for step in session.workspace.document.rewrites]
+    assert names == [step.name for step in wb.optimize(graph).steps]
+    assert names.index("inline_constant_if") < names.index("fuse_activation_silu")
+
+
 def test_one_rewrite_at_the_selected_node(session):
     session.view.select_in_graph("block2/Sigmoid")
     node = session.view.selection
