@@ -14,8 +14,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property, reduce
 from weakref import WeakKeyDictionary
 
-from ..engine.ir.graph import Graph, Node, Problem, Value, all_nodes, is_constant
-from ..engine.ir.index import index_of
+from ..engine.ir.graph import Graph, Node, Problem, Value, all_nodes, is_constant, working_nodes
 from .scopes import ScopePath, scopes_of, shared_scope
 
 FOLD_PAST = 200  # a graph with more ops than this starts folded
@@ -50,7 +49,9 @@ class Group:
         groups = [member for member in members if isinstance(member, Group)]
         for group, place in _alike(groups, [group.key for group in groups]):
             group.part = place
-        _mark_repeats([group for group in groups if not group.part])
+        whole = [group for group in groups if not group.part]
+        for group, place in _alike(whole, [frozenset(group.ops.items()) for group in whole]):
+            group.repeat = place
         in_scopes = sum(len(group.nodes) for group in groups)
         is_overview = in_scopes > max(FOLD_PAST, 0.75 * len(self.nodes))
         is_long = len(members) > (_OVERVIEW_LIMIT if is_overview else _LEVEL_LIMIT)
@@ -101,19 +102,11 @@ class Outline:
     """What every picture of one graph needs. It does not keep the graph alive."""
 
     def __init__(self, graph: Graph) -> None:
-        self.ops: list[Node] = []
-        self.constants: dict[Value, Node] = {}
-        self.all_ops: list[Node] = []  # each followed by those in its bodies
-        for node in graph.nodes:
-            if is_constant(node):
-                self.constants[node.output] = node
-                continue
-            self.ops.append(node)
-            self.all_ops.append(node)
-            for body in node.bodies.values():
-                self.all_ops += outline_of(body).all_ops
+        self.ops = working_nodes(graph)
+        self.constants = {node.output: node for node in graph.nodes if is_constant(node)}
+        # Each is followed by those in its bodies.
+        self.all_ops = [node for node in with_bodies(self.ops) if not is_constant(node)]
         self.size = len(self.all_ops)
-        self.index = index_of(graph)
         self.problems: list[Problem] | None = None  # see `problems_of`
 
     @cached_property
@@ -220,11 +213,6 @@ def _alike(
         if totals[mark] > 1:
             seen[mark] += 1
             yield group, (seen[mark], totals[mark])
-
-
-def _mark_repeats(groups: Sequence[Group]) -> None:
-    for group, place in _alike(groups, [frozenset(group.ops.items()) for group in groups]):
-        group.repeat = place
 
 
 def _shortened(members: list[Group | Node], scope: Group) -> list[Group | Node]:

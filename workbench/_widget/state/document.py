@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TypeAlias, cast
 
 from ...engine.builder.builder import Builder, journal_of
-from ...engine.checks.diff import Diff, diff
+from ...engine.checks.diff import Diff
 from ...engine.checks.history import History
 from ...engine.checks.verdict import Verdict
 from ...engine.editing.recordings import steps_of
@@ -57,9 +57,7 @@ class Document:
         """All that the passes changed, or the diff."""
         if self.diff is not None:
             return Comparison.of(self.diff)
-        if any(step.patch is None for step in self.rewrites):  # no node has kept its id
-            return Comparison.of(diff(self.baseline, self.graph))
-        return Comparison(self.baseline, self.graph)
+        return Comparison.across(self.rewrites, self.baseline, self.graph)
 
     @cached_property
     def groups(self) -> list[range]:
