@@ -7,18 +7,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from .ir import traits
 from .ir.graph import Graph, Node, Value, all_graphs, all_nodes
 from .ir.header import Header
 from .ir.tensor import TRACKED_ENTRIES
-from .ir.traits import (
-    CONV_OPS,
-    FLOPS_PER_ENTRY,
-    GLOBAL_POOL_OPS,
-    MATMUL_OPS,
-    POOL_OPS,
-    RECURRENT_OPS,
-    REDUCE_OPS,
-)
 from .ir.types import is_float
 from .shapes.infer import function_body
 
@@ -90,7 +82,7 @@ class _FlopCounter:
         return math.prod(self.sizes(value))
 
     def _of_node(self, node: Node, header: Header) -> int:
-        per_entry = FLOPS_PER_ENTRY.get(node.op, 1)
+        per_entry = traits.FLOPS_PER_ENTRY.get(node.op, 1)
         if not per_entry or (node.outputs and node.output.type.data is not None):
             return 0  # the second is arithmetic on shapes
         if node.bodies:
@@ -165,11 +157,11 @@ def _einsum(count: _FlopCounter, node: Node) -> int:
 
 
 _FORMULAS: dict[str, Callable[[_FlopCounter, Node], int]] = {
-    **dict.fromkeys((*CONV_OPS, "ConvTranspose"), _conv),
-    **dict.fromkeys(MATMUL_OPS, _matmul),
-    **dict.fromkeys(POOL_OPS, _pool),
-    **dict.fromkeys(RECURRENT_OPS, _recurrent),
-    **dict.fromkeys((*REDUCE_OPS, *GLOBAL_POOL_OPS, "ArgMax", "ArgMin"), _reduction),
+    **dict.fromkeys((*traits.CONV_OPS, "ConvTranspose"), _conv),
+    **dict.fromkeys(traits.MATMUL_OPS, _matmul),
+    **dict.fromkeys(traits.POOL_OPS, _pool),
+    **dict.fromkeys(traits.RECURRENT_OPS, _recurrent),
+    **dict.fromkeys((*traits.REDUCE_OPS, *traits.GLOBAL_POOL_OPS, "ArgMax", "ArgMin"), _reduction),
     "Attention": _attention,
     "Einsum": _einsum,
     "Gemm": _gemm,

@@ -1,8 +1,4 @@
-"""Why a pass did not apply.
-
-explain(graph, pass_)    # each near miss of one pass, in bodies too
-why_not(graph, node)     # the near misses of the whole catalogue that involve one node
-"""
+"""Why a pass did not apply."""
 
 from __future__ import annotations
 

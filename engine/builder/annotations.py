@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from ..ir.attributes import write_annotations
 from ..ir.graph import Node
+from ..ir.metadata import write_annotations
 from ..support.errors import WorkbenchError, quote, suggest
 from .declarations import checked_name, in_python
 

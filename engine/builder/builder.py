@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, cast
 
-from ..editing.recordings import remember
+from ..editing.step import remember
 from ..files.loading import Source, load
 from ..ir.graph import Graph, Problem
 from ..ir.header import Header

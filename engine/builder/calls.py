@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import AttributeProto, NodeProto
 
-from ..ir.attributes import write_annotations
 from ..ir.graph import ABSENT, NO_BODIES, Graph, Node, Problem, Value
+from ..ir.metadata import write_annotations
 from ..ir.types import Type, type_from_proto, with_symbols
 from ..shapes.call import Misfit
 from ..shapes.infer import infer

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Hashable, Iterable
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -12,7 +11,7 @@ import numpy as np
 from ..ir.attribute_reader import attributes_of
 from ..ir.graph import Graph, Node, Value, all_graphs, own_values, working_nodes
 from ..ir.header import Header
-from ..ir.tensor import Tensor
+from ..ir.tensor import Tensor, digest_of
 from ..shapes.infer import function_body
 from ..support.errors import WorkbenchError
 from ..support.progress import checkpoint
@@ -111,7 +110,7 @@ def operands(node: Node) -> tuple[Value, ...]:
 
 def frozen(attribute: Any) -> Hashable:
     if isinstance(attribute, np.ndarray):
-        return attribute.dtype.name, attribute.shape, _array_digest(attribute)
+        return attribute.dtype.name, attribute.shape, digest_of(attribute)
     if isinstance(attribute, list):
         return tuple(map(frozen, attribute))
     return repr(attribute)  # NaN then equals itself
@@ -126,13 +125,7 @@ def _digest(tensor: Tensor) -> Hashable:
     if tensor not in _digests:
         checkpoint()
         try:
-            _digests[tensor] = _array_digest(tensor.array(keep=False))
+            _digests[tensor] = digest_of(tensor.array(keep=False))
         except WorkbenchError:
             return None
     return _digests[tensor]
-
-
-def _array_digest(array: Any) -> bytes:
-    if array.dtype.kind == "O":
-        return hashlib.sha256(repr(array.tolist()).encode()).digest()
-    return hashlib.sha256(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data).digest()

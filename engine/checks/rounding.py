@@ -20,16 +20,8 @@ from typing import Any
 
 import numpy as np
 
+from ..ir import traits
 from ..ir.graph import Node
-from ..ir.traits import (
-    APPROXIMATED_OPS,
-    ARITHMETIC_OPS,
-    DISCONTINUOUS_OPS,
-    EXACT_OPS,
-    GROWING_OPS,
-    OFFSET_OPS,
-    SATURATING_OPS,
-)
 from ..ir.types import Array, is_float
 from .runs import Probe
 from .tolerance import beyond_rounding, gap, is_inexact, limits, mismatch, roundoff, widened
@@ -58,7 +50,7 @@ class Perturb(Probe):
         self.recorded = recorded
         self.pending = enumerate(recorded.inputs)
         self.random = random.Random(seed)
-        self.absolute = APPROXIMATED_OPS if approximate else OFFSET_OPS
+        self.absolute = traits.APPROXIMATED_OPS if approximate else traits.OFFSET_OPS
 
     def before(self, node: Node, inputs: list[Any]) -> None:
         for slot, (index, was) in zip(
@@ -70,17 +62,21 @@ class Perturb(Probe):
                 # A small float has steps so fine that the noise of other small floats must pass.
                 if not (node.op in ("Cast", "CastLike") and is_float(node.output.dtype)):
                     inputs[slot] = was
-        if node.op not in DISCONTINUOUS_OPS and node.op not in EXACT_OPS:
-            for slot, x in enumerate(inputs if node.op in ARITHMETIC_OPS else inputs[:1]):
+        if node.op not in traits.DISCONTINUOUS_OPS and node.op not in traits.EXACT_OPS:
+            for slot, x in enumerate(inputs if node.op in traits.ARITHMETIC_OPS else inputs[:1]):
                 if not is_inexact(x) or (x.size > _LARGE_WEIGHT and node.inputs[slot].is_constant):
                     continue
                 if not _is_counted(x):
                     inputs[slot] = self._perturbed(x, False)
 
     def after(self, node: Node, result: Any) -> Any:
-        if node.op in DISCONTINUOUS_OPS or node.op in EXACT_OPS or not is_inexact(result):
+        if (
+            node.op in traits.DISCONTINUOUS_OPS
+            or node.op in traits.EXACT_OPS
+            or not is_inexact(result)
+        ):
             return result
-        if node.op not in SATURATING_OPS and _is_counted(result):
+        if node.op not in traits.SATURATING_OPS and _is_counted(result):
             return result
         return self._perturbed(result, node.op in self.absolute)
 
@@ -110,7 +106,7 @@ class Overflow(Probe):
     _finite = False
 
     def before(self, node: Node, inputs: list[Any]) -> None:
-        grows = node.op in GROWING_OPS
+        grows = node.op in traits.GROWING_OPS
         self._finite = grows and all(np.isfinite(widened(x)).all() for x in inputs if is_inexact(x))
 
     def after(self, node: Node, result: Any) -> Any:
@@ -193,7 +189,7 @@ def _outwards(middle: int, count: int) -> list[int]:
 
 
 def _discontinuous_slots(node: Node, inputs: Sequence[Any]) -> list[int]:
-    if node.op in DISCONTINUOUS_OPS:
+    if node.op in traits.DISCONTINUOUS_OPS:
         if node.op == "Cast" and node.output.dtype in (np.float32, np.float64):
             return []
         return [slot for slot, x in enumerate(inputs) if is_inexact(x)]

@@ -6,15 +6,13 @@ import atexit
 import hashlib
 import shutil
 import tempfile
-import zipfile
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 
-from ..files.atomic import replace_files
+from ..files.arrays import write_arrays
 from ..ir.tensor import Tensor
 from ..ir.types import Array, DType
 
@@ -24,19 +22,12 @@ def numpy_has(dtype: DType) -> bool:
     return dtype.type.__module__ == "numpy"
 
 
-def write_arrays(path: Path, tensors: Mapping[str, Tensor]) -> None:
+def write_weights(path: Path, tensors: Mapping[str, Tensor]) -> None:
     """One at a time, so that a large model is never whole in memory."""
-
-    def fill(file: BinaryIO) -> None:
-        with zipfile.ZipFile(file, "w") as archive:
-            for key, tensor in tensors.items():
-                with archive.open(zipfile.ZipInfo(f"{key}.npy"), "w", force_zip64=True) as entry:
-                    np.save(entry, _stored(tensor))
-
-    replace_files({path: fill})
+    write_arrays(path, ((key, _stored(tensor)) for key, tensor in tensors.items()))
 
 
-def write_temporary_arrays(tensors: Mapping[str, Tensor]) -> Path:
+def write_temporary_weights(tensors: Mapping[str, Tensor]) -> Path:
     """The name follows from the contents, so no graph's code can come to read another's weights."""
     digest = hashlib.sha256()
     for key, tensor in tensors.items():
@@ -46,7 +37,7 @@ def write_temporary_arrays(tensors: Mapping[str, Tensor]) -> Path:
     path = _folder() / f"{digest.hexdigest()[:16]}.npz"
     if not path.exists():
         path.parent.mkdir(0o700, exist_ok=True)  # the system may have tidied it away
-        write_arrays(path, tensors)
+        write_weights(path, tensors)
     return path
 
 

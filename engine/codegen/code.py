@@ -18,7 +18,7 @@ from ..ir.schemas import COMPOSITE_DOMAIN, NEWEST_OPSET
 from ..ir.tensor import Tensor
 from ..ir.types import DTYPES, element_name
 from ..support.errors import WorkbenchError, quote
-from .archive import numpy_has, write_arrays, write_temporary_arrays
+from .archive import numpy_has, write_temporary_weights, write_weights
 from .recipes import Recipe, declared_outputs, is_rebuilt, literal_operands, recipe_for
 from .spelling import INDENT, Spelt, Variables, array_text, declared, spelt, statement
 
@@ -41,8 +41,8 @@ def to_code(graph: Graph, weights: str | os.PathLike[str] | None = None) -> str:
         return script.text()
     if path is None:
         note = f"# This file goes when the Python that wrote it ends. Keep one with\n# {_WRITING}."
-        return script.text(note, _reading(write_temporary_arrays(script.stored)))
-    write_arrays(path, script.stored)
+        return script.text(note, _reading(write_temporary_weights(script.stored)))
+    write_weights(path, script.stored)
     return script.text(_reading(path))
 
 

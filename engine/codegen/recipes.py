@@ -14,10 +14,10 @@ from ..builder.arguments import LIST_INPUTS, is_refused, needed_dtype
 from ..builder.calls import OPTION_NAMES
 from ..builder.forms import ENDLESS, OpForm, schema_form
 from ..builder.function import BUILT_IN
-from ..ir.attributes import ANNOTATION_PREFIX, decode_attribute
+from ..ir.attributes import decode_attribute
 from ..ir.graph import Graph, Node, Value
 from ..ir.header import Header
-from ..ir.metadata import BROADCAST_KEY, ITERATION_KEY, broadcast_mode
+from ..ir.metadata import ANNOTATION_PREFIX, BROADCAST_KEY, ITERATION_KEY, broadcast_mode
 from ..ir.schemas import COMPOSITE_DOMAIN, ML_DOMAIN
 from ..ir.tensor import Tensor
 from ..ir.types import DTYPES, Type, element_name, type_from_proto

@@ -12,9 +12,9 @@ from functools import cached_property
 
 from onnx import NodeProto
 
-from ..ir.attributes import ANNOTATION_PREFIX
 from ..ir.graph import Graph, Node, Value, all_graphs, new_id, own_values, rewired, sorted_nodes
 from ..ir.header import Header
+from ..ir.metadata import ANNOTATION_PREFIX
 from ..ir.tensor import SparseTensor
 from ..shapes.infer import retyped
 from ..shapes.refinement import refined, with_type

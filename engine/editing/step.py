@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 from ..ir.graph import Graph, Node
 from ..support.display import Drawn
@@ -64,3 +65,17 @@ def _only_in(nodes: Sequence[Node], others: Sequence[Node]) -> tuple[Node, ...]:
             if (body := node.bodies.get(name, theirs)) is not theirs:
                 found += _only_in(body.nodes, theirs.nodes)
     return tuple(found)
+
+
+# The steps that made a graph, for whoever wants to replay them.
+_STEPS: WeakKeyDictionary[Graph, Sequence[Step]] = WeakKeyDictionary()
+
+
+def remember(graph: Graph, steps: Sequence[Step]) -> None:
+    """`graph` must not be one that a step holds, or it would never be freed."""
+    _STEPS[graph] = tuple(steps)
+
+
+def steps_of(graph: Graph) -> Sequence[Step]:
+    """One step for each builder call or gradient rule that made `graph`; none for other graphs."""
+    return _STEPS.get(graph, ())

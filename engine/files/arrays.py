@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import io
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 
+from ..ir.types import Array
 from ..support.errors import WorkbenchError, printable, quote
-from .atomic import as_path, write_atomically
+from .atomic import as_path, replace_files
 
 _DAMAGE = (ValueError, EOFError, RecursionError, MemoryError, zipfile.BadZipFile, zlib.error)
 
@@ -44,19 +45,27 @@ def read_arrays(file: BinaryIO, if_neither: str, max_bytes: int | None = None) -
     return content if isinstance(content, np.ndarray) else dict(content)
 
 
+def write_arrays(path: Path, arrays: Iterable[tuple[str, Array]]) -> None:
+    """An .npz file, written an array at a time. `np.savez` would refuse one called 'file'."""
+
+    def fill(file: BinaryIO) -> None:
+        with zipfile.ZipFile(file, "w") as archive:
+            for name, array in arrays:
+                with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as entry:
+                    np.save(entry, array, allow_pickle=False)
+
+    replace_files({path: fill})
+
+
 def save_outputs(path: str, arrays: Mapping[str, Any]) -> None:
-    """An .npz file. `np.savez` takes names as keywords, and so refuses an output called 'file'."""
     if as_path(path).suffix.lower() != ".npz":
         raise WorkbenchError(f"Outputs are saved as an .npz file, not {quote(path)}.")
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        for name, value in arrays.items():
-            if not isinstance(value, np.ndarray):
-                raise WorkbenchError(
-                    f"The output {quote(name)} is not a tensor, so cannot be saved."
-                )
-            if value.dtype.kind == "O" or value.dtype.isbuiltin == 2:  # types that .npy lacks
-                value = value.astype(str if value.dtype.kind == "O" else np.float32)
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
-                np.save(file, value, allow_pickle=False)
-    write_atomically(path, buffer.getvalue())
+    write_arrays(as_path(path), ((name, _as_npy(name, x)) for name, x in arrays.items()))
+
+
+def _as_npy(name: str, value: Any) -> Array:
+    if not isinstance(value, np.ndarray):
+        raise WorkbenchError(f"The output {quote(name)} is not a tensor, so cannot be saved.")
+    if value.dtype.kind == "O" or value.dtype.isbuiltin == 2:  # types that .npy lacks
+        return value.astype(str if value.dtype.kind == "O" else np.float32)
+    return value

@@ -11,13 +11,12 @@ from onnx import NodeProto
 
 from ..builder.handle import Handle, unwrap
 from ..editing.editor import Change, Editor
-from ..editing.recordings import remember
-from ..editing.step import Step, patch_step
+from ..editing.step import Step, patch_step, remember
 from ..executor.running import find_values
 from ..files.loading import Source, load
 from ..ir import dims
-from ..ir.attributes import write_annotations
 from ..ir.graph import Graph, Node, Value, needed_nodes
+from ..ir.metadata import write_annotations
 from ..ir.types import is_float
 from ..optimize import optimize
 from ..support.errors import WorkbenchError

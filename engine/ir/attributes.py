@@ -1,21 +1,17 @@
-"""Node attributes and annotations, between protos and Python values."""
+"""Node attributes, between protos and Python values."""
 
 from __future__ import annotations
 
-import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import AttributeProto, NodeProto
+from onnx import AttributeProto
 
 from ..support.errors import WorkbenchError, quote
 from .tensor import SparseTensor, Tensor
 from .types import type_from_proto
-
-# Annotations are node metadata under this prefix, as JSON, so that each keeps its type.
-ANNOTATION_PREFIX = "workbench.annotation."
 
 
 def _text(raw: bytes) -> str | bytes:
@@ -83,24 +79,3 @@ def encode_attribute(name: str, value: Any, kind: int | None = None) -> Attribut
         raise WorkbenchError(
             f"attribute {quote(name)} is {quote(value)}, which cannot be stored as {wanted}"
         ) from None
-
-
-def read_annotations(proto: NodeProto) -> dict[str, Any]:
-    found = {}
-    for entry in proto.metadata_props:
-        if entry.key.startswith(ANNOTATION_PREFIX):
-            try:
-                value = json.loads(entry.value)
-            except (ValueError, RecursionError):  # another tool edited it: show it as it is
-                value = entry.value
-            found[entry.key.removeprefix(ANNOTATION_PREFIX)] = value
-    return found
-
-
-def write_annotations(proto: NodeProto, annotations: Mapping[str, Any]) -> None:
-    """Make these the annotations of `proto`, leaving its other metadata alone."""
-    for index in reversed(range(len(proto.metadata_props))):
-        if proto.metadata_props[index].key.startswith(ANNOTATION_PREFIX):
-            del proto.metadata_props[index]
-    for name, value in annotations.items():
-        proto.metadata_props.add(key=ANNOTATION_PREFIX + name, value=json.dumps(value))

@@ -20,9 +20,10 @@ from ..support.display import Drawn
 from ..support.errors import listed, plural, printable, quote
 from ..support.ordering import in_running_order
 from . import metadata
-from .attributes import decode_attribute, read_annotations
+from .attributes import decode_attribute
 from .dims import MaybeDim
 from .header import FunctionKey, Header
+from .metadata import read_annotations
 from .schemas import plain_domain
 from .tensor import Tensor
 from .types import Array, DType, Shape, Type

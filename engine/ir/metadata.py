@@ -1,12 +1,15 @@
-"""How a node was built, where its op cannot say: kept in its metadata, to survive saving."""
+"""What we keep in a node's metadata, to survive saving: annotations, and how it was built."""
 
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
 from onnx import NodeProto
 
+# Annotations are node metadata under this prefix, as JSON, so that each keeps its type.
+ANNOTATION_PREFIX = "workbench.annotation."
 BROADCAST_KEY = "workbench.broadcast"
 ITERATION_KEY = "workbench.iteration"
 
@@ -25,3 +28,24 @@ def iteration(proto: NodeProto) -> dict[str, Any] | None:
     except (ValueError, RecursionError):  # another tool edited it
         return None
     return described if isinstance(described, dict) else None
+
+
+def read_annotations(proto: NodeProto) -> dict[str, Any]:
+    found = {}
+    for entry in proto.metadata_props:
+        if entry.key.startswith(ANNOTATION_PREFIX):
+            try:
+                value = json.loads(entry.value)
+            except (ValueError, RecursionError):  # another tool edited it: show it as it is
+                value = entry.value
+            found[entry.key.removeprefix(ANNOTATION_PREFIX)] = value
+    return found
+
+
+def write_annotations(proto: NodeProto, annotations: Mapping[str, Any]) -> None:
+    """Make these the annotations of `proto`, leaving its other metadata alone."""
+    for index in reversed(range(len(proto.metadata_props))):
+        if proto.metadata_props[index].key.startswith(ANNOTATION_PREFIX):
+            del proto.metadata_props[index]
+    for name, value in annotations.items():
+        proto.metadata_props.add(key=ANNOTATION_PREFIX + name, value=json.dumps(value))

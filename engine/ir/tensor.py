@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 import sys
 from typing import Protocol, TypeAlias
@@ -191,3 +192,10 @@ class SparseTensor(Tensor):
 def _is_plain(code: int) -> bool:
     """Whether numpy lays these entries out as ONNX's raw data does."""
     return code != TensorProto.STRING and code not in _PACKED_BITS and sys.byteorder == "little"
+
+
+def digest_of(array: Array) -> bytes:
+    """Equal for entries that are the same, bit for bit."""
+    if array.dtype.kind == "O":
+        return hashlib.sha256(repr(array.tolist()).encode()).digest()
+    return hashlib.sha256(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data).digest()

@@ -119,7 +119,7 @@ class Type(NamedTuple):
 
     def __str__(self) -> str:
         if self.container:
-            return _container_text(TypeProto.FromString(self.container))
+            return _container_text(self)
         return element_name(self.element) + shape_text(self.shape) if self != Type() else "?"
 
 
@@ -171,15 +171,10 @@ def type_to_proto(type_: Type, keep_anonymous: bool = False) -> TypeProto:
     return proto
 
 
-def _container_text(proto: TypeProto) -> str:
-    kind = proto.WhichOneof("value")
-    if kind in ("sequence_type", "optional_type"):
-        inner = type_from_proto(getattr(proto, kind).elem_type)
-        return f"{kind.removesuffix('_type')}({inner})"
-    if kind == "map_type":
-        entry = proto.map_type
-        return f"map({element_name(entry.key_type)}, {type_from_proto(entry.value_type)})"
-    return str(kind).removesuffix("_type")
+def _container_text(type_: Type) -> str:
+    proto, (kind, inner) = type_to_proto(type_), container_of(type_)
+    key = f"{element_name(proto.map_type.key_type)}, " * (kind == "map")
+    return f"{kind}({key}{inner})" if kind else str(proto.WhichOneof("value")).removesuffix("_type")
 
 
 def container_of(type_: Type) -> tuple[str | None, Type]:

@@ -13,8 +13,7 @@ from ..editing.editor import Change, Editor
 from ..ir.graph import Node, Value, sorted_nodes
 from ..ir.types import DType, is_float, is_integer
 from ..rewriting.base import Miss, graph_pass
-from ..rewriting.node_pass import Made, node_pass
-from ..rewriting.rewrite import Operand, Rewrite
+from ..rewriting.rewrite import Made, Operand, Rewrite, node_pass
 from ..shapes.standard import allowed_elements
 from ..support.errors import WorkbenchError, plural, quote
 from .kit import FLOAT_BITS, can_hold, casts_to_own_type, has_one_use, producer_if, why_unrepeatable

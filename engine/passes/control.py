@@ -12,8 +12,7 @@ from ..builder.handle import Handle
 from ..editing.editor import Change, Editor
 from ..ir.graph import Node, Value, all_nodes
 from ..rewriting.base import Miss, graph_pass, in_turn
-from ..rewriting.node_pass import Made, node_pass
-from ..rewriting.rewrite import Rewrite
+from ..rewriting.rewrite import Made, Rewrite, node_pass
 from ..shapes.infer import function_body
 from ..support.errors import plural, quote
 from .dead_and_common import drop_uncalled_functions

@@ -9,8 +9,7 @@ import numpy as np
 from ..builder.handle import Handle
 from ..ir.graph import Node
 from ..ir.types import Array
-from ..rewriting.node_pass import node_pass
-from ..rewriting.rewrite import Rewrite
+from ..rewriting.rewrite import Rewrite, node_pass
 from ..rewriting.rule import rule
 from .kit import (
     along_axis,

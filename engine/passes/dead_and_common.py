@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
-
-import numpy as np
 
 from ..editing.editor import Change, Editor
 from ..ir.graph import Node, Value, all_nodes
 from ..ir.header import FunctionKey, Header, function_key, nested_protos
 from ..ir.schemas import default_attributes
-from ..ir.tensor import SparseTensor
+from ..ir.tensor import SparseTensor, digest_of
 from ..ir.traits import COMMUTATIVE_OPS
 from ..ir.types import Array
 from ..rewriting.base import Miss, graph_pass
@@ -146,7 +143,7 @@ def const_deduplication(editor: Editor) -> Iterator[Change | Miss]:
 def _equal_sets(values: list[Value]) -> list[list[Value]]:
     """Those of `values`, all of one type, that are equal. Most differ in their first entries."""
     sets = [values]
-    for key in (_first_entries, _digest):
+    for key in (_first_entries, digest_of):
         split: dict[Hashable, list[Value]] = {}
         for index, alike in enumerate(sets):
             for value in alike:
@@ -165,12 +162,6 @@ def _readable(key: Callable[[Array], Hashable], value: Value) -> Hashable:
 
 def _first_entries(flat: Array) -> Hashable:
     return tuple(flat[:16]) if flat.dtype.kind == "O" else flat[:16].tobytes()
-
-
-def _digest(flat: Array) -> Hashable:
-    if flat.dtype.kind == "O":
-        return tuple(flat)
-    return hashlib.sha256(flat.view(np.uint8).data).digest()
 
 
 def _small_contents(value: Value) -> Hashable:

@@ -12,8 +12,7 @@ from ..editing.editor import Change, Editor
 from ..ir.graph import Node, Value
 from ..ir.types import Array
 from ..rewriting.base import Miss, graph_pass, in_turn
-from ..rewriting.node_pass import Made, node_pass
-from ..rewriting.rewrite import Rewrite
+from ..rewriting.rewrite import Made, Rewrite, node_pass
 from ..rewriting.rule import rule
 from .kit import (
     along_axis,

@@ -15,8 +15,7 @@ from ..ir.graph import Graph, Node, Value, all_nodes, copied_from
 from ..ir.traits import BINARY_OPS, UNARY_OPS
 from ..ir.types import is_integer
 from ..rewriting.base import Miss, graph_pass, in_turn
-from ..rewriting.node_pass import Made, node_pass
-from ..rewriting.rewrite import Rewrite
+from ..rewriting.rewrite import Made, Rewrite, node_pass
 from ..support.errors import plural, quote
 from .inlining import Inliner
 from .kit import casts_to_own_type, why_unrepeatable

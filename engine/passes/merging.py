@@ -7,8 +7,7 @@ import numpy as np
 from ..builder.handle import Handle
 from ..ir.graph import Node, Value
 from ..ir.traits import BINARY_OPS
-from ..rewriting.node_pass import Made, node_pass
-from ..rewriting.rewrite import Rewrite
+from ..rewriting.rewrite import Made, Rewrite, node_pass
 from ..shapes.arithmetic import broadcast_shapes
 from ..shapes.call import Dims
 from ..support.errors import plural, quote

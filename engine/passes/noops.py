@@ -8,8 +8,7 @@ from ..ir.attribute_reader import integers_of
 from ..ir.graph import Node, Value
 from ..ir.traits import RESHAPING_OPS, VARIADIC_OPS
 from ..rewriting.base import Miss
-from ..rewriting.node_pass import Made, node_pass
-from ..rewriting.rewrite import Rewrite
+from ..rewriting.rewrite import Made, Rewrite, node_pass
 from ..shapes.call import registrar
 from ..support.errors import quote
 from .kit import (

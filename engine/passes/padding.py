@@ -9,10 +9,10 @@ import numpy as np
 from ..builder.handle import Handle
 from ..ir.graph import Node
 from ..ir.types import Array
-from ..rewriting.node_pass import node_pass
-from ..rewriting.rewrite import Rewrite
+from ..rewriting.rewrite import Rewrite, node_pass
 from ..rewriting.rule import rule
 from .kit import dims_of, producer_if, require_float, size_of
+from .slices import cuts_of
 
 
 class _Padding(NamedTuple):
@@ -154,11 +154,7 @@ def use_reflection_padding(b: Rewrite, node: Node) -> Handle | None:
 
 def _rows(b: Rewrite, cut: Node, axis: int, size: int) -> range:
     """The positions on `axis` that a Slice takes, if it takes all of every other axis."""
-    rank = len(dims_of(cut.inputs[0]))
-    starts, ends = b.attribute(cut, "starts"), b.attribute(cut, "ends")
-    axes = b.attribute(cut, "axes") or range(len(starts))
-    steps = b.attribute(cut, "steps") or [1] * len(starts)
-    taken = {a % rank: slice(*rest) for a, *rest in zip(axes, starts, ends, steps, strict=True)}
+    taken = {a: slice(*bounds) for a, bounds in cuts_of(b, cut).items()}
     rows = range(size)[taken.pop(axis, slice(None))]
     whole = [len(rows) if a == axis else n for a, n in enumerate(dims_of(cut.inputs[0]))]
     b.require(

@@ -18,8 +18,7 @@ from ..ir.graph import Node, Value
 from ..ir.traits import RESHAPING_OPS
 from ..ir.types import shape_text
 from ..rewriting.base import Miss, graph_pass, in_turn
-from ..rewriting.node_pass import Made, node_pass
-from ..rewriting.rewrite import Operand, Rewrite
+from ..rewriting.rewrite import Made, Operand, Rewrite, node_pass
 from ..support.errors import quote
 from .kit import has_one_use, perm_of, producer_if, require_one_use, same_shape
 

@@ -6,8 +6,7 @@ import numpy as np
 
 from ..ir.graph import Node, Value
 from ..rewriting.base import Miss
-from ..rewriting.node_pass import Made, node_pass
-from ..rewriting.rewrite import Rewrite
+from ..rewriting.rewrite import Made, Rewrite, node_pass
 from ..support.errors import quote
 from .kit import is_filled_with, producer_if, same_shape
 

@@ -10,8 +10,7 @@ from ..editing.editor import Change, Editor
 from ..ir.dims import MaybeDim
 from ..ir.graph import Node, Value
 from ..rewriting.base import Miss, graph_pass
-from ..rewriting.node_pass import Made, node_pass
-from ..rewriting.rewrite import Rewrite
+from ..rewriting.rewrite import Made, Rewrite, node_pass
 from ..shapes.layout import ENDLESS, is_disputed, slice_range
 from ..support.errors import quote
 from .kit import producer_if, require_one_use
@@ -41,8 +40,8 @@ def merge_consecutive_slices(b: Rewrite, node: Node) -> Made:
         return None
     require_one_use(b, inner)
     x = inner.inputs[0]
-    cuts = _cuts(b, inner)
-    for axis, cut in _cuts(b, node).items():
+    cuts = cuts_of(b, inner)
+    for axis, cut in cuts_of(b, node).items():
         size = None if x.dims is None else x.dims[axis]
         cuts[axis] = _composed(cuts[axis], cut, size) if axis in cuts else cut
     starts, ends, steps = ([cut[field] for cut in cuts.values()] for field in range(3))
@@ -51,7 +50,7 @@ def merge_consecutive_slices(b: Rewrite, node: Node) -> Made:
     return b.Slice(x, starts=starts, ends=ends, axes=list(cuts), **more)
 
 
-def _cuts(b: Rewrite, node: Node) -> dict[int, _Cut]:
+def cuts_of(b: Rewrite, node: Node) -> dict[int, _Cut]:
     starts, ends, axes, steps = (b.attribute(node, n) for n in ("starts", "ends", "axes", "steps"))
     b.require(starts, "it cuts no axis")
     axes, rank = axes or range(len(starts)), node.inputs[0].rank
@@ -110,7 +109,7 @@ def _parallel_slices(editor: Editor) -> dict[tuple[int, int], list[tuple[range, 
         if node.problem or x.dims is None or x.type.data is not None or x.is_constant:
             continue
         with suppress(Miss):
-            (axis, cut), *others = _cuts(Rewrite(editor, node), node).items()
+            (axis, cut), *others = cuts_of(Rewrite(editor, node), node).items()
             size = x.dims[axis]
             if not others and cut.step == 1 and isinstance(size, int):
                 groups.setdefault((x.id, axis), []).append((slice_range(size, *cut), node))

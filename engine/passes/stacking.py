@@ -11,8 +11,7 @@ from ..builder.handle import Handle
 from ..editing.editor import Change
 from ..ir.dims import MaybeDim, mul
 from ..ir.graph import Graph, Node, Value
-from ..rewriting.node_pass import node_pass
-from ..rewriting.rewrite import Operand, Rewrite
+from ..rewriting.rewrite import Operand, Rewrite, node_pass
 from ..rewriting.rule import rule
 from .kit import dims_of, producer_if, require_one_use
 

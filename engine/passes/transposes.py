@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from ..editing.editor import Change, Editor
 from ..ir.graph import Node
 from ..rewriting.base import Miss, graph_pass
-from ..rewriting.node_pass import Made, node_pass
-from ..rewriting.rewrite import Rewrite
+from ..rewriting.rewrite import Made, Rewrite, node_pass
 from .kit import Perm, perm_of, producer_if
 from .transpose_regions import Region
 

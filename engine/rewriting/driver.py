@@ -1,10 +1,4 @@
-"""Runs passes on a graph and its bodies, and records each rewrite as a step.
-
-driver = Driver(graph)
-driver.run(pass_)             # everywhere, until it finds nothing more
-driver.run(pass_, at=node)    # only the one rewrite that involves this node
-driver.steps, driver.graph
-"""
+"""Runs passes on a graph and its bodies, and records each rewrite as a step."""
 
 from __future__ import annotations
 
@@ -223,7 +217,7 @@ def count_rewrites(graph: Graph, among: Sequence[Pass], at: Node | None = None) 
     """
     driver, counts = Driver(graph), {}
     for index, pass_ in enumerate(among):
-        report(pass_.name, index / len(among))
+        report("Looking for rewrites", index / len(among))
         with suppress(PassFailed):  # it needs options, or the graph is beyond it
             if pass_.whole is None and (count := driver.count(pass_, at)):
                 counts[pass_] = count

@@ -1,21 +1,23 @@
-"""One rewrite in the making: the builder that a pass's function gets, and how its work ends."""
+"""Rewriting at one node: the builder that a pass's function gets, and passes with no pattern."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Literal, TypeAlias
 
 from ..builder.change_builder import ChangeBuilder
-from ..builder.handle import EqualityHandle, Handle, unwrap
-from ..editing.editor import Change
+from ..builder.handle import EqualityHandle, Handle, flattened, unwrap
+from ..editing.editor import Change, Editor
 from ..ir.attribute_reader import NotConstant, attribute_of
 from ..ir.graph import Node, Value
 from ..shapes.refinement import conflict
 from ..support.errors import WorkbenchError, quote
-from .base import Miss
+from .base import Example, Miss, Pass, pass_of, summary_of
 from .pattern import check_attribute
 
 Operand = Handle | Value  # a value, with or without Python's operators on it
+# What stands for the node's outputs, or a whole change. None: nothing here resembles the pattern.
+Made: TypeAlias = Operand | Sequence[Operand] | Change | None
 OnTypeChange = Literal["raise", "skip"]
 
 
@@ -83,3 +85,31 @@ class Rewrite(ChangeBuilder):
         if node.op == "Identity" and not all(self.editor.can_forward(*p) for p in pairs.items()):
             raise Miss("it gives a graph output its name")
         return self.change(self._reason or summary, pairs)
+
+
+def node_pass(
+    *ops: str, example: Example = "", **fields: Any
+) -> Callable[[Callable[..., Made]], Pass]:
+    """Make a pass of `function(b, node)`, called at each node of these ops, or else of any op."""
+
+    def make(function: Callable[..., Made]) -> Pass:
+        summary = summary_of(function)
+
+        def sweep(editor: Editor, **options: Any) -> Iterator[Change | Miss]:
+            for node in editor.visit(*ops):
+                if node.problem or not all(node.outputs[:1]):
+                    continue
+                b = Rewrite(editor, node)
+                try:
+                    if (made := function(b, node, **options)) is not None:
+                        yield b.finish(_unwrapped(made), summary, on_type_change="skip")
+                except (Miss, WorkbenchError) as refusal:  # as when a new op does not fit
+                    yield Miss(str(refusal), node)
+
+        return pass_of(function, sweep, example, **fields)
+
+    return make
+
+
+def _unwrapped(made: Any) -> list[Value] | Change:
+    return made if isinstance(made, Change) else list(map(unwrap, flattened([made])))

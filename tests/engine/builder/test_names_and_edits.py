@@ -18,7 +18,7 @@ from tests.engine.builder.support import (
 from tests.judge import assert_valid, parse, run_in_onnxruntime
 from workbench.engine.builder.builder import journal_of
 from workbench.engine.builder.op_methods import op_forms
-from workbench.engine.editing.recordings import steps_of
+from workbench.engine.editing.step import steps_of
 from workbench.engine.ir.graph import all_nodes
 
 X = floats(2, 3)

@@ -3,7 +3,7 @@ import pytest
 
 import workbench as wb
 from tests.judge import assert_same_outputs, assert_valid, parse, run_in_onnxruntime
-from workbench.engine.editing.recordings import steps_of
+from workbench.engine.editing.step import steps_of
 
 X, Y = np.float32([[1, 2], [3, -1], [0, 2]]), np.float32([1, 0, 2])
 W, BIAS = np.float32([0.5, -1]), np.float32(0.25)

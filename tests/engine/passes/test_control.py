@@ -1,7 +1,9 @@
+import numpy as np
 import pytest
 
 import workbench as wb
 from tests.engine.passes.sketches import model_of, reasons, rewritten
+from tests.judge import assert_valid, parse, run_in_onnxruntime
 from workbench.engine.ir.graph import all_nodes
 
 
@@ -156,3 +158,22 @@ def test_casts_that_cancel_are_not_both_put_before_a_loop():
     )
     model = model_of("float[2] x", loop(body, "#3", "y, z", "float[2] next, float[2] row"), "y, z")
     assert rewritten(model, "loop_invariant_elimination").ops == ["Cast", "Loop"]
+
+
+def test_a_body_inside_an_unrolled_loop_is_copied_for_each_iteration():
+    graph = parse("""g (float[2] x, bool c) => (float[2] y) <int64 count = {2}, bool go = {1}> {
+        y = Loop(count, go, x) <
+        body = step (int64 i, bool more, float[2] h) => (bool on, float[2] r) {
+            on = Identity(more)
+            r = If(c) <
+                then_branch = twice () => (float[2] a) <float two = {2}> { a = Mul(h, two) },
+                else_branch = minus () => (float[2] b) { b = Sub(h, x) }
+            >
+        }>
+    }""")
+    result = wb.optimize(graph, ["unroll_loop"]).graph
+    assert result.ops.count("If") == 2
+    assert_valid(result)
+    for c, expected in ((True, [4, 12]), (False, [-1, -3])):
+        feeds = {"x": np.float32([1, 3]), "c": np.array(c)}
+        assert run_in_onnxruntime(result, feeds)["y"].tolist() == expected

@@ -6,7 +6,7 @@ import pytest
 import workbench as wb
 from tests.engine.passes.fusing import graph_of, w
 from tests.engine.passes.sketches import reasons
-from workbench.engine.rewriting.node_pass import node_pass
+from workbench.engine.rewriting.rewrite import node_pass
 
 
 def finding(pattern, **options):

@@ -14,8 +14,7 @@ from ...engine.builder.builder import Builder, journal_of
 from ...engine.checks.diff import Diff
 from ...engine.checks.history import History
 from ...engine.checks.verdict import Verdict
-from ...engine.editing.recordings import steps_of
-from ...engine.editing.step import Step
+from ...engine.editing.step import Step, steps_of
 from ...engine.files.loading import Source, load
 from ...engine.ir.graph import Graph
 from ...engine.support.errors import printable
