@@ -138,7 +138,7 @@ class _Side:
         return tuple(sorted(found))
 
     def free_makers(self, values: Iterable[tuple[int, Value]]) -> list[tuple[Node, int]]:
-        makers = ((self.index.producer(value), slot) for slot, value in values)
+        makers = [(self.index.producer(value), slot) for slot, value in values]
         return [(node, slot) for node, slot in makers if node is not None and node in self.free]
 
     def free_readers(self, value: Value) -> list[tuple[Node, int]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
 from ..ir.graph import Graph, Node, Value
@@ -16,7 +17,7 @@ Placed = tuple[Node, Place]
 
 
 def in_order(placed: Iterable[Placed]) -> list[Node]:
-    return [node for node, _ in sorted(placed, key=lambda pair: pair[1])]
+    return [node for node, _ in sorted(placed, key=itemgetter(1))]
 
 
 class Signature(NamedTuple):
@@ -87,7 +88,7 @@ class IndexedGraph(Index):
     def nodes(self, *ops: str) -> list[Node]:
         """The nodes in running order: all of them, or those of the given ops."""
         if ops:
-            return in_order(self._placed[key] for op in ops for key in self._by_op.get(op, ()))
+            return in_order([self._placed[key] for op in ops for key in self._by_op.get(op, ())])
         return in_order(self._placed.values())
 
     def has_any(self, ops: Iterable[str]) -> bool:
@@ -95,7 +96,9 @@ class IndexedGraph(Index):
 
     def visit(self, *ops: str) -> Iterator[Node]:
         """Like `nodes`, for use while editing: each node as it is when its turn comes."""
-        yield from filter(None, map(self.current, self.nodes(*ops)))
+        for node in self.nodes(*ops):
+            if (placed := self._placed.get(node.id)) is not None:
+                yield placed[0]
 
     def hosts(self) -> list[Node]:
         """The nodes that have bodies, in running order."""

@@ -56,10 +56,12 @@ def patch_step(
 
 def _only_in(nodes: Sequence[Node], others: Sequence[Node]) -> tuple[Node, ...]:
     """Where a node is on both sides, that includes what is only in its bodies on this one."""
-    own, found = set(only_in(nodes, others, is_redefined)), []
-    hosts = {other.id: other.bodies for other in others if other.bodies}
+    own = only_in(nodes, others, is_redefined)
+    if not (hosts := {other.id: other.bodies for other in others if other.bodies}):
+        return tuple(own)
+    found, listed = [], set(own)
     for node in nodes:
-        if node in own:
+        if node in listed:
             found.append(node)
         for name, theirs in hosts.get(node.id, {}).items():
             if (body := node.bodies.get(name, theirs)) is not theirs:

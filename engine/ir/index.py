@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from weakref import WeakKeyDictionary
 
-from .graph import Graph, Node, Value, working_nodes
+from .graph import ABSENT, Graph, Node, Value, working_nodes
 
 CAPTURED = -1  # the slot at which a node reads what its bodies capture
 
@@ -40,7 +40,7 @@ class Index:
         for value in node.reads:
             self._readers.setdefault(value, {})[node.id] = node
         for value in node.outputs:
-            if value:
+            if value is not ABSENT:
                 self._producers[value.id] = node
 
     def unlink(self, node: Node) -> None:
@@ -61,11 +61,12 @@ class Index:
         return self._slots[node]
 
 
-def slots(node: Node) -> Iterator[tuple[int, Value]]:
+def slots(node: Node) -> Iterable[tuple[int, Value]]:
     """What a node reads, and where."""
+    if node.reads is node.inputs:  # as for nearly all: none is left out, and nothing is captured
+        return enumerate(node.inputs)
     given = [(slot, value) for slot, value in enumerate(node.inputs) if value]
-    yield from given
-    yield from ((CAPTURED, value) for value in node.reads[len(given) :])
+    return [*given, *((CAPTURED, value) for value in node.reads[len(given) :])]
 
 
 _indexes: WeakKeyDictionary[Graph, Index] = WeakKeyDictionary()

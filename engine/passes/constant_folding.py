@@ -57,9 +57,10 @@ def const_elimination(editor: Editor) -> Iterator[Change | Miss]:
 
 
 def _reads_only_constants(editor: Editor, node: Node, unstored: Container[Value]) -> bool:
-    if node.op == "Constant" or node.problem or not any(map(editor.is_used, node.outputs)):
-        return False
-    return all(value.is_constant or value in unstored for value in node.reads)
+    for value in node.reads:  # this rules out most nodes, so it comes first
+        if value.tensor is None and value not in unstored:
+            return False
+    return node.op != "Constant" and not node.problem and any(map(editor.is_used, node.outputs))
 
 
 class _TooLarge(Miss):
