@@ -9,9 +9,9 @@ from typing import NamedTuple
 from .editing.editor import Change, Editor
 from .files.loading import Source, load
 from .ir.graph import Graph, Node
+from .ir.problems import check_opset
 from .passes.catalogue import find_pass, passes
 from .rewriting.base import Miss, Pass
-from .rewriting.driver import check_opset
 from .support.errors import WorkbenchError, plural, printable, raised
 from .support.progress import checkpoint
 
@@ -60,7 +60,7 @@ def explain(graph: Source, pass_: str | Pass) -> Explanation:
     ('Max', True)
     """
     chosen, loaded = find_pass(pass_), load(graph)
-    check_opset(loaded)
+    check_opset(loaded.opset)
     if chosen.whole is not None:
         raise WorkbenchError(
             f"{printable(chosen.name)} exchanges the whole graph, so it has no near misses. "
@@ -78,7 +78,7 @@ def explain(graph: Source, pass_: str | Pass) -> Explanation:
 
 def why_not(graph: Graph, node: Node, among: Iterable[Pass] = passes) -> list[NearMiss]:
     """The near misses that involve `node`, as the root of a pattern or inside it."""
-    check_opset(graph)
+    check_opset(graph.opset)
     editor, misses = Editor(graph), []
     for pass_ in among:
         with suppress(WorkbenchError):  # it needs options, or the graph is beyond it

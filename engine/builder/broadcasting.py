@@ -15,7 +15,7 @@ from ..ir.graph import Value
 from ..ir.metadata import BROADCAST_KEY
 from ..ir.schemas import COMPOSITE_DOMAIN
 from ..ir.types import shape_text
-from ..shapes.call import differ
+from ..shapes.call import differ, shapes_differ
 from ..support.errors import WorkbenchError, quote
 from ..support.limits import MAX_RANK
 from .arguments import (
@@ -26,7 +26,7 @@ from .arguments import (
     sort_arguments,
 )
 from .calls import OPTION_NAMES, Options, blaming, call_op
-from .composites import reshaped, shapes_differ
+from .composites import reshaped
 from .emitter import Emitter
 from .forms import OpForm, schema_form
 from .function import add_composite

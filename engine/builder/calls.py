@@ -12,12 +12,12 @@ from onnx import AttributeProto, NodeProto
 
 from ..ir.graph import ABSENT, NO_BODIES, Graph, Node, Problem, Value
 from ..ir.metadata import write_annotations
-from ..ir.types import Type, type_from_proto, with_symbols
+from ..ir.types import Type, shape_text, type_from_proto, with_symbols
 from ..shapes.call import Misfit
 from ..shapes.infer import infer
 from ..shapes.reader import constant_tensor
 from ..shapes.refinement import conflict
-from ..support.errors import WorkbenchError, printable, quote
+from ..support.errors import WorkbenchError, listed, printable, quote
 from .annotations import checked_annotations
 from .arguments import (
     attribute_protos,
@@ -72,11 +72,10 @@ NO_OPTIONS = Options()
 def mistake(op_type: str, given: Sequence[Any], error: Exception) -> WorkbenchError:
     """The same error, led by the op and its typed inputs. Its traceback still leads into a body."""
     error = error if isinstance(error, WorkbenchError) else WorkbenchError(f"{error}.")
-    shown = [_shown(item) for item in given[:8]] + ["…"] * (len(given) > 8)
     text = str(error)
     if text[:2].istitle() and text.split()[0] in ("A", "An", "The", "This", "There", "No"):
         text = text[0].lower() + text[1:]
-    led = type(error)(f"{printable(op_type)}({', '.join(shown)}): {text}")
+    led = type(error)(f"{printable(op_type)}({listed(map(_shown, given), 8)}): {text}")
     return led.with_traceback(error.__traceback__)
 
 
@@ -90,7 +89,7 @@ def blaming(op_type: str, given: Sequence[Any]) -> Iterator[None]:
 
 def _shown(item: Any) -> str:
     if isinstance(item, np.ndarray) and item.size > 8:
-        return f"{item.dtype}[{','.join(map(str, item.shape))}]"
+        return f"{item.dtype}{shape_text(item.shape)}"
     text = repr(item.tolist() if isinstance(item, np.ndarray) else item)
     return text if isinstance(item, Handle | Value) else printable(text, 60)
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..ir.types import is_float, shape_text
-from ..shapes.call import axis_in, differ
+from ..shapes.call import axis_in, differ, shapes_differ
 from ..support.errors import WorkbenchError
 from .arguments import NeedsLaterOpset
 from .emitter import Emitter
@@ -27,10 +27,6 @@ def checked_axis(b: Emitter, x: Handle, axis: int, added: int = 0) -> int:
         return axis
     from_front = axis_in(axis, x.rank + added)
     return from_front if b.opset < 11 else axis
-
-
-def shapes_differ(a: Sequence[Any] | None, b: Sequence[Any] | None) -> bool:
-    return a is not None and b is not None and (len(a) != len(b) or any(map(differ, a, b)))
 
 
 def _first_of_equals(inputs: Sequence[Handle]) -> Handle:

@@ -9,8 +9,10 @@ from typing import Any
 from onnx import FunctionProto, NodeProto
 
 from ..ir.graph import Node
+from ..ir.header import function_key
 from ..ir.metadata import BROADCAST_KEY
 from ..ir.schemas import COMPOSITE_DOMAIN, plain_domain
+from ..ir.traits import is_opaque
 from ..support.errors import WorkbenchError, quote
 from .arguments import (
     attribute_proto,
@@ -72,7 +74,7 @@ def add_custom(b: Emitter, op_type: str, given: Sequence[Any], keywords: dict[st
 
 def define_function(b: Emitter, function: FunctionProto) -> None:
     header = b.header
-    key = (function.domain, function.name, function.overload)
+    key = function_key(function)
     if header.functions.get(key, function) != function:
         raise WorkbenchError(f"Another function is already named {quote(function.name)}.")
     for entry in function.opset_import:
@@ -121,9 +123,9 @@ def add_copy(b: Emitter, node: Node, given: Sequence[Any], changes: Mapping[str,
                 check_input_count(b, form, given)
         inputs = input_values(b, form or ANY_OP, given)
         proto = _with_attributes(b, node, form, changes)
-        is_opaque = form is None and node.function_key not in b.header.functions
+        keeps_info = is_opaque(node, b.header)
         outputs = [
-            Output(None, declaration(value) if is_opaque else None) if value else Output("")
+            Output(None, declaration(value) if keeps_info else None) if value else Output("")
             for value in node.outputs
         ]
         bodies = {key: adopted(b, body) for key, body in node.bodies.items()}

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from ..ir.attribute_reader import attributes_of
-from ..ir.graph import Graph, Node, Value, all_graphs, own_values, working_nodes
+from ..ir.graph import Graph, Node, Value, all_values, working_nodes
 from ..ir.header import Header
 from ..ir.tensor import Tensor, digest_of
 from ..shapes.infer import function_body
@@ -62,7 +62,7 @@ class Fingerprints:
     def unreadable(self) -> set[Hashable]:
         """The dtype and shape of each weight whose file is missing. Those are all we compare."""
         if self._unreadable is None:
-            values = (v for g in self._graphs for body in all_graphs(g) for v in own_values(body))
+            values = (v for g in self._graphs for v in all_values(g))
             tensors = filter(None, (value.tensor or value.default for value in values))
             self._unreadable = {_kind(t) for t in tensors if t.is_external and not _digest(t)}
         return self._unreadable

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from ..ir.graph import Graph, Node, Value, all_nodes
+from ..ir.header import function_key
 from ..ir.types import Type, container_of
 from ..shapes.refinement import conflict
 from ..support.errors import quote
@@ -66,6 +67,6 @@ def new_problem(old: Graph, new: Graph) -> tuple[str, Node | None] | None:
             return f"The new graph calls the function {quote(node.op)}, which it has lost.", node
     for function in new.header.functions.values() if lost else ():
         for call in function.node:
-            if (call.domain, call.op_type, call.overload) in lost:
+            if function_key(call) in lost:
                 return f"The new graph has lost the function {quote(call.op_type)}.", None
     return None

@@ -12,7 +12,7 @@ from functools import cached_property
 
 from onnx import NodeProto
 
-from ..ir.graph import Graph, Node, Value, all_graphs, new_id, own_values, rewired, sorted_nodes
+from ..ir.graph import Graph, Node, Value, all_values, new_id, rewired, sorted_nodes
 from ..ir.header import Header
 from ..ir.metadata import ANNOTATION_PREFIX
 from ..ir.tensor import SparseTensor
@@ -77,7 +77,7 @@ class Editor(IndexedGraph):
         """The names in use anywhere in the model, bodies included."""
         if self.host is not None:
             return self.host[0].value_names
-        return Names(v.name for graph in all_graphs(self.graph()) for v in own_values(graph))
+        return Names(v.name for v in all_values(self.graph()))
 
     @cached_property
     def node_names(self) -> Names:

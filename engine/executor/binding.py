@@ -12,9 +12,8 @@ from cachetools import LRUCache, cached
 
 from ..ir.graph import Node
 from ..ir.header import Header
-from ..ir.problems import newer_opset_message
-from ..ir.schemas import NEWEST_OPSET, default_attributes
-from ..support.errors import WorkbenchError
+from ..ir.problems import check_opset
+from ..ir.schemas import default_attributes
 from .custom import run_custom
 from .kernels.table import CHECKED_OPSET, find_kernel
 from .reference import reference_kernel
@@ -33,8 +32,7 @@ class Bound(NamedTuple):
 
 def bind(node: Node, header: Header) -> Bound:
     """Networks repeat themselves, so most nodes cost one look-up."""
-    if header.opset > NEWEST_OPSET:
-        raise WorkbenchError(newer_opset_message(header.opset))
+    check_opset(header.opset)
     if header.schema(node.op_type, node.domain) is None:
         return Bound(partial(run_custom, node))
     attributes = b"".join([attribute.SerializeToString() for attribute in node.proto.attribute])

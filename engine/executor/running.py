@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 
 from cachetools import LRUCache
 
-from ..ir.graph import Graph, Node, Value, all_graphs, is_constant, own_values
+from ..ir.graph import Graph, Node, Value, all_values, is_constant, own_values
 from ..ir.header import Header
 from ..support.errors import WorkbenchError, quote, suggest
 from .binding import bind
@@ -114,7 +114,7 @@ def find_values(graph: Graph, wanted: object) -> list[Value]:
             found.append(by_id[value_id])
         elif (name := str(getattr(item, "name", item))) in by_name:
             found.append(by_name[name])
-        elif any(v.name == name for body in all_graphs(graph) for v in own_values(body)):
+        elif any(v.name == name for v in all_values(graph)):
             raise WorkbenchError(f"The value {quote(name)} is inside a subgraph: use `trace`.")
         else:
             raise WorkbenchError(f"The graph has no value {quote(name)}.{suggest(name, by_name)}")

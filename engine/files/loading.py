@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError, EncodeError
 from onnx import ModelProto
 
 from ..ir.graph import Graph
-from ..ir.header import Header
+from ..ir.header import Header, function_key
 from ..ir.schemas import plain_domain
 from ..ir.tensor import Buffer
 from ..shapes.infer import read_graph
@@ -169,7 +169,7 @@ def _read_model(model: ModelProto, weights: Weights) -> Graph:
         opsets={plain_domain(entry.domain): entry.version for entry in model.opset_import}
         or {"": 1},
         ir_version=model.ir_version,
-        functions={(f.domain, f.name, f.overload): f for f in model.functions},
+        functions={function_key(f): f for f in model.functions},
         proto=model,
     )
     graph = read_graph(model.graph, header, weights=weights)

@@ -10,7 +10,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError, Message
 from onnx import FunctionProto, ModelProto, NodeProto, TensorProto
 
-from ..ir.header import FunctionKey
+from ..ir.header import FunctionKey, function_key
 from ..ir.tensor import Tensor
 from ..ir.types import DTYPES, element_name, shape_text
 from ..support.errors import WorkbenchError, plural, quote
@@ -83,7 +83,7 @@ def check_functions(model: ModelProto) -> None:
     """Refuse functions that call themselves, nest too deep, or multiply as they are inlined."""
     functions: dict[FunctionKey, FunctionProto] = {}
     for function in model.functions:
-        if functions.setdefault(_key(function), function) != function:
+        if functions.setdefault(function_key(function), function) != function:
             raise WorkbenchError(f"The model defines the function {quote(function.name)} twice.")
     if not functions:
         return
@@ -100,10 +100,6 @@ def check_functions(model: ModelProto) -> None:
     _inlined([node for node in _nodes(model.graph.node, 0) if node[0] in inlined], inlined)
 
 
-def _key(function: FunctionProto) -> FunctionKey:
-    return function.domain, function.name, function.overload
-
-
 def _function_nodes(function: FunctionProto) -> Iterator[tuple[FunctionKey, int]]:
     yield from _nodes(function.node, 0)
     for default in function.attribute_proto:
@@ -113,7 +109,7 @@ def _function_nodes(function: FunctionProto) -> Iterator[tuple[FunctionKey, int]
 def _nodes(nodes: Iterable[NodeProto], depth: int) -> Iterator[tuple[FunctionKey, int]]:
     """What each node calls, and in how many subgraphs it lies."""
     for node in nodes:
-        yield (node.domain, node.op_type, node.overload), depth
+        yield function_key(node), depth
         for attribute in node.attribute:
             if attribute.HasField("g"):
                 yield from _nodes(attribute.g.node, depth + 1)

@@ -346,6 +346,11 @@ def all_graphs(graph: Graph) -> Iterator[Graph]:
             yield from all_graphs(body)
 
 
+def all_values(graph: Graph) -> Iterator[Value]:
+    """The values that `graph` defines, and those in its bodies."""
+    return (value for inner in all_graphs(graph) for value in own_values(inner))
+
+
 def all_nodes(graph: Graph) -> Iterator[Node]:
     """Every node, each followed by those in its bodies."""
     for node in graph.nodes:

@@ -60,7 +60,7 @@ class Header:
         return replace(self, opsets={**self.opsets, domain: version})
 
     def with_function(self, function: FunctionProto) -> Header:
-        key = (function.domain, function.name, function.overload)
+        key = function_key(function)
         if self.functions.get(key) == function:
             return self
         header = self.with_domain(function.domain, 1).with_metadata()
@@ -73,8 +73,10 @@ class Header:
         return replace(self, ir_version=_IR_WITH_METADATA)
 
 
-def function_key(call: NodeProto) -> FunctionKey:
-    return call.domain, call.op_type, call.overload
+def function_key(proto: NodeProto | FunctionProto) -> FunctionKey:
+    """The same for a function and for a node that calls it."""
+    name = proto.op_type if isinstance(proto, NodeProto) else proto.name
+    return proto.domain, name, proto.overload
 
 
 def nested_protos(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Iterator
 
-from ..support.errors import quote
+from ..support.errors import WorkbenchError, quote
 from .graph import Graph, Node, Problem, ruled_out_branch
 from .schemas import NEWEST_OPSET
 
@@ -13,11 +13,17 @@ from .schemas import NEWEST_OPSET
 def find_problems(graph: Graph) -> list[Problem]:
     found = [Problem(f"{n.label}: {p}", p.kind, n) for n in _reached(graph) if (p := n.problem)]
     if graph.opset > NEWEST_OPSET:
-        found.insert(0, Problem(newer_opset_message(graph.opset), "opset"))
+        found.insert(0, Problem(_too_new(graph.opset), "opset"))
     return [*found, *_duplicate_names(graph, ChainMap())]
 
 
-def newer_opset_message(opset: int) -> str:
+def check_opset(opset: int) -> None:
+    """What an op means at an opset that we don't know is a guess, so nothing runs or changes."""
+    if opset > NEWEST_OPSET:
+        raise WorkbenchError(_too_new(opset))
+
+
+def _too_new(opset: int) -> str:
     return (
         f"The model uses opset {opset}, but the installed onnx package knows opsets up to "
         f"{NEWEST_OPSET}; upgrade onnx to run or rewrite it."

@@ -139,3 +139,11 @@ def is_random(node: Node) -> bool:
     if node.op == "Dropout":
         return bool(node.input(2)) and node.input(2).type.data != (0,)
     return node.op in RANDOM_OPS
+
+
+def is_opaque(node: Node, header: Header) -> bool:
+    """True for a custom op: nothing is known of what it does."""
+    return (
+        header.schema(node.op_type, node.domain) is None
+        and node.function_key not in header.functions
+    )

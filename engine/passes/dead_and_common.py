@@ -10,11 +10,11 @@ from ..ir.graph import Node, Value, all_nodes
 from ..ir.header import FunctionKey, Header, function_key, nested_protos
 from ..ir.schemas import default_attributes
 from ..ir.tensor import SparseTensor, digest_of
-from ..ir.traits import COMMUTATIVE_OPS
+from ..ir.traits import COMMUTATIVE_OPS, is_opaque
 from ..ir.types import Array
 from ..rewriting.base import Miss, graph_pass
 from ..support.errors import WorkbenchError, plural, quote
-from .kit import is_opaque, why_unrepeatable
+from .kit import why_unrepeatable
 
 
 @graph_pass(example="(float[2,4] x) => (float[2,4] y) { unread = Exp(x) y = Relu(x) }")

@@ -13,7 +13,7 @@ from ..builder.builder import Builder
 from ..builder.change_builder import ChangeBuilder
 from ..builder.handle import unwrap
 from ..editing.editor import Change, Editor
-from ..ir.graph import Graph, Node, Value, all_graphs, own_values, rewired
+from ..ir.graph import Graph, Node, Value, all_values, own_values, rewired
 from ..ir.types import DTYPES, DType, element_code, is_float
 from ..rewriting.base import Miss, graph_pass
 from ..shapes.standard import allowed_elements
@@ -117,7 +117,7 @@ def dedup_op_and_var_names(editor: Editor) -> Iterator[Change]:
 
 class _Renamer:
     def __init__(self, graph: Graph) -> None:
-        self.uses = Counter(value.name for g in all_graphs(graph) for value in own_values(g))
+        self.uses = Counter(value.name for value in all_values(graph))
         self.names = Names(self.uses)
         self.renamed: list[str] = []
 

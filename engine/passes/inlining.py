@@ -9,10 +9,10 @@ from typing import Any
 from ..builder.change_builder import ChangeBuilder
 from ..editing.cloning import Cloner
 from ..ir.graph import Graph, Node, Value, is_constant
+from ..ir.traits import is_opaque
 from ..ir.types import with_symbols
 from ..rewriting.base import Miss
 from ..shapes.infer import infer
-from .kit import is_opaque
 
 
 class Inliner(Cloner):

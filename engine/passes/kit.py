@@ -12,7 +12,7 @@ from ..ir.dims import MaybeDim
 from ..ir.graph import Node, Value
 from ..ir.header import Header
 from ..ir.tensor import SparseTensor
-from ..ir.traits import COMMUTATIVE_OPS, is_random
+from ..ir.traits import COMMUTATIVE_OPS, is_opaque, is_random
 from ..ir.types import Array, DType, is_float
 from ..rewriting.base import Miss
 from ..rewriting.rewrite import Operand, Rewrite
@@ -64,14 +64,6 @@ def perm_of(node: Node) -> Perm | None:
     if perm is None:
         return None if rank is None else tuple(reversed(range(rank)))
     return tuple(perm)
-
-
-def is_opaque(node: Node, header: Header) -> bool:
-    """True for a custom op: nothing is known of what it does."""
-    return (
-        header.schema(node.op_type, node.domain) is None
-        and node.function_key not in header.functions
-    )
 
 
 def why_unrepeatable(node: Node, header: Header) -> str | None:

@@ -15,7 +15,7 @@ from typing import Any
 
 from onnx import FunctionProto, GraphProto, NodeProto
 
-from ..ir.graph import Graph, Node, Value, all_graphs, own_values, rewired
+from ..ir.graph import Graph, Node, Value, all_values, rewired
 from ..ir.header import Header, nested_protos
 from ..ir.schemas import NEWEST_OPSET, plain_domain
 from ..rewriting.base import Pass
@@ -47,7 +47,7 @@ def upgraded(graph: Graph, opset: int) -> Graph:
         ir_version=max(old.ir_version, Header.new(opset).ir_version),
         functions={key: _function(function, opset) for key, function in old.functions.items()},
     )
-    names = Names(value.name for inner in all_graphs(graph) for value in own_values(inner))
+    names = Names(value.name for value in all_values(graph))
     return _Upgrade(old, header, names).graph(graph)
 
 

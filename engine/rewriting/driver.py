@@ -14,8 +14,7 @@ from ..editing.patch import Patch
 from ..editing.revision import Revision
 from ..editing.step import Step, patch_step
 from ..ir.graph import Graph, Node, all_nodes
-from ..ir.problems import newer_opset_message
-from ..ir.schemas import NEWEST_OPSET
+from ..ir.problems import check_opset
 from ..support.errors import WorkbenchError, printable, raised
 from ..support.progress import checkpoint, report
 from .base import Pass
@@ -35,15 +34,9 @@ class PassFailed(WorkbenchError):
         super().__init__(f"{self.sentence} The graph before it is this error's `.graph`.")
 
 
-def check_opset(graph: Graph) -> None:
-    """What an op means at an opset that we don't know is a guess, so nothing is rewritten."""
-    if graph.opset > NEWEST_OPSET:
-        raise WorkbenchError(newer_opset_message(graph.opset))
-
-
 class Driver:
     def __init__(self, graph: Graph) -> None:
-        check_opset(graph)
+        check_opset(graph.opset)
         self.editor = Editor(graph)
         self.steps: list[Step] = []
         self._now: Revision = self.editor.revision

@@ -8,7 +8,7 @@ from typing import Any
 from onnx import ModelProto
 
 from ..files.loading import load
-from ..ir.graph import Graph, all_graphs, own_values
+from ..ir.graph import Graph, all_values
 from ..ir.tensor import Tensor
 from ..support.errors import WorkbenchError, printable, quote, raised
 from .base import Pass
@@ -55,7 +55,7 @@ def _sharing_weights(new: Graph, old: Graph) -> Graph:
 
 
 def _held_in_memory(graph: Graph) -> Iterator[Tensor]:
-    tensors = (v.tensor or v.default for body in all_graphs(graph) for v in own_values(body))
+    tensors = (v.tensor or v.default for v in all_values(graph))
     return (tensor for tensor in tensors if tensor and isinstance(tensor.stored, bytes))
 
 

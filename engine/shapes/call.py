@@ -110,8 +110,8 @@ def differ(a: MaybeDim, b: MaybeDim) -> bool:
     return isinstance(a, int) and isinstance(b, int) and a != b
 
 
-def shapes_differ(a: Dims, b: Dims) -> bool:
-    return len(a) != len(b) or any(map(differ, a, b))
+def shapes_differ(a: Sequence[Any] | None, b: Sequence[Any] | None) -> bool:
+    return a is not None and b is not None and (len(a) != len(b) or any(map(differ, a, b)))
 
 
 def registrar(table: dict[str, F]) -> Callable[..., Callable[[F], F]]:

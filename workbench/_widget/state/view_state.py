@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 from cachetools import FIFOCache
 
-from ...engine.ir.graph import Graph, Node, Value, all_graphs, all_nodes, own_values
+from ...engine.ir.graph import Graph, Node, Value, all_nodes, all_values
 from ...engine.support.errors import WorkbenchError, printable, quote, suggest
 from ...renderers.comparison import Comparison
 from ...renderers.navigation import entrances, search
@@ -300,7 +300,7 @@ class ViewState:
 
 def _records_by_id(graph: Graph) -> dict[int, Node | Value]:
     records: list[Node | Value] = [*all_nodes(graph)]
-    records += (value for inner in all_graphs(graph) for value in own_values(inner))
+    records += all_values(graph)
     return {record.id: record for record in records}
 
 
