@@ -10,6 +10,7 @@ import numpy as np
 from ..editing.editor import Editor
 from ..ir.attribute_reader import NotConstant, attribute_of
 from ..ir.graph import ABSENT, Node, Value
+from ..ir.schemas import input_position
 from ..ir.traits import BROADCASTING_OPS, COMMUTATIVE_OPS
 from ..ir.types import Array, element_code, is_float
 from ..support.errors import printable, quote
@@ -70,10 +71,8 @@ class Matcher:
 
     def _without_attributes(self, pattern: OpPattern, node: Node) -> tuple[Value, ...]:
         """The node's inputs, less those that the pattern gives as attributes (`axes=[0]`)."""
-        schema = self._editor.header.schema(node.op_type, node.domain)
-        named = [
-            i for i, f in enumerate(schema.inputs if schema else ()) if f.name in pattern.attributes
-        ]
+        version = self._editor.header.opsets.get(node.domain)
+        named = {input_position(node.op_type, node.domain, version, n) for n in pattern.attributes}
         return tuple(ABSENT if i in named else value for i, value in enumerate(node.inputs))
 
     def _attributes(self, pattern: OpPattern, node: Node, match: Match) -> list[Match]:

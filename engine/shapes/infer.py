@@ -14,7 +14,7 @@ from functools import partial
 from onnx import FunctionProto, GraphProto, NodeProto, ValueInfoProto
 
 from ..ir.graph import Graph, Node, Problem, Value, is_constant, rewired
-from ..ir.header import Header
+from ..ir.header import Header, function_key
 from ..ir.schemas import NEWEST_OPSET, first_opsets, plain_domain
 from ..ir.types import Type, type_from_proto
 from ..support.errors import quote, suggest
@@ -36,7 +36,7 @@ def infer(
     """One type for each name in `proto.output`. A misfit is reported, not raised."""
     domain = plain_domain(proto.domain)
     schema = header.schema(proto.op_type, domain)
-    function = header.functions.get((proto.domain, proto.op_type, proto.overload))
+    function = header.functions.get(function_key(proto))
     types: tuple[Type, ...] = ()
     problem = None
     if function is not None:
