@@ -119,7 +119,7 @@ def _matmul(count: _FlopCounter, node: Node) -> int:
 
 
 def _gemm(count: _FlopCounter, node: Node) -> int:
-    inner = count.sizes(node.inputs[0])[0 if node.attributes.get("transA") else 1]
+    inner = count.sizes(node.inputs[0])[-2:][0 if node.attributes.get("transA") else -1]
     return count.entries(node.output) * (2 * inner + bool(node.input(2)))
 
 

@@ -359,7 +359,8 @@ class Editor(IndexedGraph):
             self._reorder()
 
     def _check_defined(self, value: Value) -> None:
-        if self.is_used(value) and self.value(value.id) is not value:
+        is_read = value in self._readers or value in self._outputs
+        if is_read and self.value(value.id) is not value:
             reader = next((node.label for node in self.readers(value)), "the graph's outputs")
             raise WorkbenchError(f"The value {quote(value.name)} is still needed by {reader}.")
 

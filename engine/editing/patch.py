@@ -7,7 +7,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from ..ir.graph import Graph, Node, Value
-from ..ir.header import Header
+from ..ir.header import Header, names_in_remarks
 from ..ir.index import Index
 
 # Nodes run in the order of their places. Tuples leave room between any two, so that inserting a
@@ -58,6 +58,7 @@ class IndexedGraph(Index):
     def __init__(self, graph: Graph) -> None:
         super().__init__()
         self._proto = graph.proto
+        self._named = names_in_remarks(graph.proto, graph.header)
         self._placed: dict[int, Placed] = {}
         self._by_op: dict[str, dict[int, None]] = {}
         self._hosts: dict[int, None] = {}
@@ -120,10 +121,11 @@ class IndexedGraph(Index):
         return self._placed[node.id][1]
 
     def is_output(self, value: Value) -> bool:
-        return value in self._outputs
+        """Whether it is needed by name from outside: as an output, in training or to quantise."""
+        return value in self._outputs or value.name in self._named
 
     def is_used(self, value: Value) -> bool:
-        return value in self._readers or value in self._outputs
+        return value in self._readers or self.is_output(value)
 
     def graph(self) -> Graph:
         name, inputs, outputs, header = self.signature.name, self.inputs, self.outputs, self.header

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..ir.graph import Node, Value
-from ..ir.schemas import first_opsets, plain_domain
+from ..ir.schemas import RUNTIME_OPS, first_opsets, plain_domain
 from ..ir.types import has_shape_of, shape_text
-from ..support.errors import WorkbenchError, plural, printable, quote
+from ..support.errors import Unsupported, WorkbenchError, plural, printable, quote
 from .feeds import read_only
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -59,11 +59,7 @@ def run_custom(node: Node, *inputs: Any) -> tuple[Any, ...]:
     """The kernel is looked up in each run, since a cell may give or change it at any time."""
     function = find_custom(node)
     if function is None:
-        known = ', or use backend="onnxruntime"' if node.domain == "com.microsoft" else ""
-        raise WorkbenchError(
-            f"the custom op {printable(node.op)} has no kernel. Give it one with "
-            f"@wb.kernel({quote(node.op_type)}, domain={quote(node.domain)}){known}"
-        )
+        raise Unsupported(_no_kernel(node))
     try:
         result = function(*map(read_only, inputs), **node.attributes)
     except Exception as error:
@@ -77,6 +73,16 @@ def run_custom(node: Node, *inputs: Any) -> tuple[Any, ...]:
             f"{plural(len(node.outputs), 'output')}"
         )
     return tuple(map(_as_declared, results, node.outputs))
+
+
+def _no_kernel(node: Node) -> str:
+    if node.op in RUNTIME_OPS:
+        return f'at this opset {node.op} is an op of onnxruntime\'s own; use backend="onnxruntime"'
+    known = ', or use backend="onnxruntime"' if node.domain == "com.microsoft" else ""
+    return (
+        f"the custom op {printable(node.op)} has no kernel. Give it one with "
+        f"@wb.kernel({quote(node.op_type)}, domain={quote(node.domain)}){known}"
+    )
 
 
 def _as_declared(result: Any, value: Value) -> Any:

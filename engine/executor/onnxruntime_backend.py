@@ -56,7 +56,7 @@ def runs_whole(graph: Graph, seed: int | None, max_iterations: int | None) -> bo
     ops = {node.op_type for function in header.functions.values() for node in function.node}
     for node in all_nodes(graph):
         ops.add(node.op_type)
-        if node.domain and find_custom(node):
+        if find_custom(node):
             return False
     return max_iterations is None or "Loop" not in ops
 

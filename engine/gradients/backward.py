@@ -17,6 +17,7 @@ from ..files.loading import Source, load
 from ..ir import dims
 from ..ir.graph import Graph, Node, Value, needed_nodes
 from ..ir.metadata import write_annotations
+from ..ir.traits import is_opaque
 from ..ir.types import is_float
 from ..optimize import optimize
 from ..support.errors import WorkbenchError
@@ -105,7 +106,7 @@ class _Walk:
         for node in reversed(reached):
             checkpoint()
             if any(value in self.gradients for value in node.outputs):
-                if node.op in RULES:
+                if node.op in RULES and not is_opaque(node, self.editor.header):
                     self._apply(RULES[node.op], node)
                 else:
                     self._through_body(node)

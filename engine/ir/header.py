@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import onnx
-from onnx import FunctionProto, ModelProto, NodeProto
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
 from onnx.defs import OpSchema
 
 from .schemas import find_schema
@@ -50,6 +50,12 @@ class Header:
         """The version of the standard domain."""
         return self.opsets.get("", 0)
 
+    @property
+    def training_graphs(self) -> list[GraphProto]:
+        """The graphs of the training information. They stay protos, and share the model's names."""
+        infos = () if self.proto is None else self.proto.training_info
+        return [graph for info in infos for graph in (info.initialization, info.algorithm)]
+
     def schema(self, op_type: str, domain: str = "") -> OpSchema | None:
         return find_schema(op_type, domain, self.opsets.get(domain))
 
@@ -85,3 +91,18 @@ def nested_protos(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
         yield node
         for attribute in node.attribute:
             yield from nested_protos(attribute.g.node)
+
+
+def names_in_remarks(graph: GraphProto | None, header: Header) -> set[str]:
+    """The values that training information and quantisation annotations refer to by name."""
+    names: set[str] = set()
+    for note in () if graph is None else graph.quantization_annotation:
+        names.update([note.tensor_name, *(e.value for e in note.quant_parameter_tensor_names)])
+    for info in () if header.proto is None else header.proto.training_info:
+        for binding in (*info.initialization_binding, *info.update_binding):
+            names.update((binding.key, binding.value))
+        nodes = list(nested_protos(info.algorithm.node))
+        bodies = [info.algorithm, *(attribute.g for n in nodes for attribute in n.attribute)]
+        names.update(name for node in nodes for name in node.input)
+        names.update(output.name for body in bodies for output in body.output)
+    return names - {""}

@@ -14,6 +14,19 @@ NEWEST_OPSET = onnx.defs.onnx_opset_version()
 ML_DOMAIN = "ai.onnx.ml"
 COMPOSITE_DOMAIN = "workbench"
 
+# The ops that onnxruntime registers in the standard domain, each with the opset at which it drops
+# them or ONNX's op of that name takes over.
+RUNTIME_OPS = {
+    **dict.fromkeys(("Affine", "Crop", "DynamicSlice", "GRUUnit", "GivenTensorFill"), 10),
+    **dict.fromkeys(("ImageScaler", "ParametricSoftplus", "Scale", "ScaledTanh"), 10),
+    "LayerNormalization": 17,
+    "MeanVarianceNormalization": 9,
+    "ThresholdedRelu": 10,
+    **dict.fromkeys(("MemcpyFromHost", "MemcpyToHost", "SimplifiedLayerNormalization"), 2**31),
+    **dict.fromkeys(("DisentangledAttention_TRT", "EfficientNMS_TRT"), 2**31),
+    **dict.fromkeys(("MultilevelCropAndResize_TRT", "PyramidROIAlign_TRT"), 2**31),
+}
+
 
 def plain_domain(domain: str) -> str:
     """The standard domain has two spellings; we use the empty one."""
@@ -29,6 +42,11 @@ def find_schema(op_type: str, domain: str, version: int | None) -> OpSchema | No
         return onnx.defs.get_schema(op_type, version, domain)
     except onnx.defs.SchemaError:
         return None
+
+
+def is_runtime_op(op: str, opset: int) -> bool:
+    """Whether onnxruntime has this op of the standard domain at an opset where ONNX does not."""
+    return 0 < opset < RUNTIME_OPS.get(op, 0)
 
 
 @cache

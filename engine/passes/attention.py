@@ -196,7 +196,8 @@ def _absorb_shared_keys(
             f"{name.upper()} does not just repeat each head for a group of queries",
         )
     b.because(f"Attention itself shares each key and value between {groups} query heads.")
-    return b.copy(attention, [q, k, v, found["mask"]])
+    # On four axes the numbers of heads are read off the shapes, and stated ones must agree.
+    return b.copy(attention, [q, k, v, found["mask"]], q_num_heads=None, kv_num_heads=None)
 
 
 def _with_heads(

@@ -21,18 +21,20 @@ from .kit import why_unrepeatable
 def dead_code_elimination(editor: Editor) -> Iterator[Change | Miss]:
     """Remove nodes, weights and functions that no output depends on.
 
-    A custom op stays even when nothing reads it, since it may have an effect of its own.
+    A custom op stays even when nothing reads it, since it may have an effect of its own. So does
+    what the model's training information or quantisation annotations name.
     """
-    needed, dead = set(editor.outputs), []
+    needed: set[Value] = set()
+    dead = []
     for node in reversed(editor.nodes()):
-        if not needed.isdisjoint(node.outputs):
+        if not needed.isdisjoint(node.outputs) or any(map(editor.is_output, node.outputs)):
             needed.update(node.reads)
-        elif node.domain and is_opaque(node, editor.header):
+        elif not node.problem and is_opaque(node, editor.header):
             needed.update(node.reads)
             yield Miss("nothing reads it, but a custom op may have an effect of its own", node)
         else:
             dead.append(node)
-    weights = [weight for weight in editor.weights if weight not in needed]
+    weights = [w for w in editor.weights if w not in needed and not editor.is_output(w)]
     if dead or weights:
         names = [node.label for node in reversed(dead)] + [quote(w.name) for w in weights]
         more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
@@ -48,6 +50,7 @@ def drop_uncalled_functions(editor: Editor) -> Iterator[Change]:
         return
     called: set[FunctionKey] = set()
     waiting = [node.proto for node in all_nodes(editor.graph())]
+    waiting += [node for graph in editor.header.training_graphs for node in graph.node]
     while waiting:
         for key in map(function_key, nested_protos([waiting.pop()])):
             if key in functions and key not in called:

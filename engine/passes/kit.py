@@ -70,10 +70,10 @@ def why_unrepeatable(node: Node, header: Header) -> str | None:
     """Why two runs of the node on the same inputs might differ. None if they cannot."""
     if is_random(node) or (node.op == "Dropout" and is_training_dropout(node, header)):
         return f"{node.label} draws new random numbers in each run"
+    if is_opaque(node, header):
+        return f"{node.label} is a custom op, which may do anything"
     inner = list(node.bodies.values())
-    if node.domain or header.functions:
-        if is_opaque(node, header):
-            return f"{node.label} is a custom op, which may do anything"
+    if header.functions:
         inner += filter(None, [function_body(node, header)])
     reasons = (why_unrepeatable(n, body.header) for body in inner for n in body.nodes)
     return next(filter(None, reasons), None)
@@ -217,7 +217,23 @@ def scaled(b: Rewrite, weight: Operand, factor: Array) -> Array:
     array = entries(weight)
     with np.errstate(all="ignore"):
         product = array * factor.astype(np.promote_types(array.dtype, np.float32))
-    return cast_weight(b, product, weight)
+    result = cast_weight(b, product, weight)
+    b.require(
+        result.dtype.itemsize > 2 or not _underflows(result, product),
+        f"a channel of the new weights would be too small for {result.dtype}",
+    )
+    return result
+
+
+def _underflows(rounded: Array, exact: Array) -> bool:
+    """Whether an input or output channel lost its digits. Any large weight has a few tiny entries."""
+    counted = exact != 0
+    lost = np.abs(rounded.astype(exact.dtype) - exact) / np.where(counted, np.abs(exact), 1)
+    for axis in range(min(exact.ndim, 2)):
+        others = tuple(other for other in range(exact.ndim) if other != axis)
+        if (lost.sum(others) > 2**-8 * counted.sum(others)).any():
+            return True
+    return False
 
 
 def is_unshared(b: Rewrite, weight: Operand) -> bool:

@@ -292,6 +292,7 @@ def unflatten_gemm(
     b: Rewrite, x: Handle, w: Handle, bias: Handle | None, gemm: Node, back: Node
 ) -> Handle:
     """A Gemm between Reshapes that only merge and restore the leading axes is a MatMul."""
+    b.require(gemm.inputs[0].rank == 2, f"{gemm.label} does not read a matrix")
     *leading, features = dims_of(back.output) or (None,)
     depth = size_of(gemm.inputs[0], 1)
     b.require(

@@ -27,7 +27,7 @@ from .kit import (
     size_of,
 )
 
-# A normalisation that has no scale gets one of ones, in full up to this size.
+# A normalisation that has no scale gets one of ones, which is stored up to this size.
 _MAX_ONES = 512
 
 
@@ -103,7 +103,7 @@ def fuse_layernorm_or_instancenorm(
     """(x − mean) / √(variance + ε) · γ + β is LayerNormalization or InstanceNormalization.
 
     It is the first over the last axes, and the second over all but the batch and channel axes with
-    one γ and β for each channel.
+    one γ and β for each channel. onnxruntime runs neither when a normalised axis turns out empty.
     """
     require_float16_or_32(b, x, "a normalisation op")
     dims, axes = dims_of(x), _reduced_axes(b, mean)
@@ -127,6 +127,10 @@ def _instance_norm(
     b: Rewrite, x: Handle, gamma: Handle | None, beta: Handle | None, epsilon: float
 ) -> Handle:
     rank, channels = len(dims_of(x)), size_of(x, 1)
+    b.require(
+        x.dtype != np.float16 or all(isinstance(size, int) for size in dims_of(x)[2:]),
+        "a normalised axis may be empty, and onnxruntime crashes on that in float16",
+    )
     given = sum(entries(term).size for term in (gamma, beta) if term)
     b.require(2 * channels - given <= 2 * _MAX_ONES, "a full γ and β would grow the file")
     scale = along_axis(b, gamma, rank, 1, channels) if gamma else np.ones(channels)
@@ -153,7 +157,10 @@ def _rms_norm(op: Any, x: Any, epsilon: Any, gamma: Any, axes: Any = None) -> An
 def fuse_rms_norm(
     b: Rewrite, x: Handle, epsilon: Handle, gamma: Handle | None, spread: Node
 ) -> Handle:
-    """x / √(mean(x²) + ε) · γ, over the last axes, is RMSNormalization."""
+    """x / √(mean(x²) + ε) · γ, over the last axes, is RMSNormalization.
+
+    onnxruntime does not run it when a normalised axis turns out empty.
+    """
     require_float16_or_32(b, x, "RMSNormalization")
     dims = dims_of(x)
     first = _first_of_last_axes(b, _reduced_axes(b, spread), len(dims))
@@ -171,15 +178,18 @@ def _first_of_last_axes(b: Rewrite, axes: list[int], rank: int) -> int:
 
 
 def _on_last_axes(b: Rewrite, term: Handle | None, x: Handle, first: int) -> Handle | Array:
-    """γ or β, or else ones, in the shape of the normalised axes: runtimes are fastest with that."""
+    """γ or β, or else ones, in the shape of the normalised axes: some runtimes take no other."""
     last = dims_of(x)[first:]
     if term and term.dims == last:
         return term
     array = entries(term) if term else np.ones(1, x.dtype)
+    array = array.reshape(array.shape[-len(last) :])
     sizes = [size for size in last if isinstance(size, int)]
-    if len(sizes) == len(last) and prod(sizes) <= _MAX_ONES:
-        return np.broadcast_to(array.reshape(array.shape[-len(last) :]), sizes)
-    return term if term and term.rank else array.reshape(1)
+    is_static = len(sizes) == len(last)
+    if is_static and prod(sizes) <= max(_MAX_ONES, array.size):
+        return np.broadcast_to(array, sizes)
+    small = term if term and term.dims == array.shape else b.weight(array, "scale")
+    return b.Expand(small, sizes if is_static else b.Shape(x, start=first))
 
 
 @rule(

@@ -11,6 +11,7 @@ from onnx import AttributeProto, NodeProto, helper, numpy_helper
 
 from ..ir.attributes import decode_attribute, encode_attribute
 from ..ir.graph import Value
+from ..ir.schemas import RUNTIME_OPS
 from ..ir.traits import BINARY_OPS, RECURRENT_OPS, REDUCE_OPS
 from ..ir.types import Type
 from ..support.errors import WorkbenchError, printable
@@ -66,7 +67,7 @@ class _Old:
     def constant(self, value: Any, dtype: Any = np.int64) -> str:
         return self.prepare("Constant", value=numpy_helper.from_array(np.array(value, dtype)))
 
-    def like_input(self, value: float) -> str:
+    def like_input(self, value: Any) -> str:
         if self.type().dtype is not None:
             return self.constant(value, self.type().dtype)
         self.require(self.target >= 15, "the dtype of its input is not known")
@@ -100,6 +101,10 @@ def adapt(
         version, adapter = min(due, key=lambda pair: pair[0])
         adapter(work)
     return None if node.SerializeToString() == original else [*work.before, node, *work.after]
+
+
+def has_adapter(op: str, old: int, new: int) -> bool:
+    return any(old < version <= new for version, _ in _ADAPTERS.get(op, ()))
 
 
 def _changed_in(opset: int, *ops: str) -> Callable[[Callable[[_Old], None]], None]:
@@ -294,3 +299,46 @@ def _scale_per_channel(old: _Old) -> None:
     group_of = old.constant(np.repeat(np.arange(groups), channels // groups))
     for index in (1, 2):
         old.feed(index, old.prepare("Gather", old.node.input[index], group_of))
+
+
+@_changed_in(24, "Attention")
+def _mask_for_every_key(old: _Old) -> None:
+    """A mask with one column used to be broadcast over the keys. Now it is padded with -inf."""
+    _, keys, _, mask, past = [*old.node.input, "", ""][:5]
+    columns, length = (old.type(3).dims or [None])[-1], (old.type(1).dims or [None] * 2)[-2]
+    is_whole = columns is not None and columns == length and not past
+    if not mask or is_whole or (isinstance(columns, int) and columns != 1):
+        return
+    lengths = [old.prepare("Shape", x, start=-2, end=-1) for x in (keys, past) if x]
+    total = old.prepare("Add", *lengths) if past else lengths[0]
+    old.feed(3, old.prepare("Expand", mask, total))
+
+
+@_changed_in(29, "HammingWindow")
+def _old_coefficients(old: _Old) -> None:
+    old.set("alpha", 25 / 46)
+    old.set("beta", 21 / 46)
+
+
+# onnxruntime's own ops. Its LayerNormalization and ThresholdedRelu became ONNX's as they were.
+
+
+@_changed_in(9, "MeanVarianceNormalization")
+def _normalised_axes(old: _Old) -> None:
+    old.require(old.get("normalize_variance", 1), "normalize_variance=0 no longer exists")
+    old.set("axes", [0, 1, 2, 3] if old.get("across_channels") else [0, 2, 3])
+    old.take("normalize_variance")
+    old.take("across_channels")
+
+
+@_changed_in(10, "ImageScaler")
+def _scale_and_shift(old: _Old) -> None:
+    old.feed(0, old.prepare("Mul", old.node.input[0], old.like_input(old.get("scale", 1.0))))
+    old.feed(1, old.like_input(np.reshape(old.get("bias", 0.0), (-1, 1, 1))))
+    old.node.op_type = "Add"
+    del old.node.attribute[:]
+
+
+@_changed_in(10, *(op for op, end in RUNTIME_OPS.items() if end == 10))
+def _dropped(old: _Old) -> None:
+    old.require(old.op == "ThresholdedRelu", "it is onnxruntime's own op, and ends with opset 9")

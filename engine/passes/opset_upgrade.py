@@ -9,19 +9,19 @@ from __future__ import annotations
 
 import copy
 import numbers
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any
 
-from onnx import FunctionProto, GraphProto, NodeProto
+from onnx import GraphProto, NodeProto
 
-from ..ir.graph import Graph, Node, Value, all_values, rewired
-from ..ir.header import Header, nested_protos
-from ..ir.schemas import NEWEST_OPSET, plain_domain
+from ..ir.graph import Graph, Node, Value, all_nodes, all_values, rewired
+from ..ir.header import Header
+from ..ir.schemas import NEWEST_OPSET, is_runtime_op
 from ..rewriting.base import Pass
-from ..shapes.infer import read_graph, retyped
+from ..shapes.infer import read_graph, retype_graph, retyped
 from ..support.errors import WorkbenchError, quote
 from ..support.names import Names
+from .function_upgrade import FunctionUpgrade
 from .opset_adapters import adapt
 
 
@@ -41,27 +41,39 @@ def upgraded(graph: Graph, opset: int) -> Graph:
     old = graph.header
     if old.opset == opset:
         return graph
+    functions = FunctionUpgrade(old, opset)
+    calls = {node: functions.retargeted(node.proto, node.inputs) for node in all_nodes(graph)}
     header = replace(
         old,
         opsets={**old.opsets, "": opset},
         ir_version=max(old.ir_version, Header.new(opset).ir_version),
-        functions={key: _function(function, opset) for key, function in old.functions.items()},
+        proto=functions.with_training_graphs(),
+        functions=functions.finish(),
     )
     names = Names(value.name for value in all_values(graph))
-    return _Upgrade(old, header, names).graph(graph)
+    return _Upgrade(old, header, names, calls).graph(graph)
 
 
 class _Upgrade:
-    def __init__(self, old: Header, header: Header, names: Names) -> None:
+    def __init__(
+        self, old: Header, header: Header, names: Names, calls: Mapping[Node, NodeProto]
+    ) -> None:
         self.old = old
         self.header = header
         self.names = names
+        self.calls = calls
 
     def graph(self, graph: Graph) -> Graph:
         nodes = tuple(new for node in graph.nodes for new in self._nodes(node))
-        return replace(graph, nodes=nodes, header=self.header)
+        graph = replace(graph, nodes=nodes, header=self.header)
+        # One of onnxruntime's ops that is now ONNX's has output types that can be worked out.
+        adopted = (n for n in nodes if self._is_adopted(n))
+        untyped = {value: value for node in adopted for value in node.reads}
+        return retype_graph(graph, untyped, self.header, same_values=True) if untyped else graph
 
     def _nodes(self, node: Node) -> Iterable[Node]:
+        if (call := self.calls[node]) is not node.proto:
+            node = replace(node, proto=call)
         if node.bodies:
             node = replace(node, bodies={key: self.graph(g) for key, g in node.bodies.items()})
         if node.domain or node.op == "Constant" or not self._was_redefined(node):
@@ -80,7 +92,12 @@ class _Upgrade:
 
     def _was_redefined(self, node: Node) -> bool:
         old, new = self.old.schema(node.op_type), self.header.schema(node.op_type)
+        if is_runtime_op(node.op, self.old.opset):
+            return not is_runtime_op(node.op, self.header.opset)
         return old is not None and (new is None or new.since_version != old.since_version)
+
+    def _is_adopted(self, node: Node) -> bool:
+        return is_runtime_op(node.op, self.old.opset) and self._was_redefined(node)
 
     def _misfit(self, node: Node) -> str | None:
         return None if node.bodies else retyped(node, self.header, same_values=True).problem
@@ -101,26 +118,3 @@ class _Upgrade:
 def _label(index: int, value: Value) -> str:
     """Inputs go by position, since two in a draft may share a name."""
     return f"<input {index}>" if value else ""
-
-
-def _function(function: FunctionProto, opset: int) -> FunctionProto:
-    new = copy.deepcopy(function)
-    for entry in new.opset_import:
-        if not plain_domain(entry.domain) and entry.version < opset:
-            used = (name for n in nested_protos(function.node) for name in (*n.input, *n.output))
-            names = Names([*function.input, *used])
-            _adapt_in_place(new.node, entry.version, opset, names)
-            entry.version = opset
-    return new
-
-
-def _adapt_in_place(nodes: Any, old: int, new: int, names: Names) -> None:
-    adapted: list[NodeProto] = []
-    for node in nodes:
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                _adapt_in_place(attribute.g.node, old, new, names)
-        protos = None if plain_domain(node.domain) else adapt(node, old, new, names, [])
-        adapted += protos or [node]
-    del nodes[:]
-    nodes.extend(adapted)

@@ -9,9 +9,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
 from ..builder.change_builder import ChangeBuilder
 from ..builder.handle import Handle
@@ -19,8 +21,10 @@ from ..editing.editor import Change, Editor
 from ..ir.attribute_reader import integers_of
 from ..ir.graph import Node, Value
 from ..ir.header import Header
+from ..ir.schemas import find_schema
 from ..ir.tensor import SparseTensor
-from ..ir.traits import BROADCASTING_OPS, REDUCE_OPS, UNARY_OPS
+from ..ir.traits import BROADCASTING_OPS, REDUCE_OPS, UNARY_OPS, is_opaque
+from ..shapes.standard import allowed_elements
 from ..support.errors import plural
 from .kit import SMALL_BYTES, Perm, perm_of
 
@@ -38,6 +42,8 @@ def _works_in_any_order(node: Node, rank: int, header: Header) -> bool:
         return False
     if any(value.rank != rank and not _can_be_relaid(value) for value in _data(node)):
         return False
+    if is_opaque(node, header) or not _can_transpose([*_data(node), *node.outputs], header):
+        return False
     if node.op in REDUCE_OPS:
         return bool(integers_of(node, "axes", header))
     if node.op == "Pad":
@@ -45,6 +51,18 @@ def _works_in_any_order(node: Node, rank: int, header: Header) -> bool:
     if node.op in ("Softmax", "LogSoftmax"):
         return header.opset >= 13
     return node.op in UNARY_OPS or node.op in _ALL_INPUTS_ARE_DATA or node.op == "Split"
+
+
+def _can_transpose(values: Sequence[Value], header: Header) -> bool:
+    """Cast and other ops took each new dtype some opsets before Transpose did."""
+    return all(value.type.element in _transposed_elements(header.opset) for value in values)
+
+
+@cache
+def _transposed_elements(opset: int) -> list[int]:
+    schema = find_schema("Transpose", "", opset)
+    assert schema is not None
+    return [TensorProto.UNDEFINED, *allowed_elements(schema.inputs[0])]
 
 
 def _can_be_relaid(value: Value) -> bool:

@@ -95,16 +95,16 @@ def _matmul(call: Call) -> Sequence[Dims]:
 @shape_rule("Gemm")
 def _gemm(call: Call) -> Sequence[Dims]:
     a, b = call.dims(0), call.dims(1)
-    if len(a) != 2 or len(b) != 2:
-        if call.opset > 28:  # later definitions are ONNX's to judge
-            return []
+    if call.opset < 29 and not len(a) == len(b) == 2:
         raise Misfit("A and B must both have two axes; MatMul takes other ranks")
-    a = a[::-1] if call.attributes["transA"] else a
+    if not a or len(b) != 2:
+        raise Misfit("A must have at least one axis, and B two; MatMul takes other ranks")
+    a = [*a[:-2], *a[-2:][::-1]] if call.attributes["transA"] else a
     b = b[::-1] if call.attributes["transB"] else b
     _check_inner_sizes(a, b)
     if call.type(2).dims is not None:
-        check_broadcasts_to("C", call.dims(2), [a[0], b[1]])
-    return [[a[0], b[1]]]
+        check_broadcasts_to("C", call.dims(2), [*a[:-1], b[1]])
+    return [[*a[:-1], b[1]]]
 
 
 @shape_rule(*REDUCE_OPS)

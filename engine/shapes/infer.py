@@ -15,7 +15,7 @@ from onnx import FunctionProto, GraphProto, NodeProto, ValueInfoProto
 
 from ..ir.graph import Graph, Node, Problem, Value, is_constant, rewired
 from ..ir.header import Header, function_key
-from ..ir.schemas import NEWEST_OPSET, first_opsets, plain_domain
+from ..ir.schemas import NEWEST_OPSET, RUNTIME_OPS, first_opsets, is_runtime_op, plain_domain
 from ..ir.types import Type, type_from_proto
 from ..support.errors import quote, suggest
 from .call import Call, Inferred
@@ -47,7 +47,11 @@ def infer(
         types, bodies, problem = infer_control_flow(call, bodies, retype)
     elif schema is not None:
         types, problem = op_types(schema, proto, inputs, header)
-    elif not domain and header.opset <= NEWEST_OPSET:
+    elif (
+        not domain
+        and header.opset <= NEWEST_OPSET
+        and not is_runtime_op(proto.op_type, header.opset)
+    ):
         problem = Problem(no_such_op(proto.op_type, header.opset), "opset")
     types = (*types, *[Type()] * len(proto.output))[: len(proto.output)]
     if any(declared) and (schema is None or not _rank_varies(proto, inputs, bodies)):
@@ -147,6 +151,10 @@ def no_such_op(op_type: str, opset: int) -> str:
     first = first_opsets().get(op_type)
     if first is not None:
         return f"{op_type} needs opset {first} or later, and this graph is at opset {opset}."
+    if opset >= RUNTIME_OPS.get(op_type, opset + 1):
+        return (
+            f"{op_type} ended with opset {RUNTIME_OPS[op_type] - 1}, and this graph is at {opset}."
+        )
     return f"ONNX has no op {quote(op_type)}.{suggest(op_type, first_opsets())}"
 
 

@@ -255,6 +255,12 @@ def _pad(call: Call) -> Sequence[Dims]:
     return [shape]
 
 
+@shape_rule("NonZero")
+def _non_zero(call: Call) -> Sequence[Dims]:
+    """For a scalar ONNX gives no rows and onnxruntime one, so their number stays open."""
+    return [[len(call.dims()) or None, None]]
+
+
 @shape_rule("Expand")
 def _expand(call: Call) -> Sequence[Dims]:
     return [broadcast_shapes(call.dims(), call.entries(1))]

@@ -14,7 +14,7 @@ from ..ir.attributes import decode_attribute, held_kind
 from ..ir.graph import ABSENT, NO_BODIES, Graph, Node, Value
 from ..ir.header import Header
 from ..ir.schemas import plain_domain
-from ..ir.tensor import DataUnreadable, SparseTensor, Tensor
+from ..ir.tensor import DataUnreadable, SparseTensor, Tensor, digest_of
 from ..ir.types import Type, type_from_proto, with_symbols
 from ..support.errors import WorkbenchError, printable, quote
 from ..support.limits import MAX_NESTING, check_rank, too_deep
@@ -89,7 +89,7 @@ class GraphReader:
                 self.weights.embed(sparse)
             tensors.append(SparseTensor(sparse))
         weights = []
-        for tensor in tensors:
+        for tensor in _without_repeats(tensors):
             name = tensor.proto.name
             # Before IR 4 every weight had to be listed as an input, and could not be overridden.
             if name in listed and not 0 < self.header.ir_version < 4:
@@ -175,6 +175,19 @@ class GraphReader:
                 f"{who} the value {quote(name)}, which is missing: nothing in the model makes it."
             )
         return value
+
+
+def _without_repeats(tensors: list[Tensor]) -> Iterator[Tensor]:
+    """Some exporters list a tied weight twice, and onnxruntime takes that."""
+    seen: dict[str, Tensor] = {}
+    for tensor in tensors:
+        first = seen.setdefault(tensor.proto.name, tensor)
+        if first is tensor or not _same_bits(first, tensor):
+            yield tensor
+
+
+def _same_bits(a: Tensor, b: Tensor) -> bool:
+    return a.type() == b.type() and digest_of(a.array(keep=False)) == digest_of(b.array(keep=False))
 
 
 _LITERALS = {
