@@ -39,7 +39,12 @@ def bind(node: Node, header: Header) -> Bound:
     if node.bodies or len(attributes) > _CACHED_ATTRIBUTE_BYTES:
         return _bind(node, header)
     present = tuple(map(bool, node.inputs)), tuple(map(bool, node.outputs))
-    return _bind_once((node.op, header.opsets[node.domain], attributes, present), node, header)
+    key = node.op, header.opsets[node.domain], attributes, present, _element(node)
+    return _bind_once(key, node, header)
+
+
+def _element(node: Node) -> int:
+    return node.output.type.element if node.outputs else 0
 
 
 @cached(LRUCache(4096), key=lambda key, node, header: key, lock=threading.Lock())
@@ -63,7 +68,7 @@ def _bind(node: Node, header: Header) -> Bound:
     outputs = len(node.outputs)
     while outputs > 1 and not node.outputs[outputs - 1] and node.op != "Split":
         outputs -= 1
-    offered = {"opset": opset, "outputs": outputs, "bodies": node.bodies}
+    offered = {"opset": opset, "outputs": outputs, "bodies": node.bodies, "gives": _element(node)}
     keywords = {k: v for k, v in (defaults | given | offered).items() if k in kernel.parameters}
     call = partial(kernel.function, **keywords) if keywords else kernel.function
     return Bound(call, kernel.parameters, True, inspect.isgeneratorfunction(kernel.function))

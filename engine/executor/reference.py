@@ -13,10 +13,15 @@ from ..ir.attributes import encode_attribute
 from ..ir.graph import Node
 from ..ir.header import Header
 from ..ir.schemas import NEWEST_OPSET, default_attributes
+from ..support.errors import Unsupported
+
+# An opset that added attributes whose defaults are not what the op did before, and what it did.
+_IMPLIED = {"RoiAlign": (16, {"coordinate_transformation_mode": "output_half_pixel"})}
 
 
 def reference_kernel(node: Node, header: Header) -> Callable[..., tuple[Any, ...]]:
     from onnx.reference import ReferenceEvaluator  # slow to import, and most graphs never need it
+    from onnx.reference.op_run import RuntimeImplementationError
 
     proto = numbered(node)
     if not node.domain:
@@ -24,7 +29,12 @@ def reference_kernel(node: Node, header: Header) -> Callable[..., tuple[Any, ...
     graph = GraphProto(node=[proto])
     for name in filter(None, proto.output):
         graph.output.add(name=name)
-    evaluator = ReferenceEvaluator(graph, opsets={"": NEWEST_OPSET, **header.opsets})
+    try:
+        evaluator = ReferenceEvaluator(graph, opsets={"": NEWEST_OPSET, **header.opsets})
+    except RuntimeImplementationError:
+        raise Unsupported(
+            f'there is no kernel for {node.op_type} at this opset; use backend="onnxruntime"'
+        ) from None
 
     def kernel(*inputs: Any) -> tuple[Any, ...]:
         # Copies, since some of the reference's ops write to their inputs.
@@ -50,6 +60,8 @@ def _spell_out_old_defaults(proto: NodeProto, opset: int) -> None:
     """The reference takes defaults from an op's newest definition, whatever the model's opset."""
     given = {attribute.name for attribute in proto.attribute}
     newest = default_attributes(proto.op_type, "", NEWEST_OPSET)
-    for name, value in default_attributes(proto.op_type, "", opset).items():
+    since, implied = _IMPLIED.get(proto.op_type, (0, {}))
+    old = default_attributes(proto.op_type, "", opset) | (implied if opset < since else {})
+    for name, value in old.items():
         if name not in given and newest.get(name, value) != value:
             proto.attribute.append(encode_attribute(name, value))

@@ -64,6 +64,7 @@ def evaluate(
     *,
     seed: int = 0,
     max_iterations: int | None = None,
+    binder: Binder = bind,
 ) -> list[Any]:
     """Run one node on a value for each of `node.reads`. One result for each of its outputs.
 
@@ -73,7 +74,7 @@ def evaluate(
         return [node.output.array]
     given = Values(zip(node.reads, values, strict=True))
     with numpy_settings():
-        results = Task(node, header, bind).run(given, Context(seed, max_iterations))
+        results = Task(node, header, binder).run(given, Context(seed, max_iterations))
     return [*map(read_only, results), *[None] * (len(node.outputs) - len(results))]
 
 

@@ -6,9 +6,11 @@ from . import (  # noqa: F401
     convolution,
     detection,
     elementwise,
+    features,
     indexing,
     layout,
     linear,
+    linear_models,
     missing,
     normalisation,
     pooling,
@@ -18,4 +20,6 @@ from . import (  # noqa: F401
     resizing,
     sequences,
     stochastic,
+    text,
+    trees,
 )

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.types import DTYPES, Array, DType, element_code
+from ...ir.types import DTYPES, Array, DType, element_code, is_float, is_integer
 from .table import SMALL_FLOATS, implements, in_float32, widen
 
 _UNARY: dict[str, np.ufunc] = {
@@ -192,6 +192,8 @@ def _cast(x: Array, dtype: DType) -> Any:
     if x.dtype.kind == "O":
         read = _read_integer if dtype.kind in "iu" else float
         return np.array([read(text) for text in x.flat]).astype(dtype).reshape(x.shape)
+    if dtype.isbuiltin == 2 and is_integer(dtype) and is_float(x.dtype):
+        x = np.rint(widen(x)).astype(np.int64)  # integers under a byte round; wider ones truncate
     if x.dtype.isbuiltin == dtype.isbuiltin == 2:  # numpy has no direct cast between all of them
         x = x.astype(np.float32)
     return x.astype(dtype, copy=False)

@@ -82,6 +82,14 @@ def non_zero(x: Array) -> Array:
     return np.array(np.nonzero(found), np.int64)
 
 
+@implements("OneHot")
+def one_hot(indices: Array, depth: Array, values: Array, *, axis: int) -> Array:
+    """Indices and a depth that are floats are truncated first."""
+    count, places = int(depth.item()), indices.astype(np.int64)
+    hot = np.where(places < 0, places + count, places)[..., None] == np.arange(count)
+    return values.take(np.moveaxis(hot, -1, axis).astype(np.intp))
+
+
 @implements("TopK")
 def top_k(x: Array, k: Any, *, axis: int, largest: int = 1, sorted: int = 1) -> tuple[Array, Array]:
     axis, count, keys = axis_of(axis, x.ndim), np.asarray(k).item(), widen(x)

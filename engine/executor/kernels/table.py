@@ -7,6 +7,7 @@ view of an input, and never writes to one. These keyword parameters are filled i
 
     opset    the version of the node's domain
     outputs  how many outputs the node has, less optional ones left out at the end
+    gives    the element type of its first output; 0 if that is not known
     rng      the node's own random stream
     out      an input that nothing else refers to, which the kernel may overwrite; or None
 """

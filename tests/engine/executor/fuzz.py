@@ -61,6 +61,15 @@ class Dice:
             array.flat[self.ints(0, array.size - 1, 2)] = self.pick(*odd), self.pick(*odd)
         return array
 
+    def some(self, **attributes):
+        """These attributes, with one in three left out."""
+        return {name: value for name, value in attributes.items() if not self.one_in(3)}
+
+    def words(self, shape, *choices):
+        return np.array(
+            np.array(choices, object)[self.rng.integers(0, len(choices), shape)], object
+        )
+
     def wild(self, shape, dtype="float32"):
         return self.array(shape, dtype, (np.nan, np.inf, -np.inf, 0.0))
 
@@ -69,8 +78,9 @@ def as_model(use):
     feeds = {f"x{i}": np.asarray(x) for i, x in enumerate(use.inputs) if x is not None}
     names = [f"x{i}" if x is not None else "" for i, x in enumerate(use.inputs)]
     outputs = [f"y{i}" for i in range(use.outputs)]
+    domain, _, op = use.op.rpartition(".")
     graph = helper.make_graph(
-        [helper.make_node(use.op, names, outputs, **use.attributes)],
+        [helper.make_node(op, names, outputs, domain=domain, **use.attributes)],
         "use",
         [
             helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
@@ -78,13 +88,25 @@ def as_model(use):
         ],
         [ValueInfoProto(name=name) for name in outputs],
     )
-    opsets = [helper.make_opsetid("", use.opset)]
+    opsets = [helper.make_opsetid(*item) for item in {"": 21, domain: use.opset}.items()]
     return helper.make_model(graph, ir_version=10, opset_imports=opsets), feeds
+
+
+def assert_shapes_inferred(graph, wanted):
+    """`fold_shapes` stores the sizes that inference gives, so each must be right or left open."""
+    for value in graph.outputs:
+        if value.shape is not None:
+            real = wanted[value.name].shape
+            assert len(value.shape) == len(real), (value, real)
+            for size, actual in zip(value.shape, real, strict=True):
+                assert size == actual or not isinstance(size, int), (value, real)
 
 
 def assert_agrees(use, wanted):
     model, feeds = as_model(use)
-    got = wb.load(model).run(feeds)
+    graph = wb.load(model)
+    got = graph.run(feeds)
+    assert_shapes_inferred(graph, wanted)
     for name, expected in wanted.items():
         assert (got[name].shape, got[name].dtype) == (expected.shape, expected.dtype)
         if expected.dtype.kind == "O":
