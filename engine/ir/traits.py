@@ -63,10 +63,6 @@ DISCONTINUOUS_OPS = COMPARISON_OPS | _ops(
     Multinomial NonMaxSuppression NonZero QuantizeLinear Range Round Shrink Sign ThresholdedRelu
     TopK Unique"""
 )
-# They put entries in order, and runtimes disagree on where NaN goes.
-ORDERING_OPS = _ops(
-    "ArgMax ArgMin Hardmax MaxPool QuantizeLinear ReduceLogSumExp ReduceMax ReduceMin TopK Unique"
-)
 # All their operands are numbers to compute with. Other ops also take scales, exponents and bounds.
 ARITHMETIC_OPS = _ops(
     """Add BatchNormalization Conv ConvTranspose Div Einsum Gemm GroupNormalization

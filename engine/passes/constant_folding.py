@@ -16,7 +16,7 @@ from ..ir.types import Array
 from ..rewriting.base import Miss, graph_pass
 from ..support.errors import WorkbenchError, plural
 from .kit import SMALL_BYTES, why_unrepeatable
-from .runtime_differences import disputed_case
+from .foldable import FoldingBinder, why_untested
 
 # Bounds on the work of folding: a value that is only passed through, a chain of them, and a Loop.
 _MAX_PASSING_BYTES = 64 << 20
@@ -33,8 +33,9 @@ _MAX_ITERATIONS = 1000
 def const_elimination(editor: Editor) -> Iterator[Change | Miss]:
     """Replace a node that reads only constants by its result.
 
-    Not folded: random ops, custom ops, DequantizeLinear (the weights would be floats again), and
-    results that would make the file larger. An input with a default is not a constant.
+    Only ops that are tested against onnxruntime are folded, and only where runtimes agree. Random
+    ops, custom ops and DequantizeLinear (the weights would be floats again) stay, and so does a
+    result that would make the file larger. An input with a default is not a constant.
     """
     # The nodes behind each value that is constant but too large to store. A reader of it may
     # still be folded, as in ReduceSum(ConstantOfShape(...)).
@@ -99,20 +100,21 @@ def _why_kept(editor: Editor, node: Node) -> str | None:
         return "the function may dequantise weights, and folding would turn them back into floats"
     if node.op in ("Div", "Mod") and 0 in (node.input(1).type.data or ()):
         return "it divides an integer by zero"
-    return why_unrepeatable(node, editor.header)
+    return why_unrepeatable(node, editor.header) or why_untested(node, editor.header)
 
 
 def _compute(editor: Editor, chain: list[Node]) -> dict[Value, Any]:
     results: dict[Value, Any] = {}
+    binder = FoldingBinder()
     try:
         for node in chain:
             given = [v.tensor.array(keep=False) if v.tensor else results[v] for v in node.reads]
-            made = evaluate(node, given, editor.header, max_iterations=_MAX_ITERATIONS)
-            if case := disputed_case(node, given, made):
-                raise Miss(f"runtimes disagree on {case}")
+            made = evaluate(
+                node, given, editor.header, max_iterations=_MAX_ITERATIONS, binder=binder
+            )
             results.update(zip(node.outputs, made, strict=False))
     except (WorkbenchError, MemoryError) as error:
-        raise Miss(f"it could not be computed: {error}") from None
+        raise Miss(binder.obstacle or f"it could not be computed: {error}") from None
     return results
 
 

@@ -226,10 +226,10 @@ def scaled(b: Rewrite, weight: Operand, factor: Array) -> Array:
 
 
 def _underflows(rounded: Array, exact: Array) -> bool:
-    """Whether an input or output channel lost its digits. Any large weight has a few tiny entries."""
+    """Whether a whole channel lost its digits. Any large weight has a few tiny entries."""
     counted = exact != 0
     lost = np.abs(rounded.astype(exact.dtype) - exact) / np.where(counted, np.abs(exact), 1)
-    for axis in range(min(exact.ndim, 2)):
+    for axis in range(exact.ndim):
         others = tuple(other for other in range(exact.ndim) if other != axis)
         if (lost.sum(others) > 2**-8 * counted.sum(others)).any():
             return True

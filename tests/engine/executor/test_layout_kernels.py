@@ -98,3 +98,10 @@ def test_indexing(d):
 def test_range(d):
     dtype = d.pick("float32", "float64", "int32", "int64")
     return Use("Range", [d.array([], dtype) for _ in range(3)])
+
+
+@fuzz(60)
+def test_one_hot_truncates_floats(d):
+    x = d.array(d.shape(0, 2), d.pick("float32", "int64"))
+    inputs = [x, np.array(d.pick(3, 3.7), x.dtype), np.float32([-1, 5])]
+    return Use("OneHot", inputs, {"axis": d.axis([1, *x.shape])}, 11)

@@ -314,3 +314,12 @@ def test_a_sparse_weight_reads_as_dense(places):
     )
     model.graph.sparse_initializer.append(helper.make_sparse_tensor(*parts, [2, 3]))
     assert wb.load(model).weights[0].array.tolist() == [[0, 8, 0], [0, 0, 7]]
+
+
+def test_a_weight_may_be_listed_twice_only_with_the_same_bits():
+    text = "g (float[2] x) => (float[2] y) <float[2] w = {0, 2}, %s> { y = Add(x, w) }"
+    graph = wb.load(parse_model(text % "float[2] w = {0, 2}"))
+    assert len(graph.weights) == 1
+    assert graph.run({"x": [1, 1]})["y"].tolist() == [1, 3]
+    for other in ("float[2] w = {0, 3}", "float[2] w = {-0.0, 2}", "float[1,2] w = {0, 2}"):
+        assert "'w'" in refusal(parse_model(text % other))

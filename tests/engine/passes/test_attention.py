@@ -3,6 +3,7 @@ import pytest
 
 import workbench as wb
 from tests.engine.passes.fusing import fused, graph_of, refused, w
+from tests.engine.passes.sketches import model_of, rewritten
 from tests.judge import assert_same_outputs, run_in_onnxruntime
 
 LOWEST = float(np.finfo(np.float32).min)
@@ -118,3 +119,10 @@ def test_a_float16_mask_may_be_minus_infinity_but_not_just_low():
 def test_it_needs_its_opset_and_a_type_that_runs():
     refused("fuse_attention", "opset 23", attend, *HEADS, opset=18)
     refused("fuse_attention", "float64", attend, *HEADS, dtype="float64")
+
+
+def test_a_stated_number_of_heads_goes_with_the_repeat_of_the_keys():
+    body = """u = Unsqueeze(k, #[2]) e = Expand(u, #[1, 2, 2, 3, 2]) r = Reshape(e, #[1, 4, 3, 2])
+        y = Attention<q_num_heads = 4, kv_num_heads = 4>(q, r, r)"""
+    model = model_of("float[1,4,3,2] q, float[1,2,3,2] k", body, opset=23)
+    assert rewritten(model).ops == ["Attention"]

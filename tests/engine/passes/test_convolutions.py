@@ -241,3 +241,12 @@ def test_mirrored_slices_are_a_reflect_pad(axis, before, after, shape):
 @pytest.mark.parametrize(("before", "after"), [([0], [-1]), ([1, 2], [])])
 def test_other_slices_are_not_a_reflection(before, after):
     refused("use_reflection_padding", "do not mirror", mirrored(2, before, after), [1, 2, 6, 8])
+
+
+@pytest.mark.parametrize("op", ["Conv", "ConvTranspose"])
+def test_a_float16_channel_that_would_underflow_keeps_its_scale(op):
+    def make(b, x):
+        kernel = np.float16([[[1], [1e-3]], [[1e-3], [1e-3]]])
+        return getattr(b, op)(x, kernel) * np.float16([[1], [1e-5]])
+
+    refused("fuse_conv_scale", "too small for float16", make, [1, 2, 1], dtype="float16")

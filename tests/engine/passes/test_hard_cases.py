@@ -6,7 +6,8 @@ import pytest
 from onnx import helper, numpy_helper
 
 import workbench as wb
-from tests.judge import assert_same_outputs, assert_valid, run_in_onnxruntime
+from tests.engine.passes.sketches import model_of, rewritten
+from tests.judge import assert_same_outputs, assert_valid, parse, run_in_onnxruntime
 
 
 def floats(*shape):
@@ -190,3 +191,49 @@ def test_the_tail_of_a_fused_gelu_is_only_rounding(width):
     gate = 1 + b.Tanh(0.7978845608 * (x + 0.044715 * x**3))
     history = wb.optimize(b.build(0.5 * x * gate))
     assert (history.graph.ops, history.verdict.status) == (["Gelu"], "same")
+
+
+@pytest.mark.parametrize(("opset", "to"), [(19, 17), (20, 19), (21, 22), (21, 17)])
+def test_a_transpose_is_not_moved_onto_a_dtype_that_it_does_not_take(opset, to):
+    body = f"""p = Transpose(a) q = Transpose(b) s = Add(p, q) c = Cast<to = {to}>(s)
+        y = DequantizeLinear(c, #1.0)"""
+    graph = rewritten(model_of("float[2,3] a, float[2,3] b", body, opset=opset))
+    assert graph.ops.count("Transpose") == 1
+
+
+def test_the_shape_of_the_non_zero_of_a_scalar_is_left_to_the_runtime():
+    assert "NonZero" in rewritten(model_of("float x", "n = NonZero(x) y = Shape<end = 1>(n)")).ops
+
+
+def with_spare_values():
+    """No output needs `scale`, `rate` or `spare`, and `inner` and `copy` could be passed by."""
+    weights = "<float scale = {0.5}, float rate = {0.5}, float unused = {7}>"
+    body = "inner = Neg(x) copy = Identity(inner) y = Neg(copy) spare = Exp(x)"
+    return parse(f"g (float[2] x) => (float[2] y) {weights} {{ {body} }}").to_onnx()
+
+
+def defined_after_optimising(model):
+    graph = rewritten(model).to_onnx().graph
+    return {w.name for w in graph.initializer} | {name for n in graph.node for name in n.output}
+
+
+@pytest.mark.parametrize("name", ["inner", "copy", "spare"])
+def test_what_a_quantisation_annotation_names_is_kept(name):
+    model = with_spare_values()
+    note = model.graph.quantization_annotation.add(tensor_name=name)
+    note.quant_parameter_tensor_names.add(key="SCALE_TENSOR", value="scale")
+    defined = defined_after_optimising(model)
+    assert {name, "scale"} <= defined
+    assert not {"rate", "unused"} & defined
+
+
+@pytest.mark.parametrize("name", ["inner", "copy", "spare"])
+def test_what_training_information_names_is_kept(name):
+    model = with_spare_values()
+    info = model.training_info.add()
+    step = f"step () => (float[2] next) {{ next = Mul({name}, rate) }}"
+    info.algorithm.CopyFrom(onnx.parser.parse_graph(step))
+    info.update_binding.add(key="scale", value="next")
+    defined = defined_after_optimising(model)
+    assert {name, "scale", "rate"} <= defined
+    assert "unused" not in defined

@@ -158,3 +158,32 @@ def test_a_one_hot_product_is_a_gather(rank):
 def test_other_one_hots_stay():
     refused("fuse_onehot_matmul_to_gather", "not [0, 1]", one_hot((0, 2)), [15], dtype="int64")
     refused("fuse_onehot_matmul_to_gather", "axis 0", one_hot(axis=0), [15], dtype="int64")
+
+
+@pytest.mark.parametrize(
+    ("shape", "turned", "result"),
+    [([4], 0, (5,)), ([4], 1, (5,)), (["N", 3, 4], 0, ("N", 3, 5)), ([2, 4, 3], 1, (2, 3, 5))],
+)
+def test_a_gemm_of_opset_29_takes_any_rank(shape, turned, result):
+    def make(b, x):
+        return b.Gemm(x, w(4, 5), w(5), transA=turned)
+
+    assert graph_of(make, shape, opset=29).outputs[0].shape == result
+
+
+@pytest.mark.parametrize("rows", [[4], [1, 1, 4]])
+def test_a_gemm_that_reads_no_matrix_keeps_its_reshapes(rows):
+    def make(b, x):
+        return b.Reshape(b.Gemm(b.Reshape(x, rows), w(4, 5)), [1, 1, 1, 5])
+
+    refused("unflatten_gemm", "not read a matrix", make, [1, 1, 1, 4], opset=29)
+
+
+@pytest.mark.parametrize(
+    "layer", [lambda b, x, k: b.MatMul(x, k.T), lambda b, x, k: b.Gemm(x, k, transB=1)]
+)
+def test_a_float16_feature_that_would_underflow_keeps_its_scale(layer):
+    def make(b, x):
+        return layer(b, x, np.float16([[1, 1], [1e-3, 1e-3]])) * np.float16([1, 1e-5])
+
+    refused("fuse_linear_scale", "too small for float16", make, [1, 2], dtype="float16")

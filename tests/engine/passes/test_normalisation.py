@@ -1,6 +1,7 @@
 import pytest
 
-from tests.engine.passes.fusing import fused, refused, w
+from tests.engine.passes.fusing import fused, graph_of, refused, w
+from tests.engine.passes.sketches import rewritten
 
 NORM = "fuse_layernorm_or_instancenorm"
 
@@ -48,7 +49,26 @@ def test_an_empty_value_stays_as_onnxruntime_would_refuse_it():
 
 
 def test_the_normalised_axis_may_be_symbolic():
-    fused(NORM, "LayerNormalization", lambda b, x: normalised(b, x, [-1]), [2, "D"], sizes=(1, 3))
+    ops = "Shape Expand LayerNormalization"
+    fused(NORM, ops, lambda b, x: normalised(b, x, [-1]), [2, "D"], sizes=(1, 3))
+
+
+@pytest.mark.parametrize("last", [[4], [768], [40, 30]])
+@pytest.mark.parametrize("gain", [None, (), (1,)])
+def test_the_scale_has_the_shape_of_the_normalised_axes(last, gain):
+    """onnxruntime 1.23 takes no other."""
+
+    def make(b, x):
+        y = normalised(b, x, list(range(3, 3 + len(last))))
+        return y if gain is None else y * w(*gain)
+
+    (norm,) = (n for n in rewritten(graph_of(make, [2, 1, 1, *last])).nodes if "Norm" in n.op)
+    assert list(norm.inputs[1].shape) == last
+
+
+def test_a_float16_instance_that_may_be_empty_stays_as_onnxruntime_would_crash():
+    shape = [2, 3, "H", 4]
+    refused(NORM, "may be empty", lambda b, x: normalised(b, x, [2, 3]), shape, dtype="float16")
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,8 @@ import onnx
 import pytest
 
 import workbench as wb
-from tests.engine.passes.sketches import assert_equivalent, model_of
-from tests.judge import assert_valid
+from tests.engine.passes.sketches import assert_equivalent, feeds_of, model_of
+from tests.judge import assert_same_outputs, assert_valid, run_in_onnxruntime
 
 
 def upgraded(model, opset=24):
@@ -100,3 +100,36 @@ def test_an_op_without_a_new_form_is_named():
     model = model_of("float[1,1,4,4] x", "y = Resize(x, #[1.0, 1.0, 0.5, 2.0])", opset=10)
     with pytest.raises(wb.WorkbenchError, match="Resize cannot be upgraded"):
         wb.optimize(model, opset=24)
+
+
+@pytest.mark.parametrize(
+    ("opset", "inputs", "inner", "calls"),
+    [
+        (13, "a", "ReduceMean<axes: ints = @axes>(a)", "y = local.F(x) z = local.F<axes = [1]>(x)"),
+        (11, "a", "Squeeze<axes: ints = @axes>(a)", "y = local.F<axes = [0]>(x) z = local.F(x)"),
+        (11, "a", "Softmax<axis: int = @axes>(a)", "y = local.F(x) z = local.F(x)"),
+        (10, "a", "Clip<max: float = @axes>(a)", "y = local.F(x) z = local.F<axes = 0.5>(x)"),
+        (13, "a, s", "Split(a, s)", "y = local.F(x) z = local.F(x, #[1])"),
+    ],
+)
+def test_a_function_is_upgraded_for_what_each_call_leaves_out(opset, inputs, inner, calls):
+    header = f'<domain: "local", opset_import: ["": {opset}]>'
+    function = f"{header} F <axes> ({inputs}) => (b) {{ b = {inner} }}"
+    model = model_of("float[1,3,1,2] x", calls, "y, z", opset, function)
+    assert_equivalent(upgraded(model), model)
+
+
+@pytest.mark.parametrize("periodic", [0, 1])
+def test_a_hamming_window_keeps_its_coefficients(periodic):
+    model = model_of("", f"y = HammingWindow<periodic = {periodic}>(#9)")
+    assert_same_outputs(upgraded(model, 29).run({}), run_in_onnxruntime(model, {}))
+
+
+@pytest.mark.parametrize("mask", ["3,1", "3,5", "3,M"])
+def test_a_mask_of_one_column_still_covers_every_key(mask):
+    inputs = f"float[1,2,3,4] q, float[1,2,5,4] k, float[{mask}] m"
+    model = model_of(inputs, "y = Attention(q, k, k, m)", opset=23)
+    feeds = feeds_of(model, {"M": 1})
+    scores = np.exp(feeds["q"].astype(float) @ feeds["k"].mT / 2 + feeds["m"])
+    expected = np.float32(scores / scores.sum(-1, keepdims=True) @ feeds["k"])
+    assert_same_outputs(run_in_onnxruntime(upgraded(model), feeds), {"y": expected})
