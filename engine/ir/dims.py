@@ -3,13 +3,16 @@
 A dimension is an int or a `Symbolic`: a polynomial with integer coefficients over atoms, each of
 which is at least 0. Two equal dimensions are the same size in every run; two unequal ones may
 still be. Every function here passes `None`, "nothing is known", straight through.
+
+A name is only a label: several symbols may have one, and it is never read as a formula. So a
+dimension compares by its identity, and prints as its label.
 """
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Iterable, Iterator
-from functools import reduce
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from functools import cached_property, reduce
 from typing import NamedTuple, TypeAlias
 
 # Longer expressions help nobody, and products of them grow without bound.
@@ -17,9 +20,10 @@ _MAX_TEXT = 200
 
 
 class _Atom(NamedTuple):
-    text: str
+    text: str  # its identity
     kind: str  # "name", "unknown", "floordiv", "min" or "broadcast"
     operands: tuple[Dim, ...] = ()
+    name: str = ""
 
 
 _Terms: TypeAlias = dict[tuple[_Atom, ...], int]
@@ -31,6 +35,17 @@ class Symbolic(str):
     terms: _Terms
     anonymous: bool  # it involves a size that has no name, so users see None
 
+    @cached_property
+    def label(self) -> str | None:
+        """What users see: the size in terms of names, if it can be put so."""
+        shown: MaybeDim = self
+        if any(atom.name not in ("", atom.text) for atom in _symbols(self)):
+            shown = _rebuilt(self, lambda atom: _from_atom(atom._replace(text=atom.name or "?")))
+        return identity(shown) if isinstance(shown, Symbolic) and not shown.anonymous else None
+
+    def __str__(self) -> str:
+        return self.label or identity(self)
+
 
 Dim: TypeAlias = int | Symbolic
 MaybeDim: TypeAlias = int | Symbolic | None
@@ -38,16 +53,36 @@ MaybeDim: TypeAlias = int | Symbolic | None
 _unknowns = itertools.count(1)
 
 
-def named(name: str) -> MaybeDim:
-    """The dimension that a model calls `name`. Some exporters give every free size one filler."""
+def named(name: str, copy: int = 0) -> MaybeDim:
+    """The dimension that a model calls `name`; each `copy` is another size of that name.
+
+    Some exporters give every free size one filler, which is no name.
+    """
     if name in ("", "None", "-1", "*") or name.startswith("?"):
         return None
-    return _from_atom(_Atom(str(name), "name"))
+    name = str(name)
+    text = name if name.isidentifier() else repr(name)  # so "n + 1" is not n + 1
+    return _from_atom(_Atom(f"{text}#{copy}" if copy else text, "name", (), name))
 
 
 def unknown() -> Symbolic:
     """A new size that is known to equal only itself."""
     return _from_atom(_Atom(f"?{next(_unknowns)}", "unknown"))
+
+
+def identity(dim: Dim) -> str:
+    """The text that `dim` compares by. For a symbol, it is what `symbols_in` gives."""
+    return str.__str__(dim) if isinstance(dim, Symbolic) else str(dim)
+
+
+def by_name(dim: MaybeDim) -> MaybeDim:
+    """What `dim` would be if all sizes of one name were one size."""
+    return _rebuilt(dim, lambda atom: named(atom.name) if atom.name else _from_atom(atom))
+
+
+def is_symbol(dim: MaybeDim) -> bool:
+    """True for one size, with a name or without; false for a number or a formula."""
+    return isinstance(dim, Symbolic) and dim in symbols_in(dim)
 
 
 def is_anonymous(dim: MaybeDim) -> bool:
@@ -98,15 +133,27 @@ def unknowns_in(dim: MaybeDim) -> set[str]:
     return {atom.text for atom in _symbols(dim) if atom.kind == "unknown"}
 
 
-def evaluate(dim: MaybeDim, sizes: dict[str, int]) -> int | None:
+def names_in(dim: MaybeDim) -> dict[str, str]:
+    """The name of each symbol in `dim` that has one."""
+    return {atom.text: atom.name for atom in _symbols(dim) if atom.name}
+
+
+def summands(dim: Dim) -> list[tuple[int, tuple[Symbolic, ...]]]:
+    """Each term of `dim`: its coefficient, and the sizes that it multiplies."""
+    return [(factor, tuple(map(_from_atom, atoms))) for atoms, factor in _terms(dim).items()]
+
+
+def evaluate(dim: MaybeDim, sizes: Mapping[str, int]) -> int | None:
     """`dim` as a number, given the sizes of the symbols in it."""
-    if not isinstance(dim, Symbolic):
-        return dim
-    result = total(
-        product([factor, *(_evaluate_atom(atom, sizes) for atom in atoms)])
-        for atoms, factor in dim.terms.items()
-    )
+    result = _rebuilt(dim, lambda atom: sizes.get(atom.text))
     return result if isinstance(result, int) else None
+
+
+def substitute(dim: MaybeDim, sizes: Mapping[str, MaybeDim]) -> MaybeDim:
+    """`dim`, with other sizes in place of some of its symbols."""
+    if not any(atom.text in sizes for atom in _symbols(dim)):
+        return dim
+    return _rebuilt(dim, lambda atom: sizes.get(atom.text, _from_atom(atom)))
 
 
 def add(a: MaybeDim, b: MaybeDim) -> MaybeDim:
@@ -174,8 +221,8 @@ def minimum(a: MaybeDim, b: MaybeDim) -> MaybeDim:
         return b
     if not (is_nonnegative(a) and is_nonnegative(b)):
         return None
-    first, second = sorted((a, b), key=lambda dim: (isinstance(dim, int), str(dim)))
-    return _compound(f"min({first}, {second})", "min", (first, second))
+    first, second = sorted((a, b), key=lambda dim: (isinstance(dim, int), identity(dim)))
+    return _compound(f"min({identity(first)}, {identity(second)})", "min", (first, second))
 
 
 def maximum(a: MaybeDim, b: MaybeDim) -> MaybeDim:
@@ -192,12 +239,12 @@ def broadcast(a: MaybeDim, b: MaybeDim) -> MaybeDim:
         return a
     if a is None or b is None:
         return None
-    parts = {*_operands(a, "broadcast"), *_operands(b, "broadcast")}
+    parts = {*operands_of(a, "broadcast"), *operands_of(b, "broadcast")}
     # A table cut to min(n, 512) rows broadcasts against n only by giving n.
-    kept = sorted((p for p in parts if not any(_is_capped(p, q) for q in parts)), key=str)
+    kept = sorted((p for p in parts if not any(_is_capped(p, q) for q in parts)), key=identity)
     if len(kept) == 1:
         return kept[0]
-    return _compound(f"?({' | '.join(map(str, kept))})", "broadcast", tuple(kept))
+    return _compound(f"?({' | '.join(map(identity, kept))})", "broadcast", tuple(kept))
 
 
 def _symbols(dim: MaybeDim) -> Iterator[_Atom]:
@@ -209,7 +256,7 @@ def _terms(dim: Dim) -> _Terms:
     return dim.terms if isinstance(dim, Symbolic) else {(): dim}
 
 
-def _operands(dim: Dim, kind: str) -> tuple[Dim, ...]:
+def operands_of(dim: Dim, kind: str) -> tuple[Dim, ...]:
     """What `dim` is made of, if it is one atom of this kind; else `dim` alone."""
     (atoms, factor), *others = _terms(dim).items()
     if not others and factor == 1 and len(atoms) == 1 and atoms[0].kind == kind:
@@ -218,11 +265,11 @@ def _operands(dim: Dim, kind: str) -> tuple[Dim, ...]:
 
 
 def _is_minimum_of(dim: Dim, operand: Dim) -> bool:
-    return dim != operand and operand in _operands(dim, "min")
+    return dim != operand and operand in operands_of(dim, "min")
 
 
 def _is_capped(dim: Dim, size: Dim) -> bool:
-    return _is_minimum_of(dim, size) and isinstance(_operands(dim, "min")[1], int)
+    return _is_minimum_of(dim, size) and isinstance(operands_of(dim, "min")[1], int)
 
 
 def _cancel(a: Dim, b: Symbolic) -> MaybeDim:
@@ -243,18 +290,28 @@ def _cancel(a: Dim, b: Symbolic) -> MaybeDim:
 def _divide_rest(rest: Symbolic, divisor: int) -> MaybeDim:
     offset = rest.terms.get((), 0)
     inner = sub(rest, offset)
-    operands = _operands(inner, "floordiv") if inner is not None else ()
+    operands = operands_of(inner, "floordiv") if inner is not None else ()
     if len(operands) == 2:  # (a // m + c) // k is (a + c*m) // (m*k)
         return floordiv(add(operands[0], mul(offset, operands[1])), mul(operands[1], divisor))
-    text = rest if rest.isidentifier() else f"({rest})"
+    text = identity(rest) if rest.isidentifier() else f"({identity(rest)})"
     return _compound(f"{text}//{divisor}", "floordiv", (rest, divisor))
 
 
-def _evaluate_atom(atom: _Atom, sizes: dict[str, int]) -> MaybeDim:
+def _rebuilt(dim: MaybeDim, convert: Callable[[_Atom], MaybeDim]) -> MaybeDim:
+    """`dim` worked out again, with each of its symbols converted."""
+    if not isinstance(dim, Symbolic):
+        return dim
+    return total(
+        product([factor, *(_rebuilt_atom(atom, convert) for atom in atoms)])
+        for atoms, factor in dim.terms.items()
+    )
+
+
+def _rebuilt_atom(atom: _Atom, convert: Callable[[_Atom], MaybeDim]) -> MaybeDim:
     if not atom.operands:
-        return sizes.get(atom.text)
+        return convert(atom)
     combine = {"floordiv": floordiv, "min": minimum, "broadcast": broadcast}[atom.kind]
-    operands: list[MaybeDim] = [evaluate(operand, sizes) for operand in atom.operands]
+    operands: list[MaybeDim] = [_rebuilt(operand, convert) for operand in atom.operands]
     return reduce(combine, operands)
 
 

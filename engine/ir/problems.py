@@ -11,7 +11,8 @@ from .schemas import NEWEST_OPSET
 
 
 def find_problems(graph: Graph) -> list[Problem]:
-    found = [Problem(f"{n.label}: {p}", p.kind, n) for n in _reached(graph) if (p := n.problem)]
+    nodes = reached_nodes(graph)
+    found = [Problem(f"{n.label}: {p}", p.kind, n) for n in nodes if (p := n.problem)]
     if graph.opset > NEWEST_OPSET:
         found.insert(0, Problem(_too_new(graph.opset), "opset"))
     return [*found, *_duplicate_names(graph, ChainMap())]
@@ -30,13 +31,13 @@ def _too_new(opset: int) -> str:
     )
 
 
-def _reached(graph: Graph) -> Iterator[Node]:
+def reached_nodes(graph: Graph) -> Iterator[Node]:
     """Every node but those in a branch that a known condition rules out: those need not fit."""
     for node in graph.nodes:
         yield node
         for name, body in node.bodies.items():
             if name != ruled_out_branch(node):
-                yield from _reached(body)
+                yield from reached_nodes(body)
 
 
 def _duplicate_names(graph: Graph, outer: ChainMap[str, None]) -> Iterator[Problem]:

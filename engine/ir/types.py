@@ -124,9 +124,7 @@ class Type(NamedTuple):
 
 
 def _visible(dim: MaybeDim) -> int | str | None:
-    if isinstance(dim, int):
-        return dim
-    return None if dims.is_anonymous(dim) else str(dim)
+    return dim.label if isinstance(dim, dims.Symbolic) else dim
 
 
 def with_symbols(type_: Type) -> Type:
@@ -167,7 +165,7 @@ def type_to_proto(type_: Type, keep_anonymous: bool = False) -> TypeProto:
             if isinstance(size, int):
                 dim.dim_value = size
             elif size is not None:
-                dim.dim_param = str(size)
+                dim.dim_param = dims.identity(size) if isinstance(size, dims.Symbolic) else size
     return proto
 
 

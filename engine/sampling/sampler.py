@@ -15,7 +15,7 @@ from ..ir.graph import Graph, Value, all_nodes
 from ..ir.traits import COMPARISON_OPS
 from ..ir.types import Array, is_float, is_integer
 from ..support.errors import WorkbenchError
-from .seeded import sample_inputs
+from .seeded import draw_inputs, sample_inputs
 from .uses import INDEX_SLOTS, SIZE_SLOTS, Flow
 
 Inputs: TypeAlias = Feeds | Sequence[Feeds] | None
@@ -87,8 +87,9 @@ class Sampler:
                 yield Sample(feeds, "your inputs", next(self._seeds), _GIVEN_ITERATIONS, True)
                 continue
             for _ in range(2):
-                sample = self._draw("your inputs and seeded ones", sizes_in(self.graph, feeds))
-                yield sample._replace(feeds={**sample.feeds, **feeds})
+                seed = next(self._seeds)
+                drawn = draw_inputs(self.graph, seed, feeds=feeds)
+                yield Sample(drawn, "your inputs and seeded ones", seed)
 
     def ordinary(self) -> Iterator[Sample]:
         yield self._plain()

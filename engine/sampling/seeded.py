@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Iterator, Mapping
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,16 @@ from ..ir.graph import Graph, Value
 from ..ir.traits import COMPARISON_OPS, RECURRENT_OPS, REDUCE_OPS
 from ..ir.types import Array, Type, container_of, is_integer, limits_of, shape_text
 from ..support.errors import WorkbenchError, quote
-from .sizes import choose_sizes, with_ranks
-from .uses import INDEX_SLOTS, SIZE_SLOTS, Flow, Use
+from .selectors import pick
+from .sizes import Request
+from .study import Case, fixed_sizes, study_of, wished_sizes
+from .uses import INDEX_SLOTS, Use
 
 # A larger input is refused: its declared shape costs a file nothing, and could fill the memory.
 MAX_SAMPLE_ENTRIES = 1 << 28
 
 _Shape = tuple[int, ...]
+_NOTHING: Mapping[Any, Any] = MappingProxyType({})
 _WORDS = ("the", "graph", "Node", "weight", "a b", "1", "2.5")
 _LENGTHS = {**dict.fromkeys(RECURRENT_OPS, (4,)), "ReverseSequence": (1,), "Attention": (6,)}
 _DIVISORS = {"Div": (1,), "Mod": (1,)}
@@ -44,23 +48,59 @@ def sample_inputs(
     for name, size in {"seed": seed, **(sizes or {})}.items():
         if not isinstance(size, numbers.Integral) or size < 0:
             raise WorkbenchError(f"{quote(name)} is a whole number from 0 up, not {quote(size)}.")
-    graph = with_ranks(graph)
-    sampler = _Sampler(graph, seed, choose_sizes(graph, seed, sizes or {}).typed)
-    fed = [value for value in graph.inputs if value.default is None]
-    return {value.name: sampler.feed(value, sampler.type_of(value)) for value in fed}
+    return _draw(graph, seed, {}, {}, sizes or {}, apart=False)
+
+
+def draw_inputs(
+    graph: Graph,
+    seed: int,
+    *,
+    feeds: Mapping[str, Any] = _NOTHING,
+    axes: Mapping[tuple[str, int], int] = _NOTHING,
+    apart: bool = False,
+) -> dict[str, Any]:
+    """`feeds` as given, and seeded inputs that go with them for all else that has no default.
+
+    `axes` wishes for sizes by input and axis. One that the graph does not allow grows to the
+    nearest that it does. With `apart`, axes that share only a name get different sizes.
+    """
+    return _draw(graph, seed, feeds, axes, {}, apart)
+
+
+def _draw(
+    graph: Graph,
+    seed: int,
+    feeds: Mapping[str, Any],
+    axes: Mapping[tuple[str, int], int],
+    names: Mapping[str, int],
+    apart: bool,
+) -> dict[str, Any]:
+    study = study_of(graph, feeds)
+    selected = study.selection(seed, feeds)
+    case = study.case(selected)
+    inputs = case.graph.inputs
+    request = Request(seed, fixed_sizes(inputs, feeds, names), wished_sizes(inputs, axes), apart)
+    sampler = _Sampler(case, seed, case.sizer.choose(request).types, singles=len(selected))
+    drawn = {}
+    for value in inputs:
+        if value.name in feeds:
+            drawn[value.name] = feeds[value.name]
+        elif value.name in selected:
+            drawn[value.name] = np.full((1,) * (value.rank or 0), selected[value.name], value.dtype)
+        elif value.default is None:
+            drawn[value.name] = sampler.feed(value, sampler.type_of(value))
+    return {**drawn, **feeds}
 
 
 class _Sampler:
-    def __init__(self, graph: Graph, seed: int, typed: Mapping[Value, Value]) -> None:
-        self.seed, self.typed = seed, typed
+    def __init__(self, case: Case, seed: int, types: Mapping[Value, Type], singles: int) -> None:
+        self.seed, self.types = seed, types
         self.rng = np.random.default_rng(seed)
-        self.flow = Flow(graph)
-        self.steering = self.flow.reaching(SIZE_SLOTS)
-        self.indexing = self.flow.reaching(INDEX_SLOTS)
-        self.singles = 0
+        self.flow, self.steering, self.indexing = case.flow, case.steering, case.indexing
+        self.singles = singles  # how many inputs have had one of a few values picked
 
     def type_of(self, value: Value) -> Type:
-        return self.typed.get(value, value).type
+        return self.types.get(value, value.type)
 
     def shape_of(self, value: Value) -> _Shape:
         """With 0 for a size that is known only at run time."""
@@ -122,9 +162,8 @@ class _Sampler:
         return x
 
     def _toss(self) -> bool:
-        """Each takes both values in two seeds, and each two neighbours all pairs in four."""
         self.singles += 1
-        return (self.seed + self.seed // 2 * (self.singles - 1)) % 2 == 0
+        return pick(self.seed, self.singles - 1, 2) == 0
 
     def _mask(self, shape: _Shape) -> Any:
         """Each row keeps its first entry, so that attention has something to attend to."""

@@ -1,7 +1,8 @@
 """Sizes for a graph's symbolic dimensions that its ops accept.
 
-We start from small, distinct sizes and work out every shape. Where a node does not fit, we try
-changes to the symbols that it depends on, and keep one that gets past it.
+What the ops and the names say of the sizes is solved as equations, starting from small, distinct
+sizes. Then every shape is worked out. Where a node still does not fit, we try changes to the
+symbols that it depends on, and keep one that gets past it.
 """
 
 from __future__ import annotations
@@ -9,21 +10,23 @@ from __future__ import annotations
 import bisect
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ..ir import dims
-from ..ir.dims import MaybeDim, symbols_in
-from ..ir.graph import Graph, Node, Value, all_nodes, rewired
-from ..ir.problems import find_problems
+from ..ir.dims import Dim, MaybeDim, symbols_in
+from ..ir.graph import Graph, Node
+from ..ir.problems import find_problems, reached_nodes
 from ..ir.traits import CONV_OPS, POOL_OPS
 from ..ir.types import Type
-from ..shapes.infer import infer, retype_graph, retyped
+from ..shapes.infer import retype_graph
 from ..shapes.refinement import with_type
-from ..support.progress import checkpoint
+from ..shapes.relations import Relation
+from .equations import Equations, Sizes
+from .probe import Fit, Prober, sized
+from .size_relations import Pair, size_relations
 
-Sizes = dict[str, int]
+Goals = Sequence[tuple[Dim, int]]
 
 # Added to the smallest size, for the first symbol, the second, and so on.
 _OFFSETS = (0, 3, 5, 1, 6, 2, 4, 7, 8, 9, 10, 11)
@@ -31,20 +34,17 @@ _RANKS = (2, 4, 3, 1, 5)
 _FACTORS = (2, 3, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
 _LARGEST_SIZE = 1 << 16
 _LARGE_ENTRY = 2000
+_LARGE_WISH = 32
 _MOST_ENTRIES = 1 << 24
 # The search gives up after it has typed this many nodes, beyond a few rounds of the whole graph.
-_BUDGET = 20_000
+_BUDGET = 30_000
 
 
-class Fit(NamedTuple):
-    sizes: Sizes
-    typed: dict[Value, Value]  # the values whose types depend on the sizes, as they then are
-    reached: int  # how many nodes fit before the first that does not
-
-
-def choose_sizes(graph: Graph, seed: int, fixed: Mapping[str, int]) -> Fit:
-    """A size for each symbol in the inputs. Where none fits, the run will say why."""
-    return _Search(graph, seed, fixed).run()
+class Request(NamedTuple):
+    seed: int
+    fixed: Goals = ()  # these sizes are given
+    wishes: Goals = ()  # and these may grow until they fit
+    apart: bool = False  # whether axes that share only a name are to differ
 
 
 def with_ranks(graph: Graph) -> Graph:
@@ -57,121 +57,235 @@ def with_ranks(graph: Graph) -> Graph:
     return min(attempts, key=lambda attempt: len(find_problems(attempt)), default=graph)
 
 
+class Sizer:
+    """What all the draws for one graph share. Its sizes must have been separated."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.inputs = [value.type for value in graph.inputs if value.default is None]
+        found = (s for v in graph.inputs for dim in v.dims or () for s in sorted(symbols_in(dim)))
+        self.symbols = list(dict.fromkeys(found))
+        self.batches = {s for type_ in self.inputs if type_.dims for s in symbols_in(type_.dims[0])}
+        windows = (n for n in reached_nodes(graph) if n.op in CONV_OPS or n.op in POOL_OPS)
+        self.maps = {dim for node in windows for dim in (node.output.dims or ())[2:]}
+        self.relations = size_relations(graph)
+        self.prober = Prober(graph)
+
+    def choose(self, request: Request) -> Fit:
+        """A size for each symbol in the inputs. Where none fits, the run will say why."""
+        search = _Search(self, request)
+        fit = search.run()
+        if request.apart and search.hopeless:
+            return self.choose(request._replace(apart=False))
+        return fit
+
+    def equations(self, request: Request) -> Equations:
+        """The surest come first, since one that contradicts an earlier one is dropped."""
+        relations, wished = self.relations, dict(request.wishes)
+        equations = Equations(self.symbols, relations.may_be_empty)
+        for dim, size in request.fixed:
+            equations.assume(dim, size)
+        needed = [_as_equation(r, request) for r in relations.needed if not _is_waived(r, wished)]
+        unsolved = [pair for pair in needed if not equations.assume(*pair)]
+        names = [(a, b) for a, b in relations.same_name if not _wished_apart(a, b, wished)]
+        # An index into a flattened mask says little until its batch is known to be the same.
+        flat = {s for size, _ in relations.at_least for s in symbols_in(size) - {size}}
+        for a, b in names:
+            if b in self.batches and (not request.apart or flat & {a, b}):
+                equations.assume(a, b, may_empty=False)
+        for axis, reach in relations.at_least:
+            gap = equations.reduced(dims.sub(axis, reach))
+            is_spare = request.apart and dims.by_name(gap) == 0 and gap != 0
+            equations.assume(axis, dims.add(reach, 2 * is_spare))
+        for a, b in () if request.apart else names:
+            equations.assume(a, b, may_empty=False)
+        for pair in (*unsolved, *relations.formulas):
+            if not _contradicts(pair, wished):
+                equations.assume(*pair)
+        return equations
+
+
+def _as_equation(relation: Relation, request: Request) -> Pair:
+    """An axis that is expanded to another of its name can differ from it only by being 1."""
+    kind, left, right = relation
+    is_twin = dims.is_symbol(left) and dims.by_name(left) == dims.by_name(right)
+    return (left, 1) if request.apart and kind == "expand" and is_twin else (left, right)
+
+
+def _is_waived(relation: Relation, wished: dict[Dim, int]) -> bool:
+    """An axis of 1 broadcasts against any other."""
+    sizes = [side if isinstance(side, int) else wished.get(side) for side in relation[1:]]
+    may_be_one = {"broadcast": sizes, "expand": sizes}.get(relation.kind, [])
+    return 1 in may_be_one and None not in sizes and sizes[0] != sizes[1]
+
+
+def _wished_apart(a: Dim, b: Dim, wished: dict[Dim, int]) -> bool:
+    return a in wished and b in wished and wished[a] != wished[b]
+
+
+def _contradicts(pair: Pair, wished: dict[Dim, int]) -> bool:
+    """Whether the wishes make an axis longer than its formula, which is then only a name."""
+    sizes = {dims.identity(dim): size for dim, size in wished.items()}
+    left, right = (dims.evaluate(side, sizes) for side in pair)
+    return left is not None and right is not None and left > right
+
+
 class _Search:
-    def __init__(self, graph: Graph, seed: int, fixed: Mapping[str, int]) -> None:
-        self.graph, self.seed = graph, seed
-        self.inputs = [value for value in graph.inputs if value.default is None]
-        found = (s for v in self.inputs for dim in v.dims or () for s in sorted(symbols_in(dim)))
-        symbols = list(dict.fromkeys(found))
-        self.free = [symbol for symbol in symbols if symbol not in fixed]
-        self.batches = {s for value in self.inputs if value.dims for s in symbols_in(value.dims[0])}
-        offsets = zip(symbols, itertools.cycle(_OFFSETS))
-        self.start = {symbol: fixed.get(symbol, 2 + seed % 7 + more) for symbol, more in offsets}
+    def __init__(self, sizer: Sizer, request: Request) -> None:
+        self.sizer, self.prober, self.seed = sizer, sizer.prober, request.seed
+        self.equations = sizer.equations(request)
+        self.wishes = list(request.wishes)
+        self.free = [symbol for symbol in sizer.symbols if symbol not in self.equations.defined]
+        self.batches = self._free_in(sizer.batches)
         self.hopeless: set[Node] = set()
-        self.budget = _BUDGET + 12 * len(graph.nodes)
+        self.budget = _BUDGET + 12 * len(self.prober.places)
+
+    def _free_in(self, symbols: set[str]) -> set[str]:
+        """The free symbols that these are, or stand for."""
+        sizes = (self.equations.defined.get(symbol, symbol) for symbol in symbols)
+        return {symbol for symbol in sizes if isinstance(symbol, str) and symbol in self.free}
 
     def run(self) -> Fit:
-        fit = self._probe(self._with_small_batches(self._with_room_for_windows(self.start)))
-        while fit.reached < len(self.graph.nodes):
-            node = self.graph.nodes[fit.reached]
-            found = (self._best(node, moves, fit.reached) for moves in self._moves(node, fit))
-            better = next(filter(None, found), None)
+        start = self._with_small_batches(self._with_room_for_windows(self._start()))
+        fit = self._probe(self._solved(start))
+        while (node := fit.stuck) is not None:
+            found = (self._best(node, moves, fit) for moves in self._moves(node, fit))
+            better = next(filter(None, found), None) or self._with_larger_wishes(node, fit)
             if better is None:
-                self.hopeless.update([node] if self.budget > 0 and self.free else self.graph.nodes)
+                may_go_on = self.budget > 0 and (self.free or self.wishes)
+                self.hopeless.update([node] if may_go_on else self.prober.places)
             fit = better or self._probe(fit.sizes)
         return fit
 
-    def _best(self, node: Node, moves: Iterable[Sizes], reached: int) -> Fit | None:
+    def _start(self) -> Sizes:
+        largest = max((size for _, size in self.wishes), default=0)
+        if largest < _LARGE_WISH:
+            offsets = zip(self.free, itertools.cycle(_OFFSETS))
+            return {symbol: 2 + self.seed % 7 + more for symbol, more in offsets}
+        sizes = dict(zip(self.free, itertools.cycle(range(2 + self.seed % 2, 8))))
+        return sizes | dict.fromkeys(self.batches, 1 if largest > 2 * _LARGE_WISH else 2)
+
+    def _solved(self, sizes: Sizes) -> Sizes:
+        return self.equations.solve(sizes, self.wishes)
+
+    def _probe(self, sizes: Sizes) -> Fit:
+        fit = self.prober.probe(sizes, self.hopeless)
+        self.budget -= len(fit.types)
+        return fit
+
+    def _past(self, node: Node, sizes: Sizes, reached: int) -> Fit | None:
+        """The fit at these sizes, if it gets further than `reached`."""
+        self.budget -= 1
+        if self.budget <= 0 or not (self._is_modest(sizes) and self.prober.may_fit(node, sizes)):
+            return None
+        fit = self._probe(sizes)
+        return fit if fit.reached > reached else None
+
+    def _best(self, node: Node, moves: Iterable[Sizes], fit: Fit) -> Fit | None:
         """The move that gets furthest, if any gets past `node`."""
-        best = None
-        for sizes in moves:
-            if self.budget <= 0 or reached == len(self.graph.nodes):
+        best, tried = fit, [fit.sizes]
+        for sizes in map(self._solved, moves):
+            if self.budget <= 0 or best.stuck is None:
                 break
-            if self._may_fit(node, sizes) and (fit := self._probe(sizes)).reached > reached:
-                best, reached = fit, fit.reached
-        return best
+            if sizes not in tried:
+                tried.append(sizes)
+                best = self._past(node, sizes, best.reached) or best
+        return None if best is fit else best
+
+    def _with_larger_wishes(self, node: Node, fit: Fit) -> Fit | None:
+        """Raise wishes by as little as gets past `node`: one of them if that will do, else all."""
+        culprits, numbers = set(self._culprits(node)), self._numbers(node, fit)
+        wishes = [(dim, dims.evaluate(dim, fit.sizes) or size) for dim, size in self.wishes]
+        reduced = [self.equations.reduced(dim) for dim, _ in wishes]
+        guilty = [dim for dim in dict.fromkeys(reduced) if symbols_in(dim) & culprits][::-1]
+        guilty.sort(key=lambda dim: dim in self.batches)
+
+        def attempt(group: list[MaybeDim], level: int) -> Fit | None:
+            pairs = zip(wishes, reduced, strict=True)
+            raised = [(dim, max(n, level) if r in group else n) for (dim, n), r in pairs]
+            found = self._past(node, self.equations.solve(fit.sizes, raised), fit.reached)
+            self.wishes = raised if found else self.wishes
+            return found
+
+        for group in (*([dim] for dim in guilty), *[guilty] * (len(guilty) > 1)):
+            low = min(dims.evaluate(dim, fit.sizes) or 0 for dim in group)
+            for high in _ladder(low, numbers):
+                if best := attempt(group, high):
+                    while high - low > 1:
+                        found = attempt(group, middle := (low + high) // 2)
+                        best, low, high = (found, low, middle) if found else (best, middle, high)
+                    return best
+                low = high
+        return None
 
     def _with_room_for_windows(self, sizes: Sizes) -> Sizes:
         """Grow the spatial sizes until the last feature map still has two places."""
-        windows = (n for n in all_nodes(self.graph) if n.op in CONV_OPS or n.op in POOL_OPS)
-        maps = {dim for node in windows for dim in (node.output.dims or ())[2:]}
+        maps = {self.equations.reduced(dim) for dim in self.sizer.maps}
         spatial = {s for dim in maps for s in symbols_in(dim) if s in self.free}
         for extra in (0, *(1 << n for n in range(2, 13))) if spatial else ():
             grown = sizes | {symbol: sizes[symbol] + extra for symbol in spatial}
             places = (dims.evaluate(dim, grown) for dim in maps if symbols_in(dim) & spatial)
-            if self._is_modest(grown) and all(count is None or count >= 2 for count in places):
+            if all(n is None or n >= 2 for n in places) and self._is_modest(self._solved(grown)):
                 return grown
         return sizes
 
     def _with_small_batches(self, sizes: Sizes) -> Sizes:
         """A batch of two or three will do where each of its entries is large."""
-        shapes = [_sized(value, sizes).dims or () for value in self.inputs]
-        if any(math.prod(dims.numbers(shape[1:])) > _LARGE_ENTRY for shape in shapes):
+        if any(math.prod(shape[1:]) > _LARGE_ENTRY for shape in self._shapes(self._solved(sizes))):
             first = [symbol for symbol in self.free if symbol in self.batches][:1]
-            return sizes | dict.fromkeys(first, 2 + self.seed % 2)
+            return sizes | {symbol: min(sizes[symbol], 2 + self.seed % 2) for symbol in first}
         return sizes
 
-    def _probe(self, sizes: Sizes) -> Fit:
-        checkpoint()
-        typed = {v: _sized(v, sizes) for v in self.inputs if any(map(symbols_in, v.dims or ()))}
-        for index, node in enumerate(self.graph.nodes if typed else ()):
-            if not any(value in typed for value in node.reads):
-                continue
-            self.budget -= 1
-            types, fits = self._types(node, typed)
-            if not fits and node not in self.hopeless:
-                return Fit(sizes, typed, index)
-            for value, type_ in zip(node.outputs, types, strict=True):
-                if value and type_ != value.type:
-                    typed[value] = Value(value.name, type_)
-        return Fit(sizes, typed, len(self.graph.nodes))
-
-    def _types(self, node: Node, typed: Mapping[Value, Value]) -> tuple[list[Type], bool]:
-        """The node's output types, and whether it fits without making a tensor empty."""
-        header = self.graph.header
-        if node.bodies:
-            new = retyped(rewired(node, typed), header)
-            types = [value.type for value in new.outputs]
-            fits = not find_problems(replace(self.graph, nodes=(new,), weights=()))
-        else:
-            found = infer(node.proto, [typed.get(v, v) for v in node.inputs], {}, header)
-            types, fits = list(found.types), not found.problem
-        emptied = any(
-            0 in (type_.dims or ()) and 0 not in (value.dims or ())
-            for value, type_ in zip(node.outputs, types, strict=True)
-        )
-        return types, bool(node.problem) or (fits and not emptied)
-
-    def _may_fit(self, node: Node, sizes: Sizes) -> bool:
-        """A quick test of the one node, from its symbolic shapes."""
-        self.budget -= 1
-        typed = {value: _sized(value, sizes) for value in node.reads if not value.is_constant}
-        return self._is_modest(sizes) and self._types(node, typed)[1]
+    def _shapes(self, sizes: Sizes) -> Iterator[list[int]]:
+        return (dims.numbers(sized(type_, sizes).dims) for type_ in self.sizer.inputs)
 
     def _is_modest(self, sizes: Sizes) -> bool:
-        shapes = (_sized(v, sizes).dims or () for v in self.inputs if not v.type.static_shape)
-        return all(math.prod(dims.numbers(shape)) <= _MOST_ENTRIES for shape in shapes)
+        pairs = zip(self.sizer.inputs, self._shapes(sizes), strict=True)
+        return all(t.static_shape or math.prod(shape) <= _MOST_ENTRIES for t, shape in pairs)
+
+    def _read_by(self, node: Node) -> list[Type]:
+        return [value.type.map_sizes(self.equations.reduced) for value in node.reads]
+
+    def _is_obscure(self, node: Node) -> bool:
+        """Whether the node's sizes are not all known in terms of the inputs'."""
+        types = self._read_by(node)
+        sizes = [dim for type_ in types for dim in (*(type_.dims or ()), *(type_.data or ()))]
+        involved = set[str]().union(*map(symbols_in, sizes))
+        is_open = None in sizes or any(type_.dims is None for type_ in types)
+        return is_open or not involved <= set(self.free)
+
+    def _culprits(self, node: Node) -> list[str]:
+        involved = set[str]().union(*map(symbols_in, _entries(self._read_by(node))))
+        return self.free if self._is_obscure(node) else [s for s in self.free if s in involved]
+
+    def _numbers(self, node: Node, fit: Fit) -> list[int]:
+        numbers = dims.numbers(_entries(fit.types.get(v, v.type) for v in node.reads))
+        return [n for n in dict.fromkeys(numbers) if 0 < n <= _MOST_ENTRIES][:24]
 
     def _moves(self, node: Node, fit: Fit) -> Iterator[Iterable[Sizes]]:
         """Kinds of change that may help, first those that leave the sizes most varied."""
-        sizes, entries = fit.sizes, list(dict.fromkeys(_entries(node.reads)))
-        involved = set[str]().union(*map(symbols_in, entries))
-        culprits = [s for s in self.free if s in involved or not involved <= sizes.keys()]
-        numbers = dims.numbers(_entries(fit.typed.get(value, value) for value in node.reads))
-        numbers = [n for n in dict.fromkeys(numbers) if 0 < n <= _MOST_ENTRIES][:24]
+        sizes, types = fit.sizes, self._read_by(node)
+        entries = list(dict.fromkeys(_entries(types)))
+        culprits, numbers = self._culprits(node), self._numbers(node, fit)
         inner = [symbol for symbol in culprits if symbol not in self.batches]
-        yield [self._aligned(node.inputs, sizes, from_end=True)]
+        yield [self._aligned(types[: len(node.inputs)], sizes, from_end=True)]
+        if self._is_obscure(node):  # two sizes that show in the node may have to be equal
+            shown = [symbol for symbol in culprits if sizes[symbol] in numbers]
+            pairs = itertools.permutations(shown[::-1], 2)
+            yield (sizes | dict.fromkeys(self._tied([a], sizes), sizes[b]) for a, b in pairs)
         for symbols in filter(None, (inner, culprits if inner != culprits else None)):
             groups = [self._tied(some, sizes) for some in (*([s] for s in symbols[::-1]), symbols)]
             yield (self._multiples(g, f, sizes) for f in (*_FACTORS, *numbers) for g in groups)
             yield (
-                _solved(entry, number, group, sizes)
+                _largest_within(entry, number, group, sizes)
                 for group, entry, number in itertools.product(groups, entries, numbers)
                 if symbols_in(entry).intersection(group)
             )
-        yield [self._aligned(self.inputs, sizes, from_end=False)]
+        inputs = [type_.map_sizes(self.equations.reduced) for type_ in self.sizer.inputs]
+        yield [self._aligned(inputs, sizes, from_end=False)]
         for some in (*([symbol] for symbol in culprits), culprits):
             yield [sizes | dict.fromkeys(self._tied(some, sizes), 1)]
+        for symbol in inner:
+            yield (sizes | {symbol: sizes[symbol] >> halvings or 1} for halvings in range(1, 6))
 
     def _multiples(self, group: list[str], factor: int, sizes: Sizes) -> Sizes:
         """Round up to multiples. Seeds and symbols whose sizes would meet there are kept apart."""
@@ -187,11 +301,11 @@ class _Search:
         shared = {sizes[symbol] for symbol in symbols} - {1}
         return [symbol for symbol in self.free if symbol in symbols or sizes[symbol] in shared]
 
-    def _aligned(self, values: Iterable[Value], sizes: Sizes, from_end: bool) -> Sizes:
-        """Make the symbols on each axis of these values equal, as broadcasting may need."""
-        shapes = [(value.dims or ())[:: -1 if from_end else 1] for value in values]
+    def _aligned(self, types: Iterable[Type], sizes: Sizes, from_end: bool) -> Sizes:
+        """Make the symbols on each axis of these types equal, as broadcasting may need."""
+        shapes = [(type_.dims or ())[:: -1 if from_end else 1] for type_ in types]
         for column in itertools.zip_longest(*shapes):
-            loose = [str(dim) for dim in column if dim in self.free]
+            loose = [dims.identity(dim) for dim in column if dim in self.free]
             others = (dim for dim in column if symbols_in(dim).isdisjoint(loose))
             given = dims.numbers(dims.evaluate(dim, sizes) for dim in others)
             if loose:
@@ -200,19 +314,22 @@ class _Search:
         return sizes
 
 
-def _sized(value: Value, sizes: Sizes) -> Value:
-    return Value(value.name, value.type.map_sizes(lambda dim: dims.evaluate(dim, sizes)))
+def _ladder(size: int, numbers: Sequence[int]) -> list[int]:
+    """Larger sizes to try: the next few, the next multiples, and then ever longer strides."""
+    multiples = ((size // factor + 1) * factor for factor in (*_FACTORS, *numbers))
+    strides = (size + (3 << n) // k for n in range(5, 16) for k in (2, 3))
+    return sorted({*range(size + 1, size + 33), *multiples, *strides})
 
 
-def _entries(values: Iterable[Value]) -> Iterator[MaybeDim]:
+def _entries(types: Iterable[Type]) -> Iterator[MaybeDim]:
     """The sizes that a node may compare: dimensions, entries of shapes, and their products."""
-    for value in values:
-        for entries in filter(None, (value.dims, value.type.data)):
+    for type_ in types:
+        for entries in filter(None, (type_.dims, type_.data)):
             yield from entries
             yield dims.product(entry for entry in entries if entry not in (0, -1))
 
 
-def _solved(entry: MaybeDim, number: int, group: list[str], sizes: Sizes) -> Sizes:
+def _largest_within(entry: MaybeDim, number: int, group: list[str], sizes: Sizes) -> Sizes:
     """The largest size for `group` at which `entry` is at most `number`."""
 
     def at(size: int) -> int:

@@ -16,6 +16,7 @@ from onnx import FunctionProto, GraphProto, NodeProto, ValueInfoProto
 from ..ir.graph import Graph, Node, Problem, Value, is_constant, rewired
 from ..ir.header import Header, function_key
 from ..ir.schemas import NEWEST_OPSET, first_opsets, plain_domain
+from ..ir.traits import is_opaque
 from ..ir.types import Type, type_from_proto
 from ..support.errors import quote, suggest
 from .call import Call, Inferred
@@ -23,7 +24,7 @@ from .control import infer_control_flow
 from .functions import call_types, header_inside, instantiated
 from .op_types import op_types
 from .reader import GraphReader, TensorSource
-from .refinement import refined, with_type
+from .refinement import refined, with_symbols_of, with_type
 
 
 def infer(
@@ -72,9 +73,12 @@ def retyped(node: Node, header: Header, same_values: bool = False) -> Node:
     }
     declared = [value.info for value in node.outputs]
     found = infer(node.proto, node.inputs, bodies or node.bodies, header, declared)
+    types = found.types
+    if any(declared) and is_opaque(node, header):
+        types = tuple(map(with_symbols_of, node.outputs, types))
     outputs = tuple(
         with_type(value, refined(value.type, type_) if same_values else type_) if value else value
-        for value, type_ in zip(node.outputs, found.types, strict=True)
+        for value, type_ in zip(node.outputs, types, strict=True)
     )
     if outputs == node.outputs and found.problem == node.problem and not bodies:
         return node

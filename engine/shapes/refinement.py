@@ -22,6 +22,15 @@ def with_type(value: Value, type_: Type) -> Value:
     return replace(value, type=with_symbols(type_), info=info)
 
 
+def with_symbols_of(value: Value, declared: Type) -> Type:
+    """A declaration gives names, and `value` already has the symbols that they stand for."""
+    if value.dims is None or declared.dims is None or len(value.dims) != len(declared.dims):
+        return declared
+    pairs = zip(value.dims, declared.dims, strict=True)
+    kept = (old if isinstance(old, str) and isinstance(new, str) else new for old, new in pairs)
+    return declared._replace(dims=tuple(kept))
+
+
 def _stops_holding(declared: Type, old: Type, new: Type) -> bool:
     """Learning more of a value is no reason to change how the file declares it, even if stale."""
     return conflict(declared, new) and (conflict(old, new) or not conflict(declared, old))

@@ -66,6 +66,8 @@ def standard_types(
         for dim in type_.dims or ()
         if isinstance(dim, Symbolic)
     }
+    if any(type_.container for type_ in given.values()):  # the names in one are only labels
+        symbols = {}
     types = [type_from_proto(found.get(name, TypeProto()), symbols.get) for name in node.output]
     return [t if t.is_known else other for t, other in zip(types, fallback, strict=True)], None
 

@@ -20,8 +20,8 @@ from ..engine.files.arrays import save_outputs
 from ..engine.files.atomic import as_path, write_atomically
 from ..engine.ir.graph import Node
 from ..engine.passes.catalogue import passes as catalogue
-from ..engine.sampling.sampler import given_feeds, sizes_in
-from ..engine.sampling.seeded import sample_inputs
+from ..engine.sampling.sampler import given_feeds
+from ..engine.sampling.seeded import draw_inputs
 from ..engine.support.errors import WorkbenchError, plural, quote
 from ..renderers import picture
 from ..renderers.catalogue_table import catalogue_text
@@ -128,7 +128,7 @@ def run(given: Namespace) -> Result:
     feeds = next(iter(given_feeds(graph, sets)), {})
     missing = [v.name for v in graph.inputs if v.name not in feeds and v.default is None]
     if missing:
-        feeds = sample_inputs(graph, given.seed, sizes_in(graph, feeds)) | feeds
+        feeds = draw_inputs(graph, given.seed, feeds=feeds)
     outputs = graph.run(feeds, given.outputs, given.backend, seed=given.seed)
     lines = [f"Drew {', '.join(map(quote, missing))} from seed {given.seed}."] if missing else []
     lines += [_output_text(name, value) for name, value in outputs.items()]

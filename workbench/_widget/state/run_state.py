@@ -14,8 +14,7 @@ from ...engine.executor.feeds import check_feeds
 from ...engine.executor.trace import Event, Trace
 from ...engine.files.arrays import read_arrays, refused_as
 from ...engine.ir.graph import Node, Value, all_graphs
-from ...engine.sampling.sampler import sizes_in
-from ...engine.sampling.seeded import sample_inputs
+from ...engine.sampling.seeded import draw_inputs
 from ...engine.support.errors import WorkbenchError, plural, quote
 from ...engine.support.progress import report
 from ...renderers.colouring import MEASURES, Colouring, colouring
@@ -120,12 +119,11 @@ class RunState:
             elif value.name in self.given and self._fits(value, self.given[value.name]):
                 fed[value.name] = self.given[value.name]
         checked = {value.name: feed for value, feed in check_feeds(graph, fed).items()}
-        sizes = sizes_in(graph, checked)  # samples must agree with these
         if fed or self._fed:
             self._fed = fed
             self.revision += 1
         complete = all(value.name in fed for value in graph.inputs)
-        return fed if complete else {**sample_inputs(graph, self.seed, sizes), **fed}
+        return fed if complete else {**draw_inputs(graph, self.seed, feeds=checked), **fed}
 
     def _read(self, value: Value, text: str) -> Any:
         if is_variable(text):

@@ -1,0 +1,277 @@
+"""Which axes of one name are one size.
+
+A graph is loaded with one symbol for each name, which is quick and is what users expect to see. But
+exporters give one name to unrelated sizes. So before any pass runs, each axis that the model names
+gets a symbol of its own, and two of them are joined again only if an op that always runs needs them
+equal, or broadcasts one against the other.
+"""
+
+from __future__ import annotations
+
+import copy
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from weakref import WeakKeyDictionary
+
+from ..ir import dims
+from ..ir.dims import Dim, MaybeDim, Symbolic
+from ..ir.graph import Graph, Node, Value, all_nodes, needed_nodes
+from ..ir.header import Header
+from ..ir.traits import is_opaque
+from ..ir.types import Type
+from ..support.progress import checkpoint
+from .control import common_type
+from .infer import function_body, retyped
+from .refinement import with_type
+from .relations import Relation, relations_of
+from .what_if import WhatIf
+
+# Each walk may join sizes that let the next one see more. Stopping early only joins fewer.
+_MOST_WALKS = 4
+_MOST_CALLS_READ = 2000  # nested functions can call each other exponentially often
+
+# None stands for the graph itself, which as a value here would never be freed.
+_separated: WeakKeyDictionary[Graph, Graph | None] = WeakKeyDictionary()
+
+
+def separate_sizes(graph: Graph) -> Graph:
+    """`graph` retyped so that equal dims are equal in every run. Ids and names stay as they are.
+
+    It is the very same graph if no name stands for two sizes.
+    """
+    if graph not in _separated:
+        changes = _changes(graph)
+        separated = _retyped(graph, changes, graph.header) if changes else None
+        _separated[graph] = separated
+        if separated is not None:
+            _separated[separated] = None
+    return _separated[graph] or graph
+
+
+def has_split_names(graph: Graph) -> bool:
+    """Whether two input axes have one name, and may yet differ."""
+    return bool(shared_names(separate_sizes(graph).inputs))
+
+
+def shared_names(values: Sequence[Value]) -> set[str]:
+    """The names that several symbols in these values' shapes have."""
+    names = {s: n for v in values for dim in v.dims or () for s, n in dims.names_in(dim).items()}
+    return {name for name, count in Counter(names.values()).items() if count > 1}
+
+
+def _changes(graph: Graph) -> dict[Value, Value]:
+    """New records for the values whose sizes are declared, where their symbols must change."""
+    opaque = (node for node in graph.nodes if is_opaque(node, graph.header))
+    sources = _with_own_symbols([*graph.inputs, *(v for n in opaque for v in n.outputs if v)])
+    classes = _Classes([dim for type_ in sources.values() for dim in type_.dims or ()])
+    what_if = WhatIf(graph.header)
+    for _ in range(_MOST_WALKS):
+        joins = classes.joins
+        if not classes.is_whole:
+            _Walk(what_if, classes, dict(sources), itertools.count()).graph(graph)
+        if classes.joins == joins:
+            break
+    types = {value: classes.canonical(type_) for value, type_ in sources.items()}
+    types |= {value: value.type.map_sizes(_nameless) for value in _declared_in_bodies(graph)}
+    return {v: with_type(v, type_) for v, type_ in types.items() if type_ != v.type}
+
+
+def _with_own_symbols(values: list[Value]) -> dict[Value, Type]:
+    seen: Counter[str] = Counter()
+
+    def own(dim: MaybeDim) -> MaybeDim:
+        if not isinstance(dim, Symbolic) or dim.label is None:
+            return dim
+        seen[dim.label] += 1
+        return dims.named(dim.label, seen[dim.label] - 1)
+
+    return {value: value.type.map_sizes(own) for value in values}
+
+
+def _declared_in_bodies(graph: Graph) -> Iterator[Value]:
+    """The values in bodies of which only a declaration tells. They may differ in each iteration."""
+    for host in all_nodes(graph):
+        is_handed_types = host.op in ("Loop", "SequenceMap") or (
+            host.op == "Scan" and graph.opset > 8
+        )
+        for body in host.bodies.values():
+            if not (is_handed_types and all(v.type.is_known for v in host.inputs if v)):
+                yield from body.inputs
+            for node in body.nodes:
+                yield from filter(None, node.outputs) if is_opaque(node, graph.header) else ()
+
+
+def _nameless(dim: MaybeDim) -> MaybeDim:
+    return None if dims.names_in(dim) else dim
+
+
+def _retyped(graph: Graph, changes: dict[Value, Value], header: Header) -> Graph:
+    """Like `retype_graph`, for changes to any values, at any depth."""
+
+    def changed(values: tuple[Value, ...]) -> tuple[Value, ...]:
+        return tuple(changes.get(value, value) for value in values)
+
+    nodes = []
+    for node in graph.nodes:
+        new = node
+        if node.bodies or any(value in changes for value in (*node.inputs, *node.outputs)):
+            checkpoint()
+            bodies = {name: _retyped(body, changes, header) for name, body in node.bodies.items()}
+            inputs, outputs = changed(node.inputs), changed(node.outputs)
+            new = retyped(replace(node, inputs=inputs, outputs=outputs, bodies=bodies), header)
+            changes.update(p for p in zip(node.outputs, new.outputs, strict=True) if p[0] != p[1])
+        nodes.append(new)
+    return replace(
+        graph, inputs=changed(graph.inputs), outputs=changed(graph.outputs), nodes=tuple(nodes)
+    )
+
+
+class _Classes:
+    """Symbols that are known to be equal. The first of a name stands for the rest of its class."""
+
+    def __init__(self, sizes: Sequence[MaybeDim]) -> None:
+        named = (dim for dim in sizes if isinstance(dim, Symbolic) and dim.label)
+        self.order = {symbol: index for index, symbol in enumerate(named)}
+        self.spare = len(self.order) - len({symbol.label for symbol in self.order})
+        self.members: dict[Symbolic, frozenset[Symbolic]] = {}
+        self.stand_ins: dict[str, MaybeDim] = {}
+        self.joins = 0
+        self._canonical: dict[Type, Type] = {}
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether each name is one size."""
+        return len(self.stand_ins) == self.spare
+
+    def fork(self) -> _Classes:
+        other = copy.copy(self)
+        other.members, other.stand_ins = dict(self.members), dict(self.stand_ins)
+        return other
+
+    def canonical(self, type_: Type) -> Type:
+        if (found := self._canonical.get(type_)) is None:
+            found = self._canonical[type_] = type_.map_sizes(self._size)
+        return found
+
+    def _size(self, dim: MaybeDim) -> MaybeDim:
+        return dims.substitute(dim, self.stand_ins)
+
+    def join(self, a: Symbolic, b: Symbolic) -> None:
+        if a == b or b in self.members.get(a, ()):
+            return
+        both = self.members.get(a, frozenset([a])) | self.members.get(b, frozenset([b]))
+        self.members.update(dict.fromkeys(both, both))
+        first: dict[str | None, Symbolic] = {}
+        for symbol in sorted(both & self.order.keys(), key=self.order.__getitem__):
+            if first.setdefault(symbol.label, symbol) != symbol:
+                self.stand_ins[symbol] = first[symbol.label]
+        self.joins += 1
+        self._canonical = {}
+
+    def learn(self, relation: Relation) -> None:
+        left, right = self._size(relation.left), self._size(relation.right)
+        if left is None or right is None or left == right:
+            return
+        if relation.kind == "equal" and (pair := _two_symbols(dims.sub(left, right))):
+            self.join(*pair)
+        lefts, rights = (dims.operands_of(side, "broadcast") for side in (left, right))
+        if relation.kind == "broadcast" or (relation.kind == "equal" and len(lefts + rights) > 2):
+            for a, b in itertools.product(lefts, rights):
+                self._meet(a, b)
+
+    def _meet(self, a: Dim, b: Dim) -> None:
+        """Sizes that read alike, such as past + new twice, pair their symbols by name."""
+        if a == b or dims.by_name(a) != dims.by_name(b):
+            return
+        own = [dims.symbols_in(x) - dims.symbols_in(y) for x, y in ((a, b), (b, a))]
+        left, right = ([symbol for symbol in self.order if symbol in side] for side in own)
+        labels = sorted(map(str, left))
+        if labels == sorted(map(str, right)) and len(set(labels)) == len(labels):
+            for pair in zip(sorted(left, key=str), sorted(right, key=str), strict=True):
+                self.join(*pair)
+
+
+def _two_symbols(difference: MaybeDim) -> tuple[Symbolic, Symbolic] | None:
+    """a and b, if `difference` is a multiple of a - b."""
+    match dims.summands(difference) if difference is not None else []:
+        case [(x, (a,)), (y, (b,))] if x == -y and dims.is_symbol(a) and dims.is_symbol(b):
+            return a, b
+    return None
+
+
+class _Walk:
+    """Types the nodes that always run, and joins symbols as their ops give cause."""
+
+    def __init__(
+        self, what_if: WhatIf, classes: _Classes, types: dict[Value, Type], calls: Iterator[int]
+    ) -> None:
+        self.what_if, self.classes, self.calls = what_if, classes, calls
+        self.types = types  # only those that differ from the graph's own
+
+    def type_of(self, value: Value) -> Type:
+        return self.classes.canonical(self.types.get(value, value.type))
+
+    def graph(self, graph: Graph) -> list[Type]:
+        checkpoint()
+        for node in needed_nodes(graph.nodes, graph.outputs):
+            if self.classes.is_whole:
+                break
+            if node.reads and not is_opaque(node, graph.header):
+                self._node(node, graph.header)
+        return list(map(self.type_of, graph.outputs))
+
+    def _node(self, node: Node, header: Header) -> None:
+        given = [self.type_of(value) if value else None for value in node.inputs]
+        for relation in relations_of(node, given, header.opset):
+            self.classes.learn(relation)
+        found = self._inside(node, header)
+        if found is None:
+            types = tuple(map(self.type_of, node.reads))
+            if types == tuple([value.type for value in node.reads]):
+                return
+            found = self.what_if.outcome(node, types)[0]
+        for value, type_ in zip(node.outputs, found, strict=False):
+            if value and type_ != value.type:
+                self.types[value] = _with_unknowns(type_, value, node)
+
+    def _inside(self, node: Node, header: Header) -> Sequence[Type] | None:
+        """Walk the function that a node calls, or its branches. Gives its output types."""
+        if node.problem:
+            return None
+        if node.op == "If" and node.bodies.keys() == {"then_branch", "else_branch"}:
+            return self._branches(node)
+        if node.function_key in header.functions and next(self.calls) < _MOST_CALLS_READ:
+            body = function_body(node, header)
+            if body is not None and body.opset == self.what_if.header.opset:
+                return self.graph(body)
+        return None
+
+    def _branches(self, node: Node) -> Sequence[Type]:
+        """What both branches need holds in every run."""
+        if (condition := self.type_of(node.input(0)).data) in ((0,), (1,)):
+            return self.graph(node.bodies["then_branch" if condition == (1,) else "else_branch"])
+        walks = [_Walk(self.what_if, self.classes.fork(), self.types, self.calls) for _ in range(2)]
+        results = list(map(_Walk.graph, walks, node.bodies.values()))
+        for symbol, members in walks[0].classes.members.items():
+            for other in members & walks[1].classes.members.get(symbol, frozenset()):
+                self.classes.join(symbol, other)
+        if any(walk.classes.is_whole for walk in walks):  # it stopped before its outputs
+            return self.what_if.outcome(node, tuple(map(self.type_of, node.reads)))[0]
+        return list(map(common_type, *results))
+
+
+def _with_unknowns(type_: Type, value: Value, node: Node) -> Type:
+    """A size that arises at this node keeps its symbol, so that later nodes need no retyping."""
+    if type_.dims is None or None not in type_.dims:
+        return type_
+    read = (dim for v in node.reads for dim in (*(v.dims or ()), *(v.type.data or ())))
+    older = set[str]().union(*map(dims.unknowns_in, read))
+
+    def own(old: MaybeDim) -> MaybeDim:
+        return old if old in dims.unknowns_in(old) - older else dims.unknown()
+
+    olds = value.dims if value.dims and value.rank == len(type_.dims) else [None] * len(type_.dims)
+    sizes = (own(old) if new is None else new for old, new in zip(olds, type_.dims, strict=True))
+    return type_._replace(dims=tuple(sizes))
