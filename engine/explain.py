@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 from .editing.editor import Change, Editor
 from .files.loading import Source, load
-from .ir.graph import Graph, Node
+from .ir.graph import Graph, Node, all_nodes
 from .ir.problems import check_opset
 from .passes.catalogue import find_pass, passes
 from .rewriting.base import Miss, Pass
-from .support.errors import WorkbenchError, plural, printable, raised
+from .shapes.constraints import separate_sizes, split_names
+from .support.errors import WorkbenchError, listed, plural, printable, quote, raised
 from .support.progress import checkpoint
 
 _MISSES_SHOWN = 40
@@ -31,10 +32,13 @@ class NearMiss(NamedTuple):
 class Explanation(list[NearMiss]):
     """A list of near misses that prints as a few sentences."""
 
-    def __init__(self, name: str, misses: Iterable[NearMiss], matches: Iterable[Node]) -> None:
+    def __init__(
+        self, name: str, misses: Iterable[NearMiss], matches: Iterable[Node], split: Iterable[str]
+    ) -> None:
         super().__init__(misses)
         self.name = name
         self.matches = list(matches)  # the nodes at which the pass does apply
+        self._split = sorted(split)  # without a word on these, "[N] may not be [N]" would puzzle
 
     def __repr__(self) -> str:
         applies = f"in {plural(len(self.matches), 'place')}" if self.matches else "nowhere"
@@ -44,6 +48,9 @@ class Explanation(list[NearMiss]):
         lines += [f"- {miss}" for miss in self[:_MISSES_SHOWN]]
         if len(self) > _MISSES_SHOWN:
             lines.append(f"and in {plural(len(self) - _MISSES_SHOWN, 'more place')}.")
+        if self._split:
+            names = listed(map(quote, self._split), 4)
+            lines.append(f"Axes named {names} may differ in size, since no op ties them together.")
         return "\n".join(lines)
 
     def _repr_pretty_(self, printer: object, cycle: bool) -> None:
@@ -66,20 +73,22 @@ def explain(graph: Source, pass_: str | Pass) -> Explanation:
             f"{printable(chosen.name)} exchanges the whole graph, so it has no near misses. "
             "Run it, and look at its step."
         )
-    found = list(_dry_run(chosen, Editor(loaded)))
-    matches = {p.at.id: p.at for p in found if isinstance(p, Change) and p.at is not None}
+    separated = separate_sizes(loaded)
+    found = list(_dry_run(chosen, Editor(separated)))
+    own = {node.id: node for node in all_nodes(loaded)}  # the caller's records, not retyped ones
+    matches = {p.at.id: own.get(p.at.id, p.at) for p in found if isinstance(p, Change) and p.at}
     misses = (
-        NearMiss(miss.node, miss.reason, chosen.name)
+        NearMiss(miss.node and own.get(miss.node.id, miss.node), miss.reason, chosen.name)
         for miss in found
         if isinstance(miss, Miss) and (miss.node is None or miss.node.id not in matches)
     )
-    return Explanation(chosen.name, dict.fromkeys(misses), matches.values())
+    return Explanation(chosen.name, dict.fromkeys(misses), matches.values(), split_names(loaded))
 
 
 def why_not(graph: Graph, node: Node, among: Iterable[Pass] = passes) -> list[NearMiss]:
     """The near misses that involve `node`, as the root of a pattern or inside it."""
     check_opset(graph.opset)
-    editor, misses = Editor(graph), []
+    editor, misses = Editor(separate_sizes(graph)), []
     for pass_ in among:
         with suppress(WorkbenchError):  # it needs options, or the graph is beyond it
             for miss in _dry_run(pass_, editor):

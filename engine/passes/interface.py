@@ -249,7 +249,8 @@ def fix_input_shapes(
     sizes, given = _requested(editor, shapes or {})
     fixed: dict[Value, Value] = {}
     for value in editor.inputs:
-        shape = given.get(value) if value.dims is None else [sizes.get(d, d) for d in value.dims]
+        numbered = [sizes.get(dims.by_name(dim), dim) for dim in value.dims or ()]
+        shape = given.get(value) if value.dims is None else numbered
         if shape is not None and tuple(shape) != value.dims:
             fixed[value] = _declared(with_type(value, value.type._replace(dims=tuple(shape))))
     if fixed:
@@ -275,7 +276,7 @@ def _requested(
             if value.rank not in (None, len(wanted)):
                 raise WorkbenchError(f"{shape_text(wanted)} is not of the rank of {value!r}.")
             for old, new in zip(value.dims or [None] * len(wanted), wanted, strict=True):
-                _fix(sizes, old, new, f"the input {value!r}")
+                _fix(sizes, dims.by_name(old), new, f"the input {value!r}")
     return sizes, given
 
 

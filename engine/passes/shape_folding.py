@@ -46,7 +46,7 @@ def fold_shapes(editor: Editor) -> Iterator[Change | Miss]:
     """Shape, Gather, Unsqueeze and Concat chains become constants, or one slice of a Shape.
 
     Sizes are followed as symbols, so a dynamic size stays dynamic, and each is read only once.
-    Sizes that the inputs give one name are taken to be equal, as ONNX specifies.
+    Two axes of one name count as one size only if an op ties them together.
     """
     known = _Known(editor)
     for node in editor.visit():

@@ -15,6 +15,7 @@ from ..editing.revision import Revision
 from ..editing.step import Step, patch_step
 from ..ir.graph import Graph, Node, all_nodes
 from ..ir.problems import check_opset
+from ..shapes.constraints import separate_sizes
 from ..support.errors import WorkbenchError, printable, raised
 from ..support.progress import checkpoint, report
 from .base import Pass
@@ -37,7 +38,8 @@ class PassFailed(WorkbenchError):
 class Driver:
     def __init__(self, graph: Graph) -> None:
         check_opset(graph.opset)
-        self.editor = Editor(graph)
+        self._original = graph
+        self.editor = Editor(separate_sizes(graph))
         self.steps: list[Step] = []
         self._now: Revision = self.editor.revision
         self._allowance = _SPARE_REWRITES + _REWRITES_PER_NODE * sum(1 for _ in all_nodes(graph))
@@ -47,7 +49,7 @@ class Driver:
 
     @property
     def graph(self) -> Graph:
-        return self.editor.graph()
+        return self.editor.graph() if self.steps else self._original
 
     def run(self, pass_: Pass, at: Node | None = None) -> bool:
         """Run one pass until it finds nothing more. True if it changed anything.
@@ -58,7 +60,7 @@ class Driver:
         start = len(self.steps)
         with self._guarding(pass_):
             if pass_.whole is not None:
-                self._exchange(pass_, pass_.whole(self.graph))
+                self._exchange(pass_, pass_.whole(self.editor.graph()))
             elif at is not None:
                 self._sweep(pass_, self.editor, at)
             else:
@@ -180,11 +182,12 @@ class Driver:
         self.steps[-1] = replace(last, removed=(*last.removed, *gone), revision_after=self._now)
 
     def _exchange(self, pass_: Pass, graph: Graph) -> None:
-        before = self.graph
+        before = self.editor.graph()
         if graph is before:
             return
         if not before.problems and (problems := graph.problems):
             raise WorkbenchError(f"it made an invalid graph. {problems[0]}")
+        graph = separate_sizes(graph)
         found = diff(before, graph)
         self.editor = Editor(graph)
         removed, added, after = tuple(found.removed), tuple(found.added), self.editor.revision

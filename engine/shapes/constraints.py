@@ -16,7 +16,7 @@ from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 from ..ir import dims
-from ..ir.dims import Dim, MaybeDim, Symbolic
+from ..ir.dims import MaybeDim, Symbolic
 from ..ir.graph import Graph, Node, Value, all_nodes, needed_nodes
 from ..ir.header import Header
 from ..ir.traits import is_opaque
@@ -52,13 +52,14 @@ def separate_sizes(graph: Graph) -> Graph:
 
 def has_split_names(graph: Graph) -> bool:
     """Whether two input axes have one name, and may yet differ."""
-    return bool(shared_names(separate_sizes(graph).inputs))
+    return bool(split_names(graph))
 
 
-def shared_names(values: Sequence[Value]) -> set[str]:
-    """The names that several symbols in these values' shapes have."""
-    names = {s: n for v in values for dim in v.dims or () for s, n in dims.names_in(dim).items()}
-    return {name for name, count in Counter(names.values()).items() if count > 1}
+def split_names(graph: Graph) -> set[str]:
+    """The names that stand for several sizes among the inputs."""
+    sizes = {dim for value in separate_sizes(graph).inputs for dim in value.dims or ()}
+    names = Counter(dim.label for dim in sizes if isinstance(dim, Symbolic))
+    return {name for name, count in names.items() if name and count > 1}
 
 
 def _changes(graph: Graph) -> dict[Value, Value]:
@@ -171,26 +172,14 @@ class _Classes:
         self._canonical = {}
 
     def learn(self, relation: Relation) -> None:
-        left, right = self._size(relation.left), self._size(relation.right)
-        if left is None or right is None or left == right:
+        pair = _two_symbols(dims.sub(self._size(relation.left), self._size(relation.right)))
+        if pair is None:
             return
-        if relation.kind == "equal" and (pair := _two_symbols(dims.sub(left, right))):
-            self.join(*pair)
-        lefts, rights = (dims.operands_of(side, "broadcast") for side in (left, right))
-        if relation.kind == "broadcast" or (relation.kind == "equal" and len(lefts + rights) > 2):
-            for a, b in itertools.product(lefts, rights):
-                self._meet(a, b)
-
-    def _meet(self, a: Dim, b: Dim) -> None:
-        """Sizes that read alike, such as past + new twice, pair their symbols by name."""
-        if a == b or dims.by_name(a) != dims.by_name(b):
-            return
-        own = [dims.symbols_in(x) - dims.symbols_in(y) for x, y in ((a, b), (b, a))]
-        left, right = ([symbol for symbol in self.order if symbol in side] for side in own)
-        labels = sorted(map(str, left))
-        if labels == sorted(map(str, right)) and len(set(labels)) == len(labels):
-            for pair in zip(sorted(left, key=str), sorted(right, key=str), strict=True):
-                self.join(*pair)
+        a, b = pair
+        if relation.kind == "equal" or (
+            relation.kind == "broadcast" and a in self.order and a.label == b.label
+        ):
+            self.join(a, b)
 
 
 def _two_symbols(difference: MaybeDim) -> tuple[Symbolic, Symbolic] | None:
