@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -56,10 +56,21 @@ Walk: TypeAlias = Generator[Ran, None, Sequence[Any]]
 @contextmanager
 def numpy_settings() -> Iterator[None]:
     """Kernels run in this. NaN and infinity are results, not causes for a warning."""
+    _keep_freed_memory()
     with np.errstate(all="ignore"):
-        # numpy copies broadcast operands into a buffer if their rows are shorter than it is.
-        np.setbufsize(256)
+        # numpy copies a broadcast operand's rows into a buffer, which pays only for short rows.
+        np.setbufsize(1024)
         yield
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """Stop glibc from handing back each layer's memory, which the next would fault in again.
+
+    It keeps twice the largest block that it has seen freed, counting blocks of up to 32 MiB: see
+    M_MMAP_THRESHOLD in mallopt(3). This block is never touched, so it costs nothing elsewhere.
+    """
+    np.empty(30 << 20, np.uint8)
 
 
 class Values(dict[Value, Any]):
