@@ -9,16 +9,18 @@ from typing import Any
 import numpy as np
 
 from ...ir.types import Array, limits_of
+from .blocks import BLOCK, spans
 from .layout import flatten
-from .table import FLOAT32, SMALL_FLOATS, implements, in_float32, per_channel, widen
+from .reductions import largest, total
+from .table import FLOAT32, SMALL_FLOATS, axis_of, implements, in_float32, per_channel, widen
 
-# erf(x) = x P(x²) / Q(x²) on [-4, 4], a minimax fit, highest power first. In float32 its relative
-# error is under 5e-7, and at 4 it has reached 1.
-_ERF_P = (0.053997077, 7.448728, 97.684204, 1376.2255, 4956.0337, 29484.674)
-_ERF_Q = (30.242569, 389.71335, 2974.1099, 13102.193, 26130.113)  # after a leading 1
-
-# Entries worked on at a time, so that a long chain of passes stays in the processor's cache.
-_BLOCK = 1 << 15
+# erf(x) = tanh(x P(x²)), a minimax fit on [0, 4], highest power first. In float32 its relative
+# error is under 3e-7. Further out P only grows, so the result stays 1 and nothing needs clipping.
+_ERF_FIT = (
+    5.421633e-09, 2.7575387e-08, -4.7945996e-06, 8.459656e-05,
+    -0.0006148382, -0.00019528819, 0.10276987, 1.1283792,
+)  # fmt: skip
+_ERF_P = [np.array(c, FLOAT32) for c in _ERF_FIT]  # numpy would convert a float at each use
 
 
 def _writable(x: Array, out: Array | None) -> Array:
@@ -130,64 +132,86 @@ def thresholded_relu(x: Array, *, alpha: float = 1.0) -> Array:
     return np.where(x > np.float32(alpha), x, np.zeros((), x.dtype))
 
 
+def _in_blocks(function: Callable[[Array, Array], object], x: Array, out: Array | None) -> Array:
+    """Call an elementwise `function(source, target)` on each block. The two may be one array."""
+    y = x if out is x else np.empty(x.shape, x.dtype)
+    source, target = x.reshape(-1), y.reshape(-1)
+    for span in spans(x.size):
+        function(source[span], target[span])
+    return y
+
+
 @implements("Erf")
 @in_float32
 def erf(x: Array, *, out: Array | None = None) -> Array:
+    return _in_blocks(_erf, x, out)
+
+
+def _erf(x: Array, y: Array) -> None:
     if x.dtype != FLOAT32:
-        exact = np.fromiter(map(math.erf, x.ravel().tolist()), np.float64, x.size)
-        return exact.astype(x.dtype).reshape(x.shape)
-    flat = x.clip(-4, 4, out=x if out is x else np.empty(x.shape, FLOAT32)).reshape(-1)
-    scratch = np.empty((3, min(_BLOCK, flat.size)), FLOAT32)
-    for start in range(0, flat.size, _BLOCK):
-        block = flat[start : start + _BLOCK]
-        square, above, below = scratch[:, : len(block)]
-        np.square(block, out=square)
-        np.multiply(square, _ERF_P[0], out=above)
-        above += _ERF_P[1]
-        np.add(square, _ERF_Q[0], out=below)
-        for total, coefficients in ((above, _ERF_P[2:]), (below, _ERF_Q[1:])):
-            for coefficient in coefficients:
-                total *= square
-                total += coefficient
-        above /= below
-        block *= above
-        block.clip(-1, 1, out=block)
-    return flat.reshape(x.shape)
+        y[...] = np.fromiter(map(math.erf, x.tolist()), np.float64, x.size)
+        return
+    square = np.square(x)
+    polynomial = square * _ERF_P[0]
+    for coefficient in _ERF_P[1:-1]:
+        polynomial += coefficient
+        polynomial *= square
+    polynomial += _ERF_P[-1]
+    polynomial *= x
+    np.tanh(polynomial, out=y)
 
 
 @implements("Gelu")
 @in_float32
-def gelu(x: Array, *, approximate: str) -> Array:
-    y = np.empty(x.shape, x.dtype)
-    if approximate == "tanh":  # (1 + tanh(u)) / 2 is sigmoid(2u), and exp is faster than tanh
-        np.square(x, out=y)
-        y *= 0.044715 * math.sqrt(8 / math.pi)
-        y += math.sqrt(8 / math.pi)
-        y = sigmoid(np.multiply(y, x, out=y), out=y)
-    else:
-        y = erf(np.multiply(x, math.sqrt(0.5), out=y), out=y)
-        y += 1
-        y *= 0.5
-    return np.multiply(x, y, out=y)
+def gelu(x: Array, *, approximate: str, out: Array | None = None) -> Array:
+    gate = _tanh_gate if approximate == "tanh" else _erf_gate
+    return _in_blocks(lambda source, target: np.multiply(source, gate(source), out=target), x, out)
+
+
+def _erf_gate(x: Array) -> Array:
+    y = x * math.sqrt(0.5)
+    _erf(y, y)
+    y += 1
+    y *= 0.5
+    return y
+
+
+def _tanh_gate(x: Array) -> Array:
+    """(1 + tanh(u)) / 2 is sigmoid(2u), which loses no digits where it is small."""
+    y = np.square(x)
+    y *= 0.044715 * math.sqrt(8 / math.pi)
+    y += math.sqrt(8 / math.pi)
+    y *= x
+    return sigmoid(y, out=y)
 
 
 @implements("Softmax", since=13)
 @in_float32
 def softmax(x: Array, *, axis: int, out: Array | None = None) -> Array:
-    y = _less_the_largest(x, axis, out)
+    axis, y = axis_of(axis, x.ndim), _writable(x, out)
+    if axis < x.ndim - 1 or not (x.size and x.flags.c_contiguous):
+        return _softmax(x, axis, y)
+    rows, results = x.reshape(-1, x.shape[-1]), y.reshape(-1, x.shape[-1])
+    for span in spans(*rows.shape, 4 * BLOCK):
+        _softmax(rows[span], 1, results[span])
+    return y
+
+
+def _softmax(x: Array, axis: int, y: Array) -> Array:
+    np.subtract(x, largest(x, (axis,)), out=y)
     np.exp(y, out=y)
-    y /= np.add.reduce(y, axis, keepdims=True)
+    y /= total(y, (axis,))
     return y
 
 
 @implements("LogSoftmax", since=13)
 @in_float32
 def log_softmax(x: Array, *, axis: int, out: Array | None = None) -> Array:
-    y = _less_the_largest(x, axis, out)
+    y = np.subtract(x, largest(x, (axis_of(axis, x.ndim),)), out=_writable(x, out))
     if y.size:  # the largest term is 1; summing the others apart keeps tiny log-probabilities
         others = np.exp(y)
-        largest = y.argmax(axis, keepdims=True)
-        np.put_along_axis(others, largest, np.take_along_axis(y, largest, axis), axis)  # 0 or NaN
+        top = y.argmax(axis, keepdims=True)
+        np.put_along_axis(others, top, np.take_along_axis(y, top, axis), axis)  # 0 or NaN
         y -= np.log1p(np.add.reduce(others, axis, keepdims=True))
     return y
 
@@ -198,11 +222,6 @@ def hardmax(x: Array, *, axis: int) -> Array:
     if x.size:
         np.put_along_axis(y, x.argmax(axis, keepdims=True), 1, axis)
     return y
-
-
-def _less_the_largest(x: Array, axis: int, out: Array | None) -> Array:
-    largest = np.maximum.reduce(x, axis, keepdims=True, initial=-np.inf)
-    return np.subtract(x, largest, out=_writable(x, out))
 
 
 def _over_trailing_axes(function: Callable[..., Array]) -> Callable[..., Array]:

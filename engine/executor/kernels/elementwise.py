@@ -68,8 +68,15 @@ def _arithmetic(function: np.ufunc) -> Callable[..., Any]:
 
 def _covers(big: Array, small: Array) -> bool:
     """Whether the two broadcast to the shape of `big`."""
+    if small.shape == big.shape[big.ndim - small.ndim :]:  # the commonest case, and quick to see
+        return True
     sizes = zip(big.shape[::-1], small.shape[::-1], strict=False)
     return small.ndim <= big.ndim and all(size in (1, full) for full, size in sizes)
+
+
+def check_broadcasts(name: str, small: Array, big: Array) -> None:
+    if not _covers(big, small):
+        raise ValueError(f"{name} does not broadcast to {list(big.shape)}")
 
 
 def _logic(function: np.ufunc) -> Callable[..., Any]:

@@ -9,13 +9,27 @@ from typing import Any
 import numpy as np
 
 from ...ir.types import Array
-from .table import along, axis_of, implements, in_float32, ints
+from .table import FLOAT32, along, axis_of, implements, in_float32, ints
 
 _Axes = tuple[int, ...]
+
+# numpy's reductions are slow to start on each row, so many short rows are reduced in other ways.
+# A dot product, with its many running sums, is as accurate as pairwise summation up to this length.
+_SHORT_ROW = 1024
+_MANY_ROWS = 64
+_ONES = np.ones(_SHORT_ROW, FLOAT32)
+
+
+def _along_short_rows(x: Array, axes: _Axes) -> bool:
+    if axes != (x.ndim - 1,) or x.dtype != FLOAT32 or not x.flags.c_contiguous:
+        return False
+    return 0 < x.shape[-1] <= _SHORT_ROW and x.size >= _MANY_ROWS * x.shape[-1]
 
 
 def total(x: Array, axes: _Axes) -> Any:
     """The sum along `axes`, which are kept."""
+    if _along_short_rows(x, axes):
+        return np.vecdot(x, _ONES[: x.shape[-1]])[..., None]
     return np.add.reduce(x, axes, keepdims=True)
 
 
@@ -30,14 +44,17 @@ def _limits(x: Array) -> tuple[Any, Any]:
     return (False, True) if x.dtype.kind == "b" else (-np.inf, np.inf)
 
 
-def _largest(x: Array, axes: _Axes) -> Any:
+def largest(x: Array, axes: _Axes) -> Any:
+    if _along_short_rows(x, axes):  # argmax stops at a NaN, so NaN still wins
+        places = x.argmax(-1, keepdims=True)
+        return x.take(places + np.arange(0, x.size, x.shape[-1]).reshape(places.shape))
     return np.maximum.reduce(x, axes, keepdims=True, initial=_limits(x)[0])
 
 
 def _log_sum_exp(x: Array, axes: _Axes) -> Any:
     x = x if x.dtype.kind == "f" else x.astype(np.float64)
-    largest = _largest(x, axes)
-    shift = np.where(np.isfinite(largest), largest, 0)
+    top = largest(x, axes)
+    shift = np.where(np.isfinite(top), top, 0)
     return np.log(total(np.exp(x - shift), axes)) + shift
 
 
@@ -46,7 +63,7 @@ _REDUCERS: dict[str, Callable[[Array, _Axes], Any]] = {
     "ReduceL2": lambda x, axes: np.sqrt(total(np.square(x), axes)),
     "ReduceLogSum": lambda x, axes: np.log(total(x, axes)),
     "ReduceLogSumExp": _log_sum_exp,
-    "ReduceMax": _largest,
+    "ReduceMax": largest,
     "ReduceMean": average,
     "ReduceMin": lambda x, axes: np.minimum.reduce(x, axes, keepdims=True, initial=_limits(x)[1]),
     "ReduceProd": lambda x, axes: np.multiply.reduce(x, axes, keepdims=True),
@@ -82,7 +99,7 @@ def global_average_pool(x: Array) -> Any:
 @implements("GlobalMaxPool")
 @in_float32
 def global_max_pool(x: Array) -> Any:
-    return _largest(x, tuple(range(2, x.ndim)))
+    return largest(x, tuple(range(2, x.ndim)))
 
 
 @implements("GlobalLpPool")

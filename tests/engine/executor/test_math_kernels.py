@@ -5,7 +5,9 @@ import math
 import numpy as np
 import pytest
 
-from tests.engine.executor.fuzz import FLOATS, Use, assert_agrees, fuzz
+import workbench as wb
+from tests.engine.executor.fuzz import FLOATS, Dice, Use, as_model, assert_agrees, fuzz
+from tests.judge import assert_same_outputs, parse, run_in_onnxruntime
 from workbench.engine.executor.kernels.activations import erf
 
 UNARY = [
@@ -279,7 +281,100 @@ def test_quantised_matmul(d):
 def test_erf_is_accurate_near_zero_and_reaches_one():
     x = np.concatenate([np.geomspace(1e-30, 1, 999), np.linspace(-6, 6, 70001)]).astype("float32")
     np.testing.assert_allclose(erf(x), [math.erf(v) for v in x.tolist()], rtol=5e-7)
-    assert erf(np.float32([-np.inf, -4, 4, 1e30])).tolist() == [-1, -1, 1, 1]
+    far = np.float32([*np.geomspace(4, 3e38, 999), np.inf])
+    with np.errstate(over="ignore"):
+        assert (erf(far) == 1).all()
+        assert (erf(-far) == -1).all()
+
+
+@fuzz(60)
+def test_arrays_that_are_worked_on_in_blocks_or_by_rows(d):
+    shape = [d.int(1, 3), *d.pick([700, 130], [70, 1030], [64, 5], [1, 140001])]
+    op, attributes = d.pick(
+        ("Erf", {}),
+        ("Gelu", {"approximate": d.pick("none", "tanh")}),
+        ("Softmax", {"axis": d.pick(-1, -1, 1)}),
+        ("LogSoftmax", {}),
+        *((f"Reduce{name}", {"axes": [-1]}) for name in ("Max", "Mean", "LogSumExp")),
+    )
+    x = (d.wild if op in ("Erf", "Gelu", "ReduceMean") else d.array)(shape)
+    return Use(op, [d.pick(x, np.asfortranarray(x))], attributes, 20 if op == "Gelu" else 13)
+
+
+@pytest.mark.parametrize("op", ["Erf", "Gelu", "Softmax"])
+@pytest.mark.parametrize("before", ["Identity", "Neg", "Transpose"])
+def test_blocks_overwrite_only_a_spare_input(op, before):
+    graph = parse(
+        f"g (float[600,600] x) => (float[600,600] y) {{ t = {before}(x) y = {op}(t) }}", 20
+    )
+    x = Dice(0).array([600, 600])
+    kept = x.copy()
+    assert_same_outputs(graph.run({"x": x}), run_in_onnxruntime(graph, {"x": kept}))
+    np.testing.assert_array_equal(x, kept)
+
+
+def test_nan_and_infinity_stay_in_their_own_rows():
+    x = Dice(0).array([200, 100])
+    x[3, 50], x[4, :2], x[5], x[6, 7:] = np.nan, (np.inf, np.nan), -np.inf, -np.inf
+    top = x.max(-1, keepdims=True)
+    assert_agrees(Use("ReduceMax", [x], {"axes": [1]}, 13), {"y0": top})
+    with np.errstate(invalid="ignore"):
+        powers = np.exp(x - top)
+    assert_agrees(Use("Softmax", [x]), {"y0": powers / powers.sum(-1, keepdims=True)})
+
+
+@pytest.mark.parametrize("leading", [[], [3], [2, 3], [2, 1, 4], [0, 3]])
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int32"])
+@pytest.mark.parametrize("flip", [0, 1])
+def test_gemm_29_takes_any_rank(leading, dtype, flip):
+    d = Dice(0)
+    a, b, c = (d.array(shape, dtype) for shape in ([*leading, 4], [4, 5], [*leading[-1:], 1]))
+    expected = 2 * np.einsum("...k,kn->...n", a.astype(float), b) - 3.0 * c.astype(float)
+    if flip:
+        a, b = a.mT if leading else a, b.T
+    attributes = {"transA": flip, "transB": flip, "alpha": 2.0, "beta": -3.0}
+    assert_agrees(Use("Gemm", [a, b, c], attributes, 29), {"y0": expected.astype(dtype)})
+
+
+@pytest.mark.parametrize(
+    ("opset", "shapes", "message"),
+    [
+        (28, ([2, 3, 4], [4, 5], [5]), "A must have two axes"),
+        (29, ([], [4, 5], [5]), "at least one"),
+        (29, ([2, 3, 4], [2, 4, 5], [5]), "B must have two axes"),
+        (29, ([4], [4, 5], [1, 5]), r"C does not broadcast to \[5\]"),
+    ],
+)
+def test_gemm_refuses_ranks_that_show_only_in_a_run(opset, shapes, message):
+    graph = parse("g (float[] a, float[] b, float[] c) => (float[] y) { y = Gemm(a, b, c) }", opset)
+    with pytest.raises(wb.WorkbenchError, match=message):
+        graph.run({name: np.ones(shape, "f") for name, shape in zip("abc", shapes, strict=True)})
+
+
+@pytest.mark.parametrize(("opset", "columns"), [(23, 1), (24, 1), (24, 3)])
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("boolean", [False, True])
+@pytest.mark.parametrize(
+    ("attributes", "outputs"),
+    [({}, 1), ({"is_causal": 1, "softmax_precision": 1}, 1), ({"qk_matmul_output_mode": 3}, 4)],
+)
+def test_a_short_attention_mask(opset, columns, dtype, boolean, attributes, outputs):
+    """onnxruntime refuses one, so it is given the whole mask that the spec makes of it."""
+    d = Dice(1)
+    inputs = [d.array([2, 2, length, 4], dtype) / 2 for length in (3, 5, 5)]
+    mask = np.ones([3, columns], bool) if boolean else d.array([3, columns], dtype)
+    if opset == 23:
+        whole = mask.repeat(5, 1)
+    else:
+        whole = np.pad(mask, [(0, 0), (0, 5 - columns)], constant_values=0 if boolean else -np.inf)
+    use = Use("Attention", [*inputs, whole], attributes, opset, outputs)
+    assert_agrees(use._replace(inputs=[*inputs, mask]), run_in_onnxruntime(*as_model(use)))
+
+
+def test_attention_23_does_not_pad_a_mask():
+    graph = parse("g (float[1,1,3,2] x, float[] m) => (float[] y) { y = Attention(x,x,x,m) }", 23)
+    with pytest.raises(wb.WorkbenchError, match=r"the mask does not broadcast to \[1, 1, 3, 3\]"):
+        graph.run({"x": np.ones((1, 1, 3, 2), "f"), "m": np.zeros((3, 2), "f")})
 
 
 NAN = np.float32([[[1, np.nan, 3, 2]]])
