@@ -3,7 +3,8 @@
 import subprocess
 import sys
 
-TOPICS = ("builder", "files", "executor", "optimizer", "pictures", "widget", "faults")
+TOPICS = ("builder", "files", "executor", "optimizer", "pictures", "widget")
+TOPICS += ("faults", "narrow", "verdicts")
 
 
 def main() -> int:

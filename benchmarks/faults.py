@@ -1,4 +1,4 @@
-"""How well `compare` and `diff` find planted faults, false alarms, and the cost of blame.
+"""How well `compare` and `diff` find planted faults, and the cost of blame.
 
 onnxruntime decides whether a fault alters the outputs. A dropped node is not in the newer model, so
 `compare` must name one of its readers.
@@ -6,37 +6,25 @@ onnxruntime decides whether a fault alters the outputs. A dropped node is not in
 
 from __future__ import annotations
 
-import itertools
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime as ort
 
 import workbench as wb
 from workbench.engine.checks.blame import judge
 
-from .measure import print_table
-from .models import NAMES, feeds, model_path
+from .measure import cpu_time, onnxruntime_outputs, print_table
+from .models import feeds, model_path
 from .planting import KINDS, Fault, generated, name_nodes, plant
 
 _REAL_FAULTS = {"minilm": 50, "minilm_q8": 20, "resnet50": 15, "piper": 15, "distilgpt2_dynamo": 10}
 _GENERATED_FAULTS = 150
 _ALTERED = 1e-4  # of an output's largest entry
-
-
-def _outputs(model: onnx.ModelProto, given: Mapping[str, Any]) -> list[np.ndarray] | None:
-    options = ort.SessionOptions()
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    try:
-        return list(ort.InferenceSession(model.SerializeToString(), options).run(None, given))
-    except Exception:
-        return None
 
 
 def _alters(expected: list[np.ndarray], actual: list[np.ndarray] | None) -> bool:
@@ -56,7 +44,7 @@ def _diff_is_exact(found: Any, fault: Fault) -> bool:
 def score(model: onnx.ModelProto, given: Mapping[str, Any], seeds: Iterable[int]) -> Counter[str]:
     """Plant a fault for each seed, the kinds in turn. Misses are told on stderr."""
     counts: Counter[str] = Counter()
-    original, expected = wb.load(model), _outputs(model, given)
+    original, expected = wb.load(model), onnxruntime_outputs(model, given)
     assert expected is not None
     for seed in seeds:
         if (fault := plant(model, list(KINDS)[seed % len(KINDS)], seed)) is None:
@@ -67,7 +55,7 @@ def score(model: onnx.ModelProto, given: Mapping[str, Any], seeds: Iterable[int]
         where = f"seed {seed}, {fault.kind} at {fault.original_name}, now {fault.names}"
         if not _diff_is_exact(found, fault):
             print(f"diff missed {where}: {found}", file=sys.stderr)
-        if _alters(expected, _outputs(fault.model, given)):
+        if _alters(expected, onnxruntime_outputs(fault.model, given)):
             verdict = wb.compare(original, faulty, given)
             named = verdict.node is not None and verdict.node.name in fault.names
             counts.update(altering=1, caught=int(verdict.status == "differs"), named=int(named))
@@ -98,29 +86,9 @@ def _planted_rows() -> Iterator[list[object]]:
     yield row("all", total)
 
 
-def _seconds(work: Callable[[], object], repeats: int = 1) -> float:
-    """The least CPU time."""
-    times = []
-    for _ in range(repeats):
-        start = time.process_time()
-        work()
-        times.append(time.process_time() - start)
-    return min(times)
-
-
 def _one_run(graph: wb.Graph, name: str) -> float:
     given = feeds(name)[0]
-    return _seconds(lambda: graph.run(given), 3)
-
-
-def _false_alarm_rows() -> Iterator[list[object]]:
-    for name, opset in itertools.product(NAMES, (None, 24)):
-        graph = wb.load(model_path(name))
-        history = wb.optimize(graph, check=False, opset=opset)
-        start = time.process_time()
-        verdict = judge(graph, history.graph, history.steps, feeds(name)[0])
-        runs = (time.process_time() - start) / _one_run(graph, name)
-        yield [name, opset or graph.opset, len(history.steps), verdict.status, f"{runs:.0f}"]
+    return cpu_time(lambda: graph.run(given), 3)
 
 
 def _blame_rows() -> Iterator[list[object]]:
@@ -153,11 +121,6 @@ def main() -> None:
         "Planted faults",
         ("model", "planted", "diff: that and no more", "alter outputs", "differs", "node named"),
         _planted_rows(),
-    )
-    print_table(
-        "The verdict on the default pipeline",
-        ("model", "opset", "steps", "verdict", "cost, in runs of the model"),
-        _false_alarm_rows(),
     )
     print_table(
         "Verdict and blame on MiniLM",

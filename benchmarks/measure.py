@@ -1,10 +1,11 @@
-"""Timing, peak memory and tables, for every benchmark."""
+"""Timing, peak memory, onnxruntime's outputs and tables, for every benchmark."""
 
 from __future__ import annotations
 
 import multiprocessing
 import time
-from collections.abc import Callable, Iterable, Sequence
+import timeit
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,6 +24,24 @@ def best_time(work: Callable[[], object], repeats: int = 5) -> float:
         work()
         times.append(time.perf_counter() - start)
     return min(times)
+
+
+def cpu_time(work: Callable[[], object], repeats: int = 1) -> float:
+    """The least CPU time of several runs, in seconds."""
+    return min(timeit.repeat(work, "gc.enable()", time.process_time, repeats, number=1))
+
+
+def onnxruntime_outputs(model: Any, given: Mapping[str, Any]) -> list[Any] | None:
+    """Run a ModelProto as it is written. None if onnxruntime refuses it or the inputs."""
+    import onnxruntime as ort  # here, to keep it out of other topics' peak memory
+
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    try:
+        return list(ort.InferenceSession(model.SerializeToString(), options).run(None, given))
+    except Exception:
+        return None
 
 
 def in_fresh_process(work: Callable[..., Any], *args: object) -> Measured:
