@@ -1,4 +1,4 @@
-"""Timing, peak memory, onnxruntime's outputs and tables, for every benchmark."""
+"""Timing, peak memory, node counts, onnxruntime's outputs and tables, for every benchmark."""
 
 from __future__ import annotations
 
@@ -42,6 +42,18 @@ def onnxruntime_outputs(model: Any, given: Mapping[str, Any]) -> list[Any] | Non
         return list(ort.InferenceSession(model.SerializeToString(), options).run(None, given))
     except Exception:
         return None
+
+
+def count_nodes(model: Any) -> int:
+    """A ModelProto's nodes, in all subgraphs and functions, without Constant."""
+
+    def count(nodes: Iterable[Any]) -> int:
+        return sum(
+            (node.op_type != "Constant") + sum(count(a.g.node) for a in node.attribute)
+            for node in nodes
+        )
+
+    return count(model.graph.node) + sum(count(function.node) for function in model.functions)
 
 
 def in_fresh_process(work: Callable[..., Any], *args: object) -> Measured:

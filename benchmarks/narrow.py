@@ -11,9 +11,10 @@ import argparse
 import functools
 import random
 import time
+import traceback
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,13 +26,16 @@ import workbench as wb
 from .measure import onnxruntime_outputs, print_table
 from .models import Feeds
 from .narrow_controls import CONTROLS, control
-from .narrow_faults import GENERATED, REAL
+from .narrow_generated import GENERATED
+from .narrow_real import REAL
 from .rewrites import Rewrite, apply, as_rule
 
 ROUTES = ("compare", "rule", "pipeline")  # the last is the rule among the default passes
-_SHOWN, _WITNESSED = 1e-4, 1e-3  # the relative errors that count as a difference
+# The relative errors that confirm a fault, that refute a control, and that a verdict's inputs need.
+_WITNESSED, _UNEQUAL, _SHOWN = 1e-3, 1e-4, 1e-5
 _DRAWS = 8  # a later layer may hide a fault from its witness; then another is drawn
-_OUTCOMES = ("inputs show it", "no input known", "inputs do not show it", "wrong blame")
+CAUGHT = ("inputs show it", "no input known")
+_DIFFERS = (*CAUGHT, "inputs do not show it", "wrong blame")
 
 
 class Case(NamedTuple):
@@ -71,10 +75,11 @@ def _differ(old: list[np.ndarray], new: list[np.ndarray], tolerance: float) -> b
     return any(_apart(a, b, tolerance) for a, b in zip(old, new, strict=True))
 
 
-def _shows(given: Feeds, original: ModelProto, changed: ModelProto) -> bool:
-    """Whether the original runs on these inputs, and the changed model fails or disagrees."""
-    old, new = (onnxruntime_outputs(model, given) for model in (original, changed))
-    return old is not None and (new is None or _differ(old, new, _SHOWN))
+def _shows(given: Feeds, original: ModelProto, changed: Sequence[ModelProto]) -> bool:
+    """Whether the original runs on these inputs, and each changed model fails or disagrees."""
+    old = onnxruntime_outputs(original, given)
+    results = (onnxruntime_outputs(model, given) for model in changed)
+    return old is not None and all(new is None or _differ(old, new, _SHOWN) for new in results)
 
 
 def plant(case: Case, seed: int = 0) -> tuple[Rewrite, ModelProto]:
@@ -93,7 +98,7 @@ def _confirmed(case: Case, rewrite: Rewrite, changed: ModelProto) -> bool:
     if old is None or new is None:
         raise RuntimeError(f"onnxruntime cannot run {case}.")
     if case.kind == "control":
-        return not _differ(old, new, _SHOWN)
+        return not _differ(old, new, _UNEQUAL)
     return _differ(old, new, _WITNESSED)
 
 
@@ -109,17 +114,20 @@ def _optimize(rewrite: Rewrite, others: list[Any], place: int) -> tuple[Any, str
 
 
 def outcome(case: Case, seed: int = 0) -> str:
-    """One of `_OUTCOMES` for a fault that gives "differs", and otherwise the status."""
-    rewrite, changed = plant(case, seed)
+    """One of `_DIFFERS` for a fault that gives "differs", and otherwise the status."""
+    rewrite, planted = plant(case, seed)
+    # Inputs must show the fault by itself too, or the other passes' rounding could stand in for it.
+    changed = [planted]
     if case.route == "compare":
-        verdict, blamed = wb.compare(rewrite.model, changed), True
+        verdict, blamed = wb.compare(rewrite.model, planted), True
     else:
         others = list(wb.passes.default) if case.route == "pipeline" else []
         place = random.Random(f"{seed} {case}").randint(0, len(others))
         history, name = _optimize(rewrite, others, place)
-        verdict, changed = history.verdict, history.graph.to_onnx()
+        verdict = history.verdict
         blamed = verdict.step is not None and verdict.step.name == name
-        if not _confirmed(case, rewrite, changed):
+        changed.append(history.graph.to_onnx())
+        if not _confirmed(case, rewrite, changed[-1]):
             raise RuntimeError(f"onnxruntime does not confirm {case} as a rule.")
     if verdict.status != "differs" or case.kind == "control":
         return verdict.status
@@ -131,40 +139,81 @@ def outcome(case: Case, seed: int = 0) -> str:
     return "inputs show it" if shown else "inputs do not show it"
 
 
+def _outcome_or_error(case: Case, seed: int) -> str:
+    """An error counts against the case, and the others still run."""
+    try:
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # "differs" warns
+            return outcome(case, seed)
+    except Exception as error:
+        traceback.print_exc()
+        return f"raised {type(error).__name__}"
+
+
 def _row(name: str, counts: Counter[str]) -> list[object]:
-    caught = sum(counts[good] for good in _OUTCOMES[:2])
-    share = f"{caught} ({caught / counts.total():.0%})"
-    return [name, counts.total(), share, *(counts[each] for each in _OUTCOMES)]
+    totals = (sum(counts[each] for each in group) for group in (_DIFFERS, CAUGHT))
+    shares = (f"{total} ({total / counts.total():.0%})" for total in totals)
+    return [name, counts.total(), *shares, *(counts[each] for each in _DIFFERS)]
 
 
-def _report(results: dict[Case, str]) -> None:
-    faults = {case: found for case, found in results.items() if case.kind != "control"}
-    for column in ("kind", "model", "route") if faults else ():
+def _report_faults(faults: dict[Case, str]) -> None:
+    for column in ("kind", "model", "route"):
         groups: dict[str, Counter[str]] = defaultdict(Counter)
         for case, found in faults.items():
             groups[getattr(case, column)][found] += 1
         groups["all"] = Counter(faults.values())
-        rows = (_row(name, counts) for name, counts in groups.items())
-        print_table(f"Narrow faults by {column}", (column, "planted", "caught", *_OUTCOMES), rows)
-    missed = [(case, found) for case, found in faults.items() if found not in _OUTCOMES[:2]]
+        print_table(
+            f"Narrow faults by {column}",
+            (column, "planted", "differs", "caught", *_DIFFERS),
+            (_row(name, counts) for name, counts in groups.items()),
+        )
+    missed = [(case, found) for case, found in faults.items() if found not in CAUGHT]
     print_table(f"Missed: {len(missed)} of {len(faults)}", ("fault", "outcome"), missed)
-    controls = [(case, found) for case, found in results.items() if case not in faults]
-    alarms = [(case, found) for case, found in controls if found != "same"]
-    print_table(f"False alarms: {len(alarms)} of {len(controls)}", ("control", "status"), alarms)
 
 
-def main() -> None:
+def _report_controls(controls: dict[Case, str]) -> None:
+    others = [(case, found) for case, found in controls.items() if found != "same"]
+    alarms = sum(found == "differs" for _, found in others)
+    title = f"Controls: {len(others)} of {len(controls)} not the same, {alarms} false alarms"
+    print_table(title, ("control", "status"), others)
+
+
+def select(filters: Sequence[str]) -> list[Case]:
+    """The cases that pass every filter: parts of a name, with commas between alternatives."""
+
+    def passes(case: Case, part: str) -> bool:
+        groups = [
+            "generated" if case.model == "generated" else "real",
+            "control" if case.kind == "control" else "fault",
+        ]
+        return part in groups or f"/{part}/" in f"/{case}/"
+
+    choices = [each.split(",") for each in filters]
+    return [c for c in cases() if all(any(passes(c, part) for part in each) for each in choices)]
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.narrow", description=__doc__)
-    parser.add_argument("--kinds", nargs="+", choices=[*GENERATED, "control"])
-    parser.add_argument("--models", nargs="+", choices=["generated", *REAL])
+    parser.add_argument(
+        "filters",
+        nargs="*",
+        help="generated, real, fault, control, or parts of a name (model/kind/variant/route). "
+        "A case must pass every filter, and a comma means 'or': real band,far_clip",
+    )
     parser.add_argument("--seed", type=int, default=0, help="another seed draws other numbers")
-    options = parser.parse_args()
-    chosen = [case for case in cases() if case.kind in (options.kinds or [case.kind])]
-    chosen = [case for case in chosen if case.model in (options.models or [case.model])]
-    start = time.perf_counter()
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # each "differs" warns
-        _report({case: outcome(case, options.seed) for case in tqdm(chosen, disable=None)})
-    print(f"\n{len(chosen)} cases took {time.perf_counter() - start:.0f} s.")
+    parser.add_argument("--list", action="store_true", help="print the names, and run nothing")
+    options = parser.parse_args(arguments)
+    if not (chosen := select(options.filters)):
+        parser.error("no case passes these filters; --list alone prints every name")
+    if options.list:
+        print(*chosen, sep="\n")
+        return
+    start = time.process_time()
+    results = {case: _outcome_or_error(case, options.seed) for case in tqdm(chosen, disable=None)}
+    if faults := {case: found for case, found in results.items() if case.kind != "control"}:
+        _report_faults(faults)
+    if controls := {case: found for case, found in results.items() if case.kind == "control"}:
+        _report_controls(controls)
+    print(f"\n{len(chosen)} cases took {time.process_time() - start:.0f} s of CPU time.")
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ import onnx
 
 import workbench as wb
 
-from .measure import in_fresh_process, print_table
+from .measure import count_nodes, in_fresh_process, print_table
 from .models import NAMES, feeds, model_path
 
 ALSO_AT_24 = ("minilm", "distilgpt2", "distilgpt2_dynamo")  # opset 24 has ops for transformers
@@ -52,19 +52,6 @@ def optimise_file(tool: str, source: Path, target: Path) -> float:
     return time.perf_counter() - start
 
 
-def count_nodes(path: Path) -> int:
-    """In all subgraphs and functions, without Constant."""
-
-    def count(nodes: Iterable[onnx.NodeProto]) -> int:
-        return sum(
-            (node.op_type != "Constant") + sum(count(a.g.node) for a in node.attribute)
-            for node in nodes
-        )
-
-    model = onnx.load(path, load_external_data=False)
-    return count(model.graph.node) + sum(count(function.node) for function in model.functions)
-
-
 def compare_runs(name: str, result: Path) -> tuple[float, float]:
     """The largest difference over both feeds, and the result's run time over the original's."""
     import onnxruntime
@@ -91,14 +78,15 @@ def measure_model(name: str, folder: Path) -> dict[str, list[list[object]]]:
     for tool in (OURS, *PEERS, *[OURS_AT_24] * (name in ALSO_AT_24)):
         target = folder / "result.onnx"
         seconds[tool], memory[tool] = in_fresh_process(optimise_file, tool, source, target)
-        nodes[tool] = count_nodes(target)
+        nodes[tool] = count_nodes(onnx.load(target, load_external_data=False))
         if tool not in PEERS:
             difference, slowdown = compare_runs(name, target)
             growth = target.stat().st_size / source.stat().st_size - 1
             label = name if tool == OURS else f"{name}, opset=24"
             results.append([label, f"{difference:.1e}", f"{growth:+.1%}", f"{slowdown:.2f}"])
     ours = nodes[OURS], nodes.get(OURS_AT_24, "")
-    counts = [name, count_nodes(source), *ours, *map(nodes.get, PEERS)]
+    original = count_nodes(onnx.load(source, load_external_data=False))
+    counts = [name, original, *ours, *map(nodes.get, PEERS)]
     ratio = seconds[OURS] / min(seconds["onnxslim"], seconds["onnxscript"])
     costs = [f"{seconds[tool]:.2f} s, {memory[tool]:.0f} MB" for tool in (OURS, *PEERS)]
     return {"nodes": [counts], "results": results, "costs": [[name, *costs, f"{ratio:.2f}"]]}
