@@ -23,10 +23,11 @@ def between(rng: Generator, low: float, high: float) -> int:
 
 
 def peak(model: ModelProto, name: str, given: Feeds) -> float:
-    """The entry of a value that is furthest from 0."""
+    """The entry of a value that is furthest from 0, other than those that a mask sets."""
     model.graph.output.add(name=name)
     entries = onnxruntime_outputs(model, given)[-1].ravel()
     model.graph.output.pop()
+    entries = entries[np.abs(entries) < 1e30]
     return float(entries[np.abs(entries).argmax()])
 
 

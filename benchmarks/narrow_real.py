@@ -127,7 +127,7 @@ REAL: dict[str, list[tuple[Any, ...]]] = {
         ("band", _values, band, "Erf"),
         ("table_row", _row, "position_emb", True),
         ("length", _length, "Erf"),
-        ("far_clip", _values, far_clip, "Softmax"),
+        ("band", _values, band, "Softmax"),
         ("narrowed", _narrowed, "position_emb", TensorProto.INT8),
         ("control", _control, "Softmax", lambda op, x: op.Relu(x)),
     ],
@@ -148,7 +148,7 @@ REAL: dict[str, list[tuple[Any, ...]]] = {
         ("band", _values, band, "Sigmoid"),
         ("length", _length, "Sigmoid"),
         ("guard", _guard),
-        ("far_clip", _values, far_clip, "Softmax"),
+        ("far_clip", _values, far_clip, "Sigmoid"),
         ("band", _values, band, "Softmax"),
         ("length", _length, "Sigmoid"),
         ("guard", _guard),
@@ -158,7 +158,7 @@ REAL: dict[str, list[tuple[Any, ...]]] = {
     "ocr_rec": [
         ("sentinel", _first_layer, sentinel),
         ("band", _values, band, "Erf"),
-        ("far_clip", _values, far_clip, "Relu"),
+        ("far_clip", _first_layer, far_clip),
         ("band", _first_layer, band),
     ],
 }
