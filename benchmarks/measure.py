@@ -39,7 +39,8 @@ def onnxruntime_outputs(model: Any, given: Mapping[str, Any]) -> list[Any] | Non
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     try:
-        return list(ort.InferenceSession(model.SerializeToString(), options).run(None, given))
+        session = ort.InferenceSession(model.SerializeToString(), options)
+        return list(session.run(None, dict(given)))
     except Exception:
         return None
 
