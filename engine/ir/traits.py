@@ -63,6 +63,18 @@ DISCONTINUOUS_OPS = COMPARISON_OPS | _ops(
     Multinomial NonMaxSuppression NonZero QuantizeLinear Range Round Shrink Sign ThresholdedRelu
     TopK Unique"""
 )
+# IEEE 754 or the spec says what these make of NaN and infinity. In other ops that depends on how
+# the formula is arranged.
+ANY_FLOAT_OPS = MOVING_OPS | _ops(
+    """Abs Add Cast CastLike Ceil Concat ConstantOfShape Div Dropout Equal Exp EyeLike Floor Greater
+    GreaterOrEqual IsInf IsNaN Less LessOrEqual Log Mean Mul Neg NonZero Pad Reciprocal Round Shape
+    Size Sqrt Sub Sum Trilu Where"""
+)
+# These only compare, copy or saturate, which settles infinity but not NaN.
+SATURATING_OPS = _ops(
+    """ArgMax ArgMin Clip Max Min ReduceMax ReduceMin Relu Scatter ScatterElements ScatterND Sigmoid
+    Sign Tanh TopK"""
+)
 # All their operands are numbers to compute with. Other ops also take scales, exponents and bounds.
 ARITHMETIC_OPS = _ops(
     """Add BatchNormalization Conv ConvTranspose Div Einsum Gemm GroupNormalization

@@ -15,8 +15,8 @@ from ..ir.graph import Node, Value, all_nodes
 from ..ir.types import Array
 from ..rewriting.base import Miss, graph_pass
 from ..support.errors import WorkbenchError, plural
-from .kit import SMALL_BYTES, why_unrepeatable
 from .foldable import FoldingBinder, why_untested
+from .kit import SMALL_BYTES, why_unrepeatable
 
 # Bounds on the work of folding: a value that is only passed through, a chain of them, and a Loop.
 _MAX_PASSING_BYTES = 64 << 20

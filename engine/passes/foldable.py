@@ -24,13 +24,12 @@ FOLDABLE_OPS = frozenset().union(
     traits.REDUCE_OPS,
     traits.MOVING_OPS,
     traits.POOL_OPS,
-    traits.op_group(
-"""ArgMax ArgMin BatchNormalization BitCast BlackmanWindow CastLike CenterCropPad Concat
+    """ArgMax ArgMin BatchNormalization BitCast BlackmanWindow CastLike CenterCropPad Concat
     ConstantOfShape Conv ConvTranspose CumProd CumSum Dropout DynamicQuantizeLinear Einsum EyeLike
     Gemm GlobalAveragePool GlobalMaxPool HammingWindow HannWindow Hardmax If InstanceNormalization
     LayerNormalization LogSoftmax Loop LpNormalization MatMul MatMulInteger NonZero OneHot PRelu Pad
     QuantizeLinear RMSNormalization Range Resize Scan Scatter ScatterElements ScatterND Shape Size
-    Softmax TopK Trilu Unique Upsample"""),
+    Softmax TopK Trilu Unique Upsample""".split(),  # noqa: SIM905
 )
 
 # Settings that the tests leave at their defaults.

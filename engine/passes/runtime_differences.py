@@ -17,18 +17,6 @@ from ..ir.types import Array, is_float, is_integer, limits_of
 from ..shapes.call import registrar
 from ..shapes.layout import is_disputed
 
-# IEEE 754 or the spec says what these make of NaN and infinity. In other ops that depends on how
-# the formula is arranged.
-_TAKE_ANY_FLOAT = traits.MOVING_OPS | traits.op_group(
-    """Abs Add Cast CastLike Ceil Concat ConstantOfShape Div Dropout Equal Exp EyeLike Floor Greater
-    GreaterOrEqual IsInf IsNaN Less LessOrEqual Log Mean Mul Neg NonZero Pad Reciprocal Round Shape
-    Size Sqrt Sub Sum Trilu Where"""
-)
-# These only compare, copy or saturate, which settles infinity but not NaN.
-_TAKE_INFINITY = traits.op_group(
-    """ArgMax ArgMin Clip Max Min ReduceMax ReduceMin Relu Scatter ScatterElements ScatterND Sigmoid
-    Sign Tanh TopK"""
-)
 # onnxruntime takes the integers of these through floats, so large ones round and saturate.
 _THROUGH_FLOATS = traits.REDUCE_OPS - {"ReduceMax", "ReduceMin"} | {"Einsum", "Pow", "Shrink"}
 _PLAIN_NUMBER = re.compile(r"-?[0-9]{1,9}(\.[0-9]{1,9})?")
@@ -84,8 +72,8 @@ def _at_the_limits(run: _Run) -> Iterator[str]:
     if op in traits.MOVING_OPS:
         return
     given, made = _floats(run.given), _floats(run.made)
-    if op not in _TAKE_ANY_FLOAT and not _are_finite([*given, *made]):
-        if op not in _TAKE_INFINITY:
+    if op not in traits.ANY_FLOAT_OPS and not _are_finite([*given, *made]):
+        if op not in traits.SATURATING_OPS:
             yield f"what {op} makes of NaN, infinity or an overflow"
         if any(np.isnan(x).any() for x in (*given, *made)):
             yield "how NaN compares"
@@ -249,5 +237,6 @@ def _resize(run: _Run) -> Iterator[str]:
         yield "the scales of a Resize that keeps its aspect ratio"
     scales = given.get("scales", run.input(2 if "nearest_mode" in given else 1))
     sizes = [x.shape[axis] for axis in given.get("axes") or range(x.ndim)]
-    if scales is not None and len(scales) and (np.multiply(sizes, scales, dtype=np.float32) % 1).any():
+    is_scaled = scales is not None and len(scales)
+    if is_scaled and (np.multiply(sizes, scales, dtype=np.float32) % 1).any():
         yield "a scale that gives no whole size"

@@ -13,7 +13,7 @@ from ...support.errors import Unsupported
 from .scores import as_rows
 from .table import FLOAT32, implements
 
-_KINDS = {"strings": object, "int64s": np.int64, "floats": FLOAT32}
+_KINDS: dict[str, Any] = {"strings": object, "int64s": np.int64, "floats": FLOAT32}
 _DEFAULTS = {
     "O": ("default_string", "_Unused"),
     "i": ("default_int64", -1),

@@ -87,7 +87,7 @@ def one_hot(indices: Array, depth: Array, values: Array, *, axis: int) -> Array:
     """Indices and a depth that are floats are truncated first."""
     count, places = int(depth.item()), indices.astype(np.int64)
     hot = np.where(places < 0, places + count, places)[..., None] == np.arange(count)
-    return values.take(np.moveaxis(hot, -1, axis).astype(np.intp))
+    return np.asarray(values.take(np.moveaxis(hot, -1, axis).astype(np.intp)))
 
 
 @implements("TopK")

@@ -249,11 +249,13 @@ def test_encoders(d):
 @pytest.mark.parametrize(
     ("given", "result", "node", "feed"),
     [
-        ("string, float", "float", 'DictVectorizer<string_vocabulary = ["b", "c", "a"]>', {"a": 1.5, "z": 2.0}),
+        ("string, float", "float", 'DictVectorizer<string_vocabulary = ["b", "c", "a"]>',
+         {"a": 1.5, "z": 2.0}),
         ("int64, float", "float", "DictVectorizer<int64_vocabulary = [4, 2]>", {2: 0.1}),
         ("int64, float", "float", "CastMap", {5: 0.5, 1: 2.0}),
         ("int64, float", "int64", 'CastMap<cast_to = "TO_INT64">', {5: -1.5, 1: 2.7}),
-        ("int64, float", "string", 'CastMap<cast_to = "TO_STRING", map_form = "SPARSE", max_map = 3>', {1: 0.5}),
+        ("int64, float", "string",
+         'CastMap<cast_to = "TO_STRING", map_form = "SPARSE", max_map = 3>', {1: 0.5}),
     ],
 )  # fmt: skip
 def test_ops_on_maps(given, result, node, feed):

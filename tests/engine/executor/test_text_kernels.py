@@ -66,15 +66,16 @@ def test_tf_idf(d):
     return Use("TfIdfVectorizer", [np.asarray(x)], attributes, 9)
 
 
-PIECES = r"""a b . * + ? *? {2} {1,} {,2} | ( ) (?: (?i) (?s) [ ] [^ - ^ $ \d \w \s \S \W \b \B \z \Z
-    [a-c] [^a] [[:alpha:]] [[:^digit:]] [\s,] [[:punct:]x] \pL \. \1 \x41 é & \n [a&&b] [+--]""".split()
+PIECES = r"""a b . * + ? *? {2} {1,} {,2} | ( ) (?: (?i) (?s) [ ] [^ - ^ $ \d \w \s \S \W \b \B
+    \z \Z [a-c] [^a] [[:alpha:]] [[:^digit:]] [\s,] [[:punct:]x] \pL \. \1 \x41 é &
+    \n [a&&b] [+--]"""
 SUBJECTS = (*TEXTS, "a\n", "\v", "é", "É", "1", "٣", "aa", "a{,2}", "-", "]", "[", "&", ".", "\n")
 
 
 def test_a_pattern_matches_as_in_re2_or_is_refused():
     rng, judged = np.random.default_rng(0), 0
     for count in [1, 2, 3, 4] * 150:
-        pattern = "".join(rng.choice(PIECES, count))
+        pattern = "".join(rng.choice(PIECES.split(), count))
         use = Use("RegexFullMatch", [np.array(SUBJECTS, object)], {"pattern": pattern}, 20)
         model, feeds = as_model(use)
         try:
@@ -88,7 +89,7 @@ def test_a_pattern_matches_as_in_re2_or_is_refused():
 
 
 def test_a_pattern_that_python_lacks_names_the_backend_that_runs_it():
-    use = Use("RegexFullMatch", [np.array(["α"], object)], {"pattern": r"\p{Greek}"}, 20)  # noqa: RUF001
+    use = Use("RegexFullMatch", [np.array(["α"], object)], {"pattern": r"\p{Greek}"}, 20)
     model, feeds = as_model(use)
     with pytest.raises(wb.WorkbenchError, match='backend="onnxruntime"'):
         wb.load(model).run(feeds)

@@ -6,11 +6,11 @@ from itertools import islice
 import numpy as np
 import onnx
 import pytest
-from onnx import helper, numpy_helper
+from onnx import helper
 
 import workbench as wb
-from tests.engine.passes.fold_cases import MAKERS, Draw, model_of_use
 from tests.engine.executor.fuzz import assert_shapes_inferred
+from tests.engine.passes.fold_cases import MAKERS, Draw, model_of_use
 from tests.engine.passes.sketches import model_of, reasons
 from tests.judge import parse, run_in_onnxruntime
 from workbench.engine.passes.foldable import FOLDABLE_OPS, TESTED_OPSETS, UNTESTED_ATTRIBUTES
