@@ -4,6 +4,10 @@ A graph is loaded with one symbol for each name, which is quick and is what user
 exporters give one name to unrelated sizes. So before any pass runs, each axis that the model names
 gets a symbol of its own, and two of them are joined again only if an op that always runs needs them
 equal, or broadcasts one against the other.
+
+The same goes for an inner axis that has its name only as long as names are believed. A mask of
+[batch, seq] that is reshaped to [another input's batch, -1] still has an axis named seq. If that
+meets the scores' seq, the two are one size, though nothing follows for the axes of the mask itself.
 """
 
 from __future__ import annotations
@@ -11,7 +15,7 @@ from __future__ import annotations
 import copy
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
@@ -24,7 +28,7 @@ from ..ir.types import Type
 from ..support.progress import checkpoint
 from .control import common_type
 from .infer import function_body, retyped
-from .refinement import with_type
+from .refinement import refined, with_type
 from .relations import Relation, relations_of
 from .what_if import WhatIf
 
@@ -42,8 +46,8 @@ def separate_sizes(graph: Graph) -> Graph:
     It is the very same graph if no name stands for two sizes.
     """
     if graph not in _separated:
-        changes = _changes(graph)
-        separated = _retyped(graph, changes, graph.header) if changes else None
+        changes, learnt = _findings(graph)
+        separated = _retyped(graph, changes, learnt, graph.header) if changes else None
         _separated[graph] = separated
         if separated is not None:
             _separated[separated] = None
@@ -58,37 +62,32 @@ def has_split_names(graph: Graph) -> bool:
 def split_names(graph: Graph) -> set[str]:
     """The names that stand for several sizes among the inputs."""
     sizes = {dim for value in separate_sizes(graph).inputs for dim in value.dims or ()}
-    names = Counter(dim.label for dim in sizes if isinstance(dim, Symbolic))
+    names = Counter(map(_name, sizes))
     return {name for name, count in names.items() if name and count > 1}
 
 
-def _changes(graph: Graph) -> dict[Value, Value]:
-    """New records for the values whose sizes are declared, where their symbols must change."""
+def _name(dim: MaybeDim) -> str | None:
+    return dim.label if isinstance(dim, Symbolic) and dims.is_symbol(dim) else None
+
+
+def _findings(graph: Graph) -> tuple[dict[Value, Value], dict[Value, Type]]:
+    """New records for the values whose sizes are declared, and what was learnt of inner axes."""
     opaque = (node for node in graph.nodes if is_opaque(node, graph.header))
-    sources = _with_own_symbols([*graph.inputs, *(v for n in opaque for v in n.outputs if v)])
-    classes = _Classes([dim for type_ in sources.values() for dim in type_.dims or ()])
-    what_if = WhatIf(graph.header)
+    declared = [*graph.inputs, *(v for node in opaque for v in node.outputs if v)]
+    classes, what_if = _Classes(), WhatIf(graph.header)
+    sources = {value: value.type.map_sizes(classes.declare) for value in declared}
+    found = dict(sources)
     for _ in range(_MOST_WALKS):
-        joins = classes.joins
-        if not classes.is_whole:
-            _Walk(what_if, classes, dict(sources), itertools.count()).graph(graph)
-        if classes.joins == joins:
+        if not (spare := classes.spare):
+            break
+        found = dict(sources)
+        _Walk(what_if, classes, found, itertools.count()).graph(graph)
+        if classes.spare == spare:
             break
     types = {value: classes.canonical(type_) for value, type_ in sources.items()}
     types |= {value: value.type.map_sizes(_nameless) for value in _declared_in_bodies(graph)}
-    return {v: with_type(v, type_) for v, type_ in types.items() if type_ != v.type}
-
-
-def _with_own_symbols(values: list[Value]) -> dict[Value, Type]:
-    seen: Counter[str] = Counter()
-
-    def own(dim: MaybeDim) -> MaybeDim:
-        if not isinstance(dim, Symbolic) or dim.label is None:
-            return dim
-        seen[dim.label] += 1
-        return dims.named(dim.label, seen[dim.label] - 1)
-
-    return {value: value.type.map_sizes(own) for value in values}
+    changes = {v: with_type(v, type_) for v, type_ in types.items() if type_ != v.type}
+    return changes, classes.learnt(found) if changes else {}
 
 
 def _declared_in_bodies(graph: Graph) -> Iterator[Value]:
@@ -108,47 +107,71 @@ def _nameless(dim: MaybeDim) -> MaybeDim:
     return None if dims.names_in(dim) else dim
 
 
-def _retyped(graph: Graph, changes: dict[Value, Value], header: Header) -> Graph:
+def _retyped(
+    graph: Graph, changes: dict[Value, Value], learnt: Mapping[Value, Type], header: Header
+) -> Graph:
     """Like `retype_graph`, for changes to any values, at any depth."""
 
     def changed(values: tuple[Value, ...]) -> tuple[Value, ...]:
         return tuple(changes.get(value, value) for value in values)
 
+    def informed(old: Value, new: Value) -> Value:
+        type_ = refined(new.type, learnt[old]) if old in learnt else new.type
+        return old if type_ == old.type else with_type(new, type_)
+
     nodes = []
     for node in graph.nodes:
-        new = node
-        if node.bodies or any(value in changes for value in (*node.inputs, *node.outputs)):
-            checkpoint()
-            bodies = {name: _retyped(body, changes, header) for name, body in node.bodies.items()}
-            inputs, outputs = changed(node.inputs), changed(node.outputs)
-            new = retyped(replace(node, inputs=inputs, outputs=outputs, bodies=bodies), header)
-            changes.update(p for p in zip(node.outputs, new.outputs, strict=True) if p[0] != p[1])
-        nodes.append(new)
-    return replace(
-        graph, inputs=changed(graph.inputs), outputs=changed(graph.outputs), nodes=tuple(nodes)
-    )
+        bodies = {k: _retyped(body, changes, learnt, header) for k, body in node.bodies.items()}
+        inputs, outputs = changed(node.inputs), changed(node.outputs)
+        if (inputs, outputs, bodies) == (node.inputs, node.outputs, node.bodies):
+            nodes.append(node)
+            continue
+        checkpoint()
+        new = retyped(replace(node, inputs=inputs, outputs=outputs, bodies=bodies), header)
+        nodes.append(replace(new, outputs=tuple(map(informed, node.outputs, new.outputs))))
+        changes.update(p for p in zip(node.outputs, nodes[-1].outputs, strict=True) if p[0] != p[1])
+    inputs, outputs = changed(graph.inputs), changed(graph.outputs)
+    if (inputs, outputs, tuple(nodes)) == (graph.inputs, graph.outputs, graph.nodes):
+        return graph
+    return replace(graph, inputs=inputs, outputs=outputs, nodes=tuple(nodes))
 
 
 class _Classes:
     """Symbols that are known to be equal. The first of a name stands for the rest of its class."""
 
-    def __init__(self, sizes: Sequence[MaybeDim]) -> None:
-        named = (dim for dim in sizes if isinstance(dim, Symbolic) and dim.label)
-        self.order = {symbol: index for index, symbol in enumerate(named)}
-        self.spare = len(self.order) - len({symbol.label for symbol in self.order})
+    def __init__(self) -> None:
+        self.spare = 0  # how many more declared sizes there are than names
         self.members: dict[Symbolic, frozenset[Symbolic]] = {}
-        self.stand_ins: dict[str, MaybeDim] = {}
-        self.joins = 0
+        self._stand_ins: dict[str, MaybeDim] = {}
         self._canonical: dict[Type, Type] = {}
+        self._order: dict[MaybeDim, int] = {}
+        self._copies: Counter[str] = Counter()
+        self._declared: set[MaybeDim] = set()
+        self._inner: dict[Hashable, MaybeDim] = {}
 
-    @property
-    def is_whole(self) -> bool:
-        """Whether each name is one size."""
-        return len(self.stand_ins) == self.spare
+    def declare(self, dim: MaybeDim) -> MaybeDim:
+        """A symbol of its own for an axis that the model names."""
+        if (name := _name(dim)) is None:
+            return dim
+        self.spare += name in self._copies
+        self._declared.add(symbol := self._new_symbol(name))
+        return symbol
+
+    def inner(self, name: str, key: Hashable) -> MaybeDim:
+        """A symbol for an inner axis, which is the same in each walk."""
+        if key not in self._inner:
+            self._inner[key] = self._new_symbol(name)
+        return self._inner[key]
+
+    def _new_symbol(self, name: str) -> MaybeDim:
+        symbol = dims.named(name, self._copies[name])
+        self._copies[name] += 1
+        self._order[symbol] = len(self._order)
+        return symbol
 
     def fork(self) -> _Classes:
         other = copy.copy(self)
-        other.members, other.stand_ins = dict(self.members), dict(self.stand_ins)
+        other.members, other._stand_ins = dict(self.members), dict(self._stand_ins)
         return other
 
     def canonical(self, type_: Type) -> Type:
@@ -157,7 +180,28 @@ class _Classes:
         return found
 
     def _size(self, dim: MaybeDim) -> MaybeDim:
-        return dims.substitute(dim, self.stand_ins)
+        return dims.substitute(dim, self._stand_ins)
+
+    def learnt(self, types: Mapping[Value, Type]) -> dict[Value, Type]:
+        """Of these types, only the sizes that proved to be those of declared axes."""
+
+        def known(dim: MaybeDim) -> MaybeDim:
+            size = self._stand_ins.get(dim, dim) if isinstance(dim, Symbolic) else None
+            return size if size in self._declared else None
+
+        found = {type_: type_.map_sizes(known) for type_ in set(types.values())}
+        for type_, kept in found.items():
+            found[type_] = kept if any(kept.data or ()) else kept._replace(data=None)
+        return {value: found[type_] for value, type_ in types.items()}
+
+    def learn(self, relation: Relation) -> None:
+        pair = _two_symbols(dims.sub(self._size(relation.left), self._size(relation.right)))
+        if pair is None:
+            return
+        a, b = pair
+        has_one_name = a.label is not None and a.label == b.label
+        if relation.kind == "equal" or (relation.kind == "broadcast" and has_one_name):
+            self.join(a, b)
 
     def join(self, a: Symbolic, b: Symbolic) -> None:
         if a == b or b in self.members.get(a, ()):
@@ -165,21 +209,11 @@ class _Classes:
         both = self.members.get(a, frozenset([a])) | self.members.get(b, frozenset([b]))
         self.members.update(dict.fromkeys(both, both))
         first: dict[str | None, Symbolic] = {}
-        for symbol in sorted(both & self.order.keys(), key=self.order.__getitem__):
+        for symbol in sorted(filter(self._order.__contains__, both), key=self._order.__getitem__):
             if first.setdefault(symbol.label, symbol) != symbol:
-                self.stand_ins[symbol] = first[symbol.label]
-        self.joins += 1
+                self.spare -= symbol in self._declared and symbol not in self._stand_ins
+                self._stand_ins[symbol] = first[symbol.label]
         self._canonical = {}
-
-    def learn(self, relation: Relation) -> None:
-        pair = _two_symbols(dims.sub(self._size(relation.left), self._size(relation.right)))
-        if pair is None:
-            return
-        a, b = pair
-        if relation.kind == "equal" or (
-            relation.kind == "broadcast" and a in self.order and a.label == b.label
-        ):
-            self.join(a, b)
 
 
 def _two_symbols(difference: MaybeDim) -> tuple[Symbolic, Symbolic] | None:
@@ -205,7 +239,7 @@ class _Walk:
     def graph(self, graph: Graph) -> list[Type]:
         checkpoint()
         for node in needed_nodes(graph.nodes, graph.outputs):
-            if self.classes.is_whole:
+            if not self.classes.spare:
                 break
             if node.reads and not is_opaque(node, graph.header):
                 self._node(node, graph.header)
@@ -223,7 +257,28 @@ class _Walk:
             found = self.what_if.outcome(node, types)[0]
         for value, type_ in zip(node.outputs, found, strict=False):
             if value and type_ != value.type:
-                self.types[value] = _with_unknowns(type_, value, node)
+                self.types[value] = _with_unknowns(self._with_names(type_, value), value, node)
+
+    def _with_names(self, type_: Type, value: Value) -> Type:
+        """Where `value` had a name and is now a formula or unknown, it gets a new symbol."""
+
+        def sizes(part: str) -> tuple[MaybeDim, ...] | None:
+            olds, news = getattr(value.type, part), getattr(type_, part)
+            if part == "data" and olds and news is None and type_.dims == value.dims:
+                news = (None,) * len(olds)
+            if olds is None or news is None or len(olds) != len(news):
+                return news  # type: ignore[no-any-return]
+            places = ((value, part, index) for index in itertools.count())
+            return tuple(map(self._named, olds, news, places))
+
+        return type_._replace(dims=sizes("dims"), data=sizes("data"))
+
+    def _named(self, old: MaybeDim, new: MaybeDim, place: Hashable) -> MaybeDim:
+        if new == old or isinstance(new, int) or dims.is_symbol(new) or not (name := _name(old)):
+            return new
+        if new is None:
+            return self.classes.inner(name, place)
+        return self.classes.inner(name, new) if dims.is_nonnegative(new) else new
 
     def _inside(self, node: Node, header: Header) -> Sequence[Type] | None:
         """Walk the function that a node calls, or its branches. Gives its output types."""
@@ -241,12 +296,14 @@ class _Walk:
         """What both branches need holds in every run."""
         if (condition := self.type_of(node.input(0)).data) in ((0,), (1,)):
             return self.graph(node.bodies["then_branch" if condition == (1,) else "else_branch"])
-        walks = [_Walk(self.what_if, self.classes.fork(), self.types, self.calls) for _ in range(2)]
+        walks = [
+            _Walk(self.what_if, self.classes.fork(), dict(self.types), self.calls) for _ in range(2)
+        ]
         results = list(map(_Walk.graph, walks, node.bodies.values()))
         for symbol, members in walks[0].classes.members.items():
             for other in members & walks[1].classes.members.get(symbol, frozenset()):
                 self.classes.join(symbol, other)
-        if any(walk.classes.is_whole for walk in walks):  # it stopped before its outputs
+        if not all(walk.classes.spare for walk in walks):  # it stopped before its outputs
             return self.what_if.outcome(node, tuple(map(self.type_of, node.reads)))[0]
         return list(map(common_type, *results))
 

@@ -56,9 +56,12 @@ def refined(old: Type, new: Type) -> Type:
 
 
 def _better(old: dims.MaybeDim, new: dims.MaybeDim) -> dims.MaybeDim:
-    """A number beats a name, and a name beats a nameless symbol."""
+    """A number beats a name, and a name beats a formula, and either beats a nameless symbol."""
+    if old == new:
+        return new
 
-    def vagueness(dim: dims.MaybeDim) -> int:
-        return (not isinstance(dim, int)) + dims.is_anonymous(dim) + (dim is None)
+    def vagueness(dim: dims.MaybeDim) -> tuple[bool, ...]:
+        is_formula = not dims.is_anonymous(dim) and not dims.is_symbol(dim)
+        return not isinstance(dim, int), dims.is_anonymous(dim), dim is None, is_formula
 
     return old if vagueness(old) < vagueness(new) else new
