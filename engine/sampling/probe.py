@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from ..ir import dims
@@ -13,6 +13,7 @@ from ..shapes.control import common_type
 from ..shapes.what_if import Outcome, WhatIf
 from ..support.progress import checkpoint
 from .equations import Sizes
+from .size_relations import Pair
 
 _BRANCHES = {(1,): ["then_branch"], (0,): ["else_branch"]}
 
@@ -22,11 +23,12 @@ class Fit(NamedTuple):
     types: dict[Value, Type]  # of the values that depend on the sizes
     stuck: Node | None  # the first node that does not fit
     reached: int  # its place in the graph
+    is_whole: bool  # no node is stuck, and none was excused
 
 
 class Prober:
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, tables: Mapping[Node, Sequence[Pair]]) -> None:
+        self.graph, self._tables = graph, tables
         self.places = {node: place for place, node in enumerate(all_nodes(graph))}
         self._what_if = WhatIf(graph.header)
         self._opaque = {n for n in self.places if n.domain and is_opaque(n, graph.header)}
@@ -36,11 +38,18 @@ class Prober:
         symbolic = (v for v in self.graph.inputs if any(map(dims.symbols_in, v.dims or ())))
         types = {value: sized(value.type, sizes) for value in symbolic}
         stuck = self._walk(self.graph, sizes, types, excused) if types else None
-        return Fit(sizes, types, stuck, self.places[stuck] if stuck else len(self.places))
+        reached = self.places[stuck] if stuck else len(self.places)
+        return Fit(sizes, types, stuck, reached, is_whole=not (stuck or excused))
 
     def may_fit(self, node: Node, sizes: Sizes) -> bool:
         """A quick test of the one node, from its symbolic shapes."""
-        return self._outcome(node, tuple(sized(v.type, sizes) for v in node.reads), sizes)[1]
+        given = tuple(sized(value.type, sizes) for value in node.reads)
+        return not self._overruns(node, sizes) and self._outcome(node, given, sizes)[1]
+
+    def _overruns(self, node: Node, sizes: Sizes) -> bool:
+        """Whether the node reads past the end of a table, which no type shows."""
+        gaps = (dims.sub(reach, rows) for rows, reach in self._tables.get(node, ()))
+        return any((dims.evaluate(gap, sizes) or 0) > 0 for gap in gaps)
 
     def _walk(
         self, graph: Graph, sizes: Sizes, types: dict[Value, Type], excused: Collection[Node]
@@ -49,6 +58,8 @@ class Prober:
         for node in graph.nodes:
             if typed.isdisjoint(node.reads):
                 continue
+            if node in self._tables and node not in excused and self._overruns(node, sizes):
+                return node
             given = tuple([types.get(value, value.type) for value in node.reads])
             found: Sequence[Type]
             if node.op == "If" and len(node.bodies) == 2 and not node.problem:

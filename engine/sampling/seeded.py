@@ -62,7 +62,8 @@ def draw_inputs(
     """`feeds` as given, and seeded inputs that go with them for all else that has no default.
 
     `axes` wishes for sizes by input and axis. One that the graph does not allow grows to the
-    nearest that it does. With `apart`, axes that share only a name get different sizes.
+    nearest that it does, or else shrinks to the largest. With `apart`, axes that share only a name
+    get different sizes.
     """
     return _draw(graph, seed, feeds, axes, {}, apart)
 
@@ -76,13 +77,12 @@ def _draw(
     apart: bool,
 ) -> dict[str, Any]:
     study = study_of(graph, feeds)
-    selected = study.selection(seed, feeds)
-    case = study.case(selected)
-    inputs = case.graph.inputs
+    inputs = study.graph.inputs
     request = Request(seed, fixed_sizes(inputs, feeds, names), wished_sizes(inputs, axes), apart)
-    sampler = _Sampler(case, seed, case.sizer.choose(request).types, singles=len(selected))
+    selected, case, fit = study.choose(request, feeds)
+    sampler = _Sampler(case, seed, fit.types, singles=len(selected))
     drawn = {}
-    for value in inputs:
+    for value in case.graph.inputs:
         if value.name in feeds:
             drawn[value.name] = feeds[value.name]
         elif value.name in selected:

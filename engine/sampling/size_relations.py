@@ -5,7 +5,8 @@ from __future__ import annotations
 import ast
 import itertools
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from ..ir import dims
@@ -33,16 +34,19 @@ _OPERATORS: dict[type, Callable[[MaybeDim, MaybeDim], MaybeDim]] = {
 class SizeRelations(NamedTuple):
     needed: list[Relation]  # by ops, the strictest first
     at_least: list[Pair]  # an axis, and how far into it an index or a slice reaches
+    tables: dict[Node, list[Pair]]  # the same for axes of a fixed size, by the outermost node
     same_name: list[Pair]
     formulas: list[Pair]  # an axis, and what its name or an output's says that it is
     may_be_empty: set[str]  # a past, to which something is appended
 
 
 def size_relations(graph: Graph) -> SizeRelations:
-    nodes = list(_sure_nodes(graph))
-    found = (r for n, opset in nodes for r in relations_of(n, _types(n), opset))
+    nodes = {n: (opset, host) for host in graph.nodes for n, opset in _sure_nodes(graph, [host])}
+    found = (r for n, (opset, _) in nodes.items() for r in relations_of(n, _types(n), opset))
     needed = dict.fromkeys(part for whole in dict.fromkeys(found) for part in _parts(whole))
-    reaches = [*_indexed([node for node, _ in nodes]), *_sliced(list(needed))]
+    reaches, tables = [], defaultdict[Node, list[Pair]](list)
+    for node, pair in _indexed(nodes):
+        (tables[nodes[node][1]] if isinstance(pair[0], int) else reaches).append(pair)
     sizes = (dim for value in graph.inputs for dim in value.dims or ())
     named = list(dict.fromkeys(dim for dim in sizes if isinstance(dim, Symbolic) and dim.label))
     first = {str(dim): dim for dim in reversed(named)}
@@ -50,23 +54,25 @@ def size_relations(graph: Graph) -> SizeRelations:
     pasts = {dims.identity(dim) for dim in named if "past" in str(dim).lower()}
     return SizeRelations(
         sorted(needed, key=lambda relation: relation.kind != "equal"),
-        list(dict.fromkeys(reaches)),
+        list(dict.fromkeys([*reaches, *_sliced(list(needed))])),
+        dict(tables),
         [(first[str(dim)], dim) for dim in named if first[str(dim)] != dim],
         [*((a, b) for a, b in formulas if b is not None), *_declared(graph, first)],
-        pasts | {symbol for node, _ in nodes for symbol in _appended_to(node)},
+        pasts | {symbol for node in nodes for symbol in _appended_to(node)},
     )
 
 
-def _sure_nodes(graph: Graph) -> Iterator[tuple[Node, int]]:
-    """All nodes but those in a branch that may not be taken, each with its opset."""
-    checkpoint()
-    for node in graph.nodes:
-        if graph.header.functions and not node.problem:
-            yield from _sure_nodes(body) if (body := function_body(node, graph.header)) else ()
+def _sure_nodes(graph: Graph, nodes: Iterable[Node]) -> Iterator[tuple[Node, int]]:
+    """These and all inside them, but for branches that may not be taken. Each has its opset."""
+    for node in nodes:
+        called = graph.header.functions and not node.problem and function_body(node, graph.header)
+        if called:
+            checkpoint()
+            yield from _sure_nodes(called, called.nodes)
         yield node, graph.opset
         for name, body in node.bodies.items():
             if node.op != "If" or ruled_out_branch(node) not in (None, name):
-                yield from _sure_nodes(body)
+                yield from _sure_nodes(body, body.nodes)
 
 
 def _types(node: Node) -> list[Type | None]:
@@ -89,7 +95,7 @@ def _sliced(relations: list[Relation]) -> Iterator[Pair]:
                 yield from [(size, other)] if isinstance(size, Symbolic) else ()
 
 
-def _indexed(nodes: list[Node]) -> Iterator[Pair]:
+def _indexed(nodes: Iterable[Node]) -> Iterator[tuple[Node, Pair]]:
     """Axes that are read at positions which are counted up to some other size."""
     highest: dict[Value, tuple[MaybeDim, ...]] = {}
     for node in nodes:
@@ -100,9 +106,10 @@ def _indexed(nodes: list[Node]) -> Iterator[Pair]:
         if node.op in ("Gather", "GatherElements", "GatherND") and node.input(1) in highest:
             axis = node.attributes.get("batch_dims" if node.op == "GatherND" else "axis", 0)
             sizes = (node.input(0).dims or ())[axis:]
-            for size, index in zip(sizes, highest[node.input(1)], strict=False):
-                if isinstance(size, Symbolic) and (count := dims.add(index, 1)) is not None:
-                    yield size, count
+            columns = sizes if node.op == "GatherND" else itertools.cycle(sizes[:1])
+            for size, index in zip(columns, highest[node.input(1)], strict=False):
+                if size is not None and (count := dims.add(index, 1)) is not None:
+                    yield node, (size, count)
 
 
 def _highest(node: Node, known: Mapping[Value, tuple[MaybeDim, ...]]) -> tuple[MaybeDim, ...]:

@@ -10,7 +10,8 @@ from __future__ import annotations
 import bisect
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from ..ir import dims
@@ -27,6 +28,7 @@ from .probe import Fit, Prober, sized
 from .size_relations import Pair, size_relations
 
 Goals = Sequence[tuple[Dim, int]]
+_Bound = Callable[[int, int], int]
 
 # Added to the smallest size, for the first symbol, the second, and so on.
 _OFFSETS = (0, 3, 5, 1, 6, 2, 4, 7, 8, 9, 10, 11)
@@ -43,8 +45,9 @@ _BUDGET = 30_000
 class Request(NamedTuple):
     seed: int
     fixed: Goals = ()  # these sizes are given
-    wishes: Goals = ()  # and these may grow until they fit
+    wishes: Goals = ()  # and these may move until they fit
     apart: bool = False  # whether axes that share only a name are to differ
+    ties: Sequence[Pair] = ()  # sizes that are to be equal, though no op is known to say so
 
 
 def with_ranks(graph: Graph) -> Graph:
@@ -68,15 +71,26 @@ class Sizer:
         windows = (n for n in reached_nodes(graph) if n.op in CONV_OPS or n.op in POOL_OPS)
         self.maps = {dim for node in windows for dim in (node.output.dims or ())[2:]}
         self.relations = size_relations(graph)
-        self.prober = Prober(graph)
+        self.prober = Prober(graph, self.relations.tables)
 
     def choose(self, request: Request) -> Fit:
         """A size for each symbol in the inputs. Where none fits, the run will say why."""
-        search = _Search(self, request)
-        fit = search.run()
-        if request.apart and search.hopeless:
+        fit = _Search(self, request).run()
+        if request.apart and not fit.is_whole:
             return self.choose(request._replace(apart=False))
+        if request.wishes and not request.ties and not fit.is_whole:
+            # A node that objects both to a wish and to two unequal sizes yields to no one move.
+            plain = _Search(self, request._replace(wishes=())).run()
+            if plain.is_whole and (ties := self._ties(plain)):
+                return self.choose(request._replace(ties=ties))
         return fit
+
+    def _ties(self, fit: Fit) -> list[Pair]:
+        """Sizes start out distinct, so those that ended up equal probably have to be."""
+        axes = dict.fromkeys(d for type_ in self.inputs for d in type_.dims or () if symbols_in(d))
+        first: dict[int | None, Dim] = {}
+        pairs = ((first.setdefault(dims.evaluate(d, fit.sizes), d), d) for d in axes if d)
+        return [(a, b) for a, b in pairs if a != b]
 
     def equations(self, request: Request) -> Equations:
         """The surest come first, since one that contradicts an earlier one is dropped."""
@@ -98,7 +112,7 @@ class Sizer:
             equations.assume(axis, dims.add(reach, 2 * is_spare))
         for a, b in () if request.apart else names:
             equations.assume(a, b, may_empty=False)
-        for pair in (*unsolved, *relations.formulas):
+        for pair in (*unsolved, *request.ties, *relations.formulas):
             if not _contradicts(pair, wished):
                 equations.assume(*pair)
         return equations
@@ -138,6 +152,7 @@ class _Search:
         self.batches = self._free_in(sizer.batches)
         self.hopeless: set[Node] = set()
         self.budget = _BUDGET + 12 * len(self.prober.places)
+        self._reserve = self.budget  # for lowering wishes, once all else has been tried in vain
 
     def _free_in(self, symbols: set[str]) -> set[str]:
         """The free symbols that these are, or stand for."""
@@ -149,7 +164,7 @@ class _Search:
         fit = self._probe(self._solved(start))
         while (node := fit.stuck) is not None:
             found = (self._best(node, moves, fit) for moves in self._moves(node, fit))
-            better = next(filter(None, found), None) or self._with_larger_wishes(node, fit)
+            better = next(filter(None, found), None) or self._with_other_wishes(node, fit)
             if better is None:
                 may_go_on = self.budget > 0 and (self.free or self.wishes)
                 self.hopeless.update([node] if may_go_on else self.prober.places)
@@ -191,31 +206,33 @@ class _Search:
                 best = self._past(node, sizes, best.reached) or best
         return None if best is fit else best
 
-    def _with_larger_wishes(self, node: Node, fit: Fit) -> Fit | None:
-        """Raise wishes by as little as gets past `node`: one of them if that will do, else all."""
+    def _with_other_wishes(self, node: Node, fit: Fit) -> Fit | None:
+        """Move wishes by as little as gets past `node`: up if that will do, else down."""
         culprits, numbers = set(self._culprits(node)), self._numbers(node, fit)
-        wishes = [(dim, dims.evaluate(dim, fit.sizes) or size) for dim, size in self.wishes]
-        reduced = [self.equations.reduced(dim) for dim, _ in wishes]
-        guilty = [dim for dim in dict.fromkeys(reduced) if symbols_in(dim) & culprits][::-1]
+        reduced = dict.fromkeys(self.equations.reduced(dim) for dim, _ in self.wishes)
+        guilty = [dim for dim in reversed(reduced) if symbols_in(dim) & culprits]
         guilty.sort(key=lambda dim: dim in self.batches)
-
-        def attempt(group: list[MaybeDim], level: int) -> Fit | None:
-            pairs = zip(wishes, reduced, strict=True)
-            raised = [(dim, max(n, level) if r in group else n) for (dim, n), r in pairs]
-            found = self._past(node, self.equations.solve(fit.sizes, raised), fit.reached)
-            self.wishes = raised if found else self.wishes
-            return found
-
-        for group in (*([dim] for dim in guilty), *[guilty] * (len(guilty) > 1)):
-            low = min(dims.evaluate(dim, fit.sizes) or 0 for dim in group)
-            for high in _ladder(low, numbers):
-                if best := attempt(group, high):
-                    while high - low > 1:
-                        found = attempt(group, middle := (low + high) // 2)
-                        best, low, high = (found, low, middle) if found else (best, middle, high)
-                    return best
-                low = high
+        groups = [*([dim] for dim in guilty), *[guilty] * (len(guilty) > 1)]
+        for bound in (max, min) if groups else ():
+            if bound is min:
+                self.budget, self._reserve = max(self.budget, 0) + self._reserve, 0
+            for group in groups:
+                sizes = [dims.evaluate(dim, fit.sizes) or 0 for dim in group]
+                levels = _ladder(min(sizes), numbers) if bound is max else _descent(max(sizes))
+                attempt = partial(self._bounded, node, fit, self.wishes, group, bound)
+                if found := _nearest(levels, attempt):
+                    return found
         return None
+
+    def _bounded(
+        self, node: Node, fit: Fit, wishes: Goals, group: list[MaybeDim], bound: _Bound, level: int
+    ) -> Fit | None:
+        """The fit with `level` as a bound on the wishes in `group`, if it gets past `node`."""
+        met = ((dim, dims.evaluate(dim, fit.sizes) or size) for dim, size in wishes)
+        moved = [(d, bound(n, level) if self.equations.reduced(d) in group else n) for d, n in met]
+        found = self._past(node, self.equations.solve(fit.sizes, moved), fit.reached)
+        self.wishes = moved if found else self.wishes
+        return found
 
     def _with_room_for_windows(self, sizes: Sizes) -> Sizes:
         """Grow the spatial sizes until the last feature map still has two places."""
@@ -315,10 +332,27 @@ class _Search:
 
 
 def _ladder(size: int, numbers: Sequence[int]) -> list[int]:
-    """Larger sizes to try: the next few, the next multiples, and then ever longer strides."""
+    """`size`, and larger ones to try: the next few, the next multiples, then longer strides."""
     multiples = ((size // factor + 1) * factor for factor in (*_FACTORS, *numbers))
     strides = (size + (3 << n) // k for n in range(5, 16) for k in (2, 3))
-    return sorted({*range(size + 1, size + 33), *multiples, *strides})
+    return sorted({*range(size, size + 33), *multiples, *strides})
+
+
+def _descent(size: int) -> list[int]:
+    """`size`, and smaller ones to try: each power of two, and each size halfway between two."""
+    rungs = {factor << n for n in range(size.bit_length()) for factor in (1, 3)}
+    return [size, *sorted((rung for rung in rungs if rung < size), reverse=True)]
+
+
+def _nearest(levels: list[int], attempt: Callable[[int], Fit | None]) -> Fit | None:
+    """The first level is known to fail. Find one that does not, and bisect back towards it."""
+    for bad, good in itertools.pairwise(levels):
+        if best := attempt(good):
+            while abs(good - bad) > 1:
+                found = attempt(middle := (good + bad) // 2)
+                best, good, bad = (found, middle, bad) if found else (best, good, middle)
+            return best
+    return None
 
 
 def _entries(types: Iterable[Type]) -> Iterator[MaybeDim]:

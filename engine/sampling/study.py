@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -16,8 +16,9 @@ from ..ir.graph import Graph, Value
 from ..shapes.constraints import separate_sizes
 from ..shapes.infer import retype_graph
 from ..shapes.refinement import with_type
+from .probe import Fit
 from .selectors import find_selectors, pick
-from .sizes import Goals, Sizer, with_ranks
+from .sizes import Goals, Request, Sizer, with_ranks
 from .uses import INDEX_SLOTS, SIZE_SLOTS, Flow
 
 _CASES_KEPT = 16
@@ -33,6 +34,12 @@ class Case:
         self.sizer = Sizer(graph)
 
 
+class Choice(NamedTuple):
+    selected: dict[str, int]
+    case: Case
+    fit: Fit
+
+
 class Study:
     def __init__(self, graph: Graph) -> None:
         # A copy, since the cache would never free a key that its value holds.
@@ -42,7 +49,20 @@ class Study:
         self._cases = LRUCache[tuple[tuple[str, int], ...], Case](_CASES_KEPT)
         self._lock = threading.Lock()
 
-    def selection(self, seed: int, feeds: Mapping[str, Any]) -> dict[str, int]:
+    def choose(self, request: Request, feeds: Mapping[str, Any]) -> Choice:
+        """The seed's pick for the selectors, unless only another suits the sizes that are given."""
+        seeds = range(request.seed, request.seed + (_CASES_KEPT if request.fixed else 1))
+        failed: list[Choice] = []
+        for selected in (self._selection(seed, feeds) for seed in seeds):
+            if all(selected != choice.selected for choice in failed):
+                case = self._case(selected)
+                choice = Choice(selected, case, case.sizer.choose(request))
+                if choice.fit.is_whole:
+                    return choice
+                failed.append(choice)
+        return failed[0]
+
+    def _selection(self, seed: int, feeds: Mapping[str, Any]) -> dict[str, int]:
         """The value of each selector: as it is fed, or else as the seed picks."""
         selected = {}
         for turn, (value, choices) in enumerate(self.selectors.items()):
@@ -51,7 +71,7 @@ class Study:
                 selected[value.name] = int(entries[0])
         return selected
 
-    def case(self, selected: Mapping[str, int]) -> Case:
+    def _case(self, selected: Mapping[str, int]) -> Case:
         with self._lock:
             if (key := tuple(selected.items())) not in self._cases:
                 self._cases[key] = self._new_case(selected)

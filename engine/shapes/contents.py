@@ -16,7 +16,7 @@ from ..ir import dims
 from ..ir.dims import MaybeDim
 from ..ir.tensor import TRACKED_ENTRIES
 from ..ir.traits import RESHAPING_OPS
-from ..ir.types import DTYPES, Array, Type, limits_of
+from ..ir.types import DTYPES, Array, Type, is_float, limits_of
 from .call import Call, Unknown, registrar
 from .layout import slice_bounds, slice_range
 
@@ -82,8 +82,16 @@ def _size(call: Call) -> list[Sequence[MaybeDim]]:
     return [[dims.product(call.dims())]]
 
 
-@_tracks(*RESHAPING_OPS, "Identity", "Cast", "CastLike")
+@_tracks(*RESHAPING_OPS, "Identity")
 def _same_entries(call: Call) -> list[Array]:
+    return [_array(call)]
+
+
+@_tracks("Cast", "CastLike")
+def _cast(call: Call) -> list[Array | Sequence[MaybeDim]]:
+    """PyTorch writes the start and the step of a Range as floats, and casts them."""
+    if is_float(call.type(0).dtype):
+        return [[int(x) if x.is_integer() else None for x in call.floats(0)]]
     return [_array(call)]
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import lru_cache
 
+import numpy as np
 from onnx import AttributeProto, NodeProto
 from onnx.defs import OpSchema
 
@@ -19,8 +20,8 @@ from .call import SHAPE_RULES, Call, Misfit, Unknown
 from .contents import track_contents
 from .standard import Opsets, standard_types
 
-# Their output shapes depend on the entries of a float input.
-_READ_FLOATS = frozenset({"OneHot", "Range", "Resize", "Upsample"})
+# Their output types depend on the entries of a float input.
+_READ_FLOATS = frozenset({"Cast", "CastLike", "OneHot", "Range", "Resize", "Upsample"})
 _CACHED_ATTRIBUTE_BYTES = 1024
 
 Typed = tuple[tuple[Type, ...], Problem | None]
@@ -87,7 +88,7 @@ def _by_our_rule(call: Call, types: list[Type], problem: Problem | None) -> Type
 
 def small_floats(value: Value) -> tuple[float, ...] | None:
     tensor = value.tensor
-    if tensor is None or tensor.size > MAX_RANK:
+    if tensor is None or tensor.size > MAX_RANK or value.dtype in (np.complex64, np.complex128):
         return None
     try:
         return tuple(map(float, tensor.array().ravel()))
