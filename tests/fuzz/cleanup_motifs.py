@@ -182,6 +182,34 @@ def shape_arithmetic(d):
     return d.Cast(y, to=d.dtype) if d.chance() else y
 
 
+def namesakes(d):
+    """Two inputs whose axes have the same names, with an op that may or may not tie them."""
+    x, y = (d.input([d.one_of("N", "N", 2), "S", 2]) for _ in range(2))
+    axis = d.one_of(0, 1, 1)
+    mine, other = d.size(x, axis), d.size(y, axis)
+    tie = d.one_of(
+        lambda: d.like(x),
+        lambda: x + y,
+        lambda: x @ d.Transpose(y, perm=[0, 2, 1]),
+        lambda: d.Transpose(x, perm=[0, 2, 1]) @ y,
+        lambda: d.Concat(x, y, axis=d.one_of(0, 1, 2)),
+        lambda: d.Concat(x, y, axis=1) + d.Concat(y, x, axis=1),
+        lambda: d.Reshape(x, d.sizes(d.size(y, 0), -1, 2)) + d.one_of(x, y),
+        lambda: d.Slice(x, np.array([0]), other, [axis]) + y,
+        lambda: d.ReduceMax(x, axes=[axis]) + y,
+    )()
+    d.results.append(tie)
+    return d.one_of(
+        lambda: d.Cast(d.sizes(mine, other, mine - other), to=d.dtype),
+        lambda: d.Where(d.Equal(mine, other), x, d.like(x)),
+        lambda: d.Slice(d.one_of(x, tie), np.array([0]), other, [axis]),
+        lambda: d.Reshape(d.one_of(x, tie), d.one_of(d.Shape(y), d.sizes(d.size(y, 0), -1))),
+        lambda: d.Expand(d.one_of(x, d.ReduceMax(x, axes=[axis])), d.Shape(y)),
+        lambda: x * d.ConstantOfShape(d.Shape(y), value=np.ones(1, d.dtype)),
+        lambda: d.Cast(d.Concat(d.Shape(tie), d.Shape(x), d.Shape(y), axis=0), to=d.dtype),
+    )()
+
+
 def casts(d):
     x = d.value()
     for _ in range(d.one_of(1, 2, 3)):
@@ -239,6 +267,6 @@ def sequence(d):
 
 ENTRYWISE = [noop, noop, slices, reshapes, reshapes, merged_batch_transpose, selection, twins]
 OTHERS = [
-    *(transposes, transposes, shape_arithmetic, shape_arithmetic),
+    *(transposes, transposes, shape_arithmetic, shape_arithmetic, namesakes, namesakes),
     *(casts, constants, quantisation, sequence),
 ]

@@ -17,6 +17,7 @@ MOTIFS = ENTRYWISE + fusion_motifs.OTHERS + cleanup_motifs.OTHERS
 class Case(NamedTuple):
     model: onnx.ModelProto
     feeds: list  # one for each of two sizes of the symbolic dimensions
+    apart: list  # pairs of feeds in which axes of one name differ; see `_feeds_apart`
 
 
 def generate(seed):
@@ -41,7 +42,9 @@ def generate(seed):
         for dim in output.type.tensor_type.shape.dim:
             dim.Clear()
     entrywise &= "MaxPool" not in graph.ops  # onnxruntime's turns NaN and -inf into numbers
-    feeds = [_feeds(d, model, {"N": n, "S": s}, entrywise) for n, s in (_sizes(d), (3, 5))]
+    axes = _named_axes(model)
+    feeds = [_feeds(d, model, _by_name(axes, n, s), entrywise) for n, s in (_sizes(d), (3, 5))]
+    apart = list(_feeds_apart(d, model, axes, entrywise))
     _vary_weights(d, model, feeds)
     if d.chance(0.25):
         _move_into_body(d, model, feeds)
@@ -50,18 +53,45 @@ def generate(seed):
             dim.ClearField("dim_param")
     if d.chance(0.25):  # as many exporters do
         model = onnx.shape_inference.infer_shapes(model)
-    return Case(model, feeds)
+    return Case(model, feeds, [[feeds[1] | feed for feed in pair] for pair in apart])
 
 
 def _sizes(d):
     return d.one_of(1, 2), d.one_of(1, 2, 4)
 
 
+def _named_axes(model):
+    shapes = {x.name: x.type.tensor_type.shape.dim for x in model.graph.input}
+    axes = ((x, axis, dim) for x, shape in shapes.items() for axis, dim in enumerate(shape))
+    return {(x, axis): dim.dim_param for x, axis, dim in axes if dim.dim_param in ("N", "S")}
+
+
+def _by_name(axes, n, s):
+    return {axis: {"N": n, "S": s}[name] for axis, name in axes.items()}
+
+
+def _feeds_apart(d, model, axes, with_specials):
+    """Pairs of feeds that give some axes of one name another size: first a larger one, then 1.
+
+    Passes may take two axes of one name as equal if they meet in a broadcast. If the first feed
+    runs they do not meet, and so the second is fair too.
+    """
+    groups = [[axis for axis in axes if axes[axis] == name] for name in "NS"]
+    splits = {
+        tuple(sorted(d.shuffled(group)[: d.random.randrange(1, len(group))]))
+        for group in groups * 4
+        if len(group) > 1
+    }
+    for some in sorted(splits):
+        all_sizes = (_by_name(axes, 4, 5) | dict.fromkeys(some, size) for size in (7, 1))
+        yield [_feeds(d, model, sizes, with_specials) for sizes in all_sizes]
+
+
 def _feeds(d, model, sizes, with_specials):
     feeds = {}
     for x in model.graph.input:
         tensor = x.type.tensor_type
-        shape = [sizes.get(dim.dim_param, dim.dim_value) for dim in tensor.shape.dim]
+        shape = [sizes.get((x.name, i), dim.dim_value) for i, dim in enumerate(tensor.shape.dim)]
         dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type)
         array = np.array(d.numbers.normal(0, 2, shape))
         if dtype.kind == "f":

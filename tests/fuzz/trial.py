@@ -1,6 +1,9 @@
 """One seed: the default pipeline and single exact passes, judged by onnxruntime."""
 
 import random
+import warnings
+from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -22,13 +25,21 @@ class Wrong(AssertionError):
     """A pass failed, or changed what a graph computes."""
 
 
-def trial(seed):
-    """The names of the passes that made a rewrite; None if the seed gives no graph that runs."""
+class Outcome(NamedTuple):
+    fired: set  # the names of the passes that made a rewrite
+    is_apart: bool  # whether it also ran with two sizes for one name
+    verdict: wb.Verdict | None  # on the default pipeline
+
+
+def trial(seed, check=False):
+    """None if the seed gives no graph that runs. `check` asks for the verdict too."""
     case = generate(seed)
     if case is None:
         return None
     try:
         assert_valid(case.model)
+        apart = list(_that_run(case))
+        case = case._replace(feeds=case.feeds + apart)
         expected = _run(case.model, case.feeds)
     except Exception:
         return None
@@ -41,7 +52,26 @@ def trial(seed):
     for passes in ([choose.choice(sorted(default)), *alone], choose.sample(others, len(others))):
         fired |= _check(seed, case, expected, graph, passes, None)
     wb.explain(graph, choose.choice(sorted(default)))
-    return fired
+    return Outcome(fired, bool(apart), _verdict(seed, graph, opset) if check else None)
+
+
+def _that_run(case):
+    """Of each pair of feeds that set axes apart, those before the first that fails."""
+    session = _session(case.model) if case.apart else None
+    for pair in case.apart:
+        with suppress(Exception):
+            for feed in pair:
+                session.run(None, feed)
+                yield feed
+
+
+def _verdict(seed, graph, opset):
+    """The passes have been found right by now, so a "differs" counts as a false alarm."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return wb.optimize(graph, opset=opset).verdict
+    except Exception as error:
+        raise Wrong(f"seed {seed}, the check, opset={opset}: {error!r}") from error
 
 
 def _check(seed, case, expected, graph, passes, opset):
@@ -79,8 +109,12 @@ def _nodes(graph):
             yield from _nodes(attribute.g) if attribute.HasField("g") else ()
 
 
+def _session(model):
+    return ort.InferenceSession(model.SerializeToString(), _AS_WRITTEN)
+
+
 def _run(model, feeds):
-    session = ort.InferenceSession(model.SerializeToString(), _AS_WRITTEN)
+    session = _session(model)
     return [result for feed in feeds for result in session.run(None, feed)]
 
 
