@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache
 from typing import NamedTuple
 
-from .ir import traits
+from .ir import dims, traits
 from .ir.graph import Graph, Node, Value, all_graphs, all_nodes
 from .ir.header import Header
 from .ir.tensor import TRACKED_ENTRIES
@@ -53,12 +54,35 @@ def count_parameters(values: Iterable[Value]) -> int:
     return total
 
 
+class Workload:
+    """What one run of a graph goes through, at any sizes."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        nodes = [node for node in all_nodes(graph) if node.op != "Constant"]
+        self._nodes = len(nodes)
+        computing = (node for node in nodes if traits.FLOPS_PER_ENTRY.get(node.op, 1))
+        values = [v for node in computing for v in node.inputs]
+        values += (value for node in nodes for value in node.outputs)
+        self._shapes = Counter(value.dims for value in values if value.dims)
+
+    def at(self, sizes: Mapping[str, int]) -> tuple[int, int, int]:
+        """Its nodes, the entries that they read and write, and their FLOPs."""
+        counter = _FlopCounter(sizes)
+        entries = (n * math.prod(map(counter.size, shape)) for shape, n in self._shapes.items())
+        return self._nodes, sum(entries), counter.of_graph(self._graph)
+
+
 class _UnknownRank(Exception):
     pass
 
 
 class _FlopCounter:
-    def __init__(self) -> None:
+    """A dimension is 1, unless `sizes` is given. Then it is each symbol left out that is 1."""
+
+    def __init__(self, sizes: Mapping[str, int] | None = None) -> None:
+        self._given = sizes
+        self.size = cache(self._size)
         self.assumed = False
         self.uncounted = 0
         self._calls: dict[object, int] = {}
@@ -76,7 +100,13 @@ class _FlopCounter:
         if value.dims is None:
             raise _UnknownRank
         self.assumed |= not all(isinstance(dim, int) for dim in value.dims)
-        return [dim if isinstance(dim, int) else 1 for dim in value.dims]
+        return list(map(self.size, value.dims))
+
+    def _size(self, dim: dims.MaybeDim) -> int:
+        if isinstance(dim, int) or self._given is None:
+            return dim if isinstance(dim, int) else 1
+        sizes = {symbol: self._given.get(symbol, 1) for symbol in dims.symbols_in(dim)}
+        return max(dims.evaluate(dim, sizes) or 1, 1)
 
     def entries(self, value: Value) -> int:
         return math.prod(self.sizes(value))

@@ -59,7 +59,7 @@ def optimize(
                 driver.run(pass_)
         result = driver.graph
         verdict = judge(original, result, driver.steps, inputs, check)
-    if verdict.status == "differs":
+    if verdict.status == "differs" or verdict.step is not None:  # as with an opset that is refused
         warnings.warn(str(verdict), stacklevel=2)
     return History(original, result, driver.steps, verdict=verdict)
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import bisect
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,10 +18,12 @@ from ..ir.graph import Graph
 from ..sampling.sampler import Inputs, fitting_feeds, given_feeds
 from ..support.errors import WorkbenchError, printable
 from ..support.progress import report
-from .compare import Check, may_adapt
+from .compare import Check
 from .interface import interface_changes, new_problem
 from .pairing import pair_ports
+from .regions import same_node
 from .runs import Runner
+from .second_judge import Refusal, refuses
 from .single_steps import wrong_node
 from .trial import Outcome, Trial, share_streams
 from .verdict import Verdict
@@ -48,59 +50,84 @@ def judge(
     return _judge(original, result, numbered, given)
 
 
-def _judge(old: Graph, new: Graph, steps: Sequence[tuple[int, Step]], given: Given) -> Verdict:
-    check = Check(Runner(old), Runner(new), given, may_adapt(old, [step for _, step in steps]))
-    if not (check.differs and steps):
-        return check.verdict()
-    with np.errstate(all="ignore"):
-        if check.fault is None:
-            place = _first_to_break(check, [step for _, step in steps])
-            verdict = check.verdict()
-        else:
-            place, verdict = _bisect(check, *check.fault, [step for _, step in steps])
-    number, step = steps[place]
+def _judge(old: Graph, new: Graph, numbered: Sequence[tuple[int, Step]], given: Given) -> Verdict:
+    steps = [step for _, step in numbered]
+    check = Check(Runner(old), Runner(new), given, steps)
+    if check.fault is not None and steps:
+        with np.errstate(all="ignore"):
+            verdict = _bisect(check, *check.fault, steps)
+    else:
+        verdict = check.verdict()
+        if check.is_broken and steps:
+            test = new_problem if check.problem else interface_changes
+            verdict = replace(verdict, step=_first(steps, lambda graph: bool(test(old, graph))))
+        elif check.refusal and steps and verdict.status != "differs":
+            verdict = _blame_refusal(verdict, check.refusal, old, steps)
+    if verdict.step is None or verdict.status != "differs":
+        return verdict
+    number = next(number for number, step in numbered if step is verdict.step)
+    return replace(verdict, notes=(_blame(verdict.step, number), *verdict.notes))
+
+
+def _blame(step: Step, number: int) -> str:
     cause = f"{printable(step.name)} (steps[{number}])"
     if step.kind == "exact":
-        blame = f"The pass {cause} is to blame: {printable(step.reason, 200).rstrip('.')}."
-    else:
-        blame = f"The pass {cause} changed them, as {_KINDS.get(step.kind, 'such a step')} may."
-    return replace(verdict, step=step, notes=(blame, *verdict.notes))
+        return f"The pass {cause} is to blame: {printable(step.reason, 200).rstrip('.')}."
+    return f"The pass {cause} changed them, as {_KINDS.get(step.kind, 'such a step')} may."
 
 
 _KINDS = {"lossy": "a lossy pass", "interface": "a pass that alters the interface"}
 
 
-def _first_to_break(check: Check, steps: Sequence[Step]) -> int:
-    """The first step after which the graph is invalid, or has another interface."""
-    old, test = check.old.graph, new_problem if check.problem else interface_changes
-    last = len(steps) - 1
-    return bisect.bisect_left(range(last), True, key=lambda i: bool(test(old, steps[i].after)))
+def _first(steps: Sequence[Step], is_bad: Callable[[Graph], bool]) -> Step:
+    """The first step after which the graph is bad. The last is known to be one."""
+    return steps[bisect.bisect_left(steps, True, hi=len(steps) - 1, key=lambda s: is_bad(s.after))]
+
+
+def _blame_refusal(
+    verdict: Verdict, refusal: Refusal, old: Graph, steps: Sequence[Step]
+) -> Verdict:
+    """A pass must leave a graph that runs. An opset that onnxruntime lacks is no pass's fault."""
+
+    def is_refused(graph: Graph) -> bool:
+        report("Looking for the step to blame")
+        feeds = _carried([refusal.sample.feeds], old, graph)
+        return refuses(graph, refusal.sample._replace(feeds=feeds[0] if feeds else {}))
+
+    step = _first(steps, is_refused)
+    if step.before.opset != step.after.opset:
+        return replace(verdict, step=step)
+    node = same_node(verdict.node, step.after)
+    inputs = dict(refusal.sample.feeds)
+    return replace(verdict, status="differs", step=step, node=node, inputs=inputs)
 
 
 def _bisect(
-    check: Check, trial: Trial, outcome: Outcome, steps: Sequence[Step]
-) -> tuple[int, Verdict]:
+    check: Check, trial: Trial, outcome: Outcome, guilty: Runner, steps: Sequence[Step]
+) -> Verdict:
     """Halve the steps, with the one sample that showed the fault: a run for each halving."""
-    low, high, guilty = 0, len(steps) - 1, check.new
+    low, high = 0, len(steps) - 1
     while low < high:
         middle = (low + high) // 2
         report("Looking for the step to blame", 1 - (high - low) / len(steps))
-        runner = Runner(steps[middle].after)
+        runner = Runner(steps[middle].after, guilty.backend)
         trial = _sharing_streams(trial, runner)
         if (found := trial.compare_with(runner)).status == "differs":
             high, outcome, guilty = middle, found, runner
         else:
             low = middle + 1
-    if node := wrong_node(steps[low], trial.sample_for(steps[low].before)):
-        return low, check.explain(trial, outcome, guilty, node)
+    step = steps[low]
+    if node := wrong_node(step, trial.sample_for(step.before), guilty.backend):
+        return replace(check.explain(trial, outcome, guilty, node), step=step)
     # Against the graph just before it, the step's own change is all that there is to find.
-    before = Runner(steps[low].before)
+    before = Runner(step.before, guilty.backend)
     share_streams(before, guilty)
     try:
         close = Trial(before, trial.sample_for(before.graph), trial.adapt)
     except WorkbenchError:
         close = _sharing_streams(trial, guilty)
-    return low, replace(check.explain(close, outcome, guilty), inputs=dict(trial.sample.feeds))
+    verdict = check.explain(close, outcome, guilty)
+    return replace(verdict, step=step, inputs=dict(trial.sample.feeds))
 
 
 def _sharing_streams(trial: Trial, new: Runner) -> Trial:

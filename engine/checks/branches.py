@@ -4,78 +4,89 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..ir.graph import Graph, all_nodes
-from ..sampling.sampler import Sample
+from ..ir.graph import Graph, Node, all_nodes
+from ..ir.index import Index
+from ..sampling.guards import follows_from_sizes, guarded_ranges
 from ..support.errors import WorkbenchError
 from .diff import diff_of
 from .pairing import Pairing
-from .runs import Branch, Runner
-from .trial import Trial
+from .runs import Body
+from .series import Series
+from .trial import Outcome, Trial
 from .verdict import Verdict
 
-_NAMES = {True: "then_branch", False: "else_branch"}
 _FORCED_RUNS = 16
 
+Path = tuple[Body, ...]
 
-def untaken(runner: Runner) -> list[tuple[Branch, ...]]:
+
+def untaken(graph: Graph, series: Series) -> list[Path]:
     """Each branch that was never taken but might be, after the branches that lead to it."""
 
-    def within(graph: Graph, path: tuple[Branch, ...]) -> Iterator[tuple[Branch, ...]]:
+    def within(graph: Graph, path: Path) -> Iterator[Path]:
         for node in graph.nodes:
-            if node.op != "If":
-                for body in node.bodies.values():
-                    yield from within(body, path)
-                continue
-            for condition, name in _NAMES.items():
-                if name in node.bodies and node.input(0).type.data != (int(not condition),):
-                    longer = (*path, (node, condition))
-                    if (node, condition) not in runner.taken:
-                        yield longer
-                    yield from within(node.bodies[name], longer)
+            for name, body in node.bodies.items():
+                longer = (*path, (node, name)) if node.op == "If" else path
+                if node.op == "If" and not series.has_entered(longer[-1:]):
+                    yield longer
+                yield from within(body, longer)
 
-    return list(within(runner.graph, ()))
+    paths = list(within(graph, ()))
+    producer = Index(all_nodes(graph) if paths else ()).producer
+    return [path for path in paths if guarded_ranges(path, producer) is not None]
 
 
-def force_untaken(
-    old: Runner, new: Runner, sample: Sample, adapt: bool
-) -> tuple[Verdict | None, list[str]]:
-    """Send both graphs down each untaken branch. Gives a verdict if they part there, and notes.
+def branch_name(body: Body) -> str:
+    return f"the {body[1]} of {body[0].label}"
+
+
+def force_untaken(series: Series) -> tuple[Verdict | None, list[Body]]:
+    """Send both graphs down each untaken branch. Gives a verdict if they part, and what is unseen.
 
     Perhaps no input leads there, so a difference is a doubt and not a fault.
     """
-    paths = untaken(new)
-    if not paths or old.graph is new.graph:
+    old, new = series.old.graph, series.new.graph
+    if old is new or not (paths := untaken(new, series)):
         return None, []
-    pairing = Pairing(old.graph, new.graph)
+    pairing = Pairing(old, new)
     found = diff_of(pairing)
     touched = {*found.added, *found.changed, *found.removed}
 
-    def was_edited(path: tuple[Branch, ...]) -> bool:
-        node, condition = path[-1]
-        holders = (node, pairing.nodes.get(node, node))
-        bodies = (holder.bodies.get(_NAMES[condition]) for holder in holders)
+    def was_edited(path: Path) -> bool:
+        node, name = path[-1]
+        bodies = (holder.bodies.get(name) for holder in (node, pairing.nodes.get(node, node)))
         return node in touched or any(n in touched for g in bodies if g for n in all_nodes(g))
 
-    unseen = []
+    # Sent down the branch for other sizes, a graph breaks what its passes rightly relied on.
+    producer, unseen = Index(all_nodes(new)).producer, []
     for index, path in enumerate(sorted(paths, key=was_edited, reverse=True)):
-        node, condition = path[-1]
-        place = f"the {_NAMES[condition]} of {node.label}"
-        status = "unchecked"
-        if index < _FORCED_RUNS and all(holder in pairing.nodes for holder, _ in path):
-            old.forced = {pairing.nodes[holder]: taken for holder, taken in path}
-            new.forced = dict(path)
-            try:
-                outcome = Trial(old, sample, adapt).compare_with(new)
-                status, text = outcome.status, outcome.text
-            except WorkbenchError:
-                pass
-            finally:
-                old.forced = new.forced = {}
-        if status == "differs":
-            finding = f"No sample takes {place}, and when both graphs are sent down it, {text}."
-            advice = "Give `inputs` that take that branch."
-            return Verdict("unchecked", finding, node=node, notes=(advice,)), []
-        if status == "unchecked":
-            unseen.append(place)
-    others = f", nor {len(unseen) - 1} more" if unseen[1:] else ""
-    return None, [f"No sample could take {unseen[0]}{others}."] if unseen else []
+        missed = (node for node, name in path if not series.has_entered([(node, name)]))
+        is_free = not any(follows_from_sizes(node.input(0), producer) for node in missed)
+        outcome = _forced(series, path, pairing) if is_free and index < _FORCED_RUNS else None
+        if outcome is None or outcome.status == "unchecked":
+            unseen.append(path[-1])
+        elif outcome.status == "same":
+            series.entered.update((node.id, name) for node, name in outcome.entered)
+        else:
+            return _doubt(*path[-1], outcome), []
+    return None, unseen
+
+
+def _forced(series: Series, path: Path, pairing: Pairing) -> Outcome | None:
+    old, new = series.old, series.new
+    if not all(node in pairing.nodes for node, _ in path):
+        return None
+    new.forced = {node: name == "then_branch" for node, name in path}
+    old.forced = {pairing.nodes[node]: taken for node, taken in new.forced.items()}
+    try:
+        return Trial(old, series.agreed[0][0], series.adapt).compare_with(new)
+    except WorkbenchError:
+        return None
+    finally:
+        old.forced = new.forced = {}
+
+
+def _doubt(node: Node, name: str, outcome: Outcome) -> Verdict:
+    place = branch_name((node, name))
+    finding = f"No sample takes {place}, and when both graphs are sent down it, {outcome.text}."
+    return Verdict("unchecked", finding, node=node, notes=("Give `inputs` that take that branch.",))

@@ -2,30 +2,33 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..editing.step import Step
 from ..files.loading import Source, load
-from ..ir.dims import MaybeDim, numbers
-from ..ir.graph import Graph, Node, all_nodes, rewired
-from ..sampling.sampler import Inputs, Sample, Sampler, given_feeds
+from ..ir.dims import MaybeDim
+from ..ir.graph import Graph, Node, rewired
+from ..sampling.sampler import Inputs, Sampler, given_feeds
+from ..shapes.constraints import separate_sizes
 from ..support.errors import WorkbenchError, plural, quote
-from ..support.progress import report
-from .branches import force_untaken, untaken
+from . import findings
+from .branches import branch_name, force_untaken
 from .interface import interface_changes, new_problem
-from .locate import Locator
+from .local import LocalCheck
+from .local_findings import local_verdict
 from .pairing import pair_ports
-from .runs import Runner, is_unsupported
-from .trial import Outcome, OutcomeKind, Trial, share_streams
+from .rewrites import changes_between, changes_of_steps
+from .runs import Body, Runner
+from .schedule import schedule
+from .second_judge import Refusal, SecondJudge, unloadable_node
+from .series import Series
+from .trial import Outcome, OutcomeKind, Trial
 from .verdict import Verdict
 
-_SMALL_NODES, _SMALL_ENTRIES = 200, 100_000
 _CHANGES_SHOWN = 3
 
 
@@ -56,16 +59,15 @@ def compare(
     return replace(check.verdict(), plotted=True)
 
 
-def may_adapt(old: Graph, steps: Iterable[Step]) -> bool:
+def _may_adapt(old: Graph, steps: Iterable[Step]) -> bool:
     """Whether these steps may change the interface. Repairing a draft renames what clashed."""
     return old.header.draft or any(step.kind not in ("exact", "lossy") for step in steps)
 
 
 class Check:
-    """Tries samples on two graphs until one tells them apart.
+    """Looks for a difference: on whole samples, in onnxruntime, and then in each change alone.
 
-    With `adapt`, the interface was changed on purpose, and what is left of it is compared.
-    With `only`, the graphs are parts of larger ones, and just those samples are tried.
+    `steps` lead from the one graph to the other, if that is known.
     """
 
     def __init__(
@@ -73,181 +75,108 @@ class Check:
         old: Runner,
         new: Runner,
         given: Sequence[Mapping[str, Any]],
-        adapt: bool = False,
-        only: Sequence[Sample] | None = None,
+        steps: Sequence[Step] | None = None,
     ) -> None:
-        self.old, self.new, self.given, self.adapt = old, new, given, adapt
-        self.only = only
-        self.changes = interface_changes(old.graph, new.graph) if only is None else []
+        self.old, self.new, self._steps = old, new, steps
+        self.changes = interface_changes(old.graph, new.graph)
         self.problem = new_problem(old.graph, new.graph)
-        self.sampler = Sampler(_common_inputs(old.graph, new.graph) if self.changes else old.graph)
-        self.fault: tuple[Trial, Outcome] | None = None
-        self.agreed: list[tuple[Sample, Outcome]] = []
-        self.skipped_samples: list[tuple[Sample, Outcome]] = []  # they said nothing
-        self.finite = [0.0] * len(old.graph.outputs)  # the best share that each output had
-        self._tried = False
-
-    def verdict(self) -> Verdict:
-        self.try_samples()
+        self.adapt = steps is not None and _may_adapt(old.graph, steps)
+        common = _common_inputs(old.graph, new.graph) if self.changes else old.graph
+        self._sampler = Sampler(separate_sizes(common), new.graph)
+        is_light = self._sampler.budget.is_light
+        self.series = Series(old, new, self.adapt, shares_noise=not is_light)
+        self._judge = SecondJudge(self.series)
+        self._local: LocalCheck | None = None
+        self._doubt: Verdict | None = None
+        self._unseen: list[Body] = []
         with np.errstate(all="ignore"):
-            if self.fault is not None:
-                return self.explain(*self.fault, self.new)
-            if self.problem is not None:
-                return Verdict("differs", self.problem[0], node=self.problem[1])
-            if self.changes and not self.adapt:
-                rest = ("Apart from that, the outputs agree.",) if self.agreed else ()
-                return Verdict("differs", f"The interface differs. {self._changed()}", notes=rest)
-            return self._agreement() if self.agreed else self._no_verdict()
+            self._search(given)
+
+    def _search(self, given: Sequence[Mapping[str, Any]]) -> None:
+        series, budget = self.series, self._sampler.budget
+        series.run(schedule(self._sampler, series, given))
+        if series.fault or self.is_broken or not series.agreed:
+            return
+        self._judge.run(samples=4 if budget.is_light else 1 if budget.is_heavy else 2)
+        if self.fault or self.old.graph is self.new.graph:
+            return
+        self._doubt, self._unseen = force_untaken(series)
+        if self._steps is not None:
+            changes = changes_of_steps(self._steps)
+        else:
+            changes = changes_between(separate_sizes(self.old.graph), self.new.graph)
+        self._local = LocalCheck(series, self._sampler).run(changes)
 
     @property
-    def differs(self) -> bool:
-        self.try_samples()
-        return bool(self.fault or self.problem or (self.changes and not self.adapt))
+    def is_broken(self) -> bool:
+        """Whether the new graph is invalid, or has lost the interface."""
+        return bool(self.problem or (self.changes and not self.adapt))
 
-    def try_samples(self) -> None:
-        if self._tried:
-            return
-        self._tried = True
-        share_streams(self.old, self.new)
-        with np.errstate(all="ignore"):
-            for sample in self._samples() if self.only is None else self.only:
-                report(f"Checking on {sample.title}")
-                self._try(sample)
-                if self.fault is not None:
-                    break
+    @property
+    def fault(self) -> tuple[Trial, Outcome, Runner] | None:
+        """A sample that shows a difference, and the runner of the new graph on which it does."""
+        found = (series for series in (self.series, self._judge.closer) if series)
+        return next(((*series.fault, series.new) for series in found if series.fault), None)
 
-    def _samples(self) -> Iterator[Sample]:
-        sampler, old, new = self.sampler, self.old, self.new
-        yield from self._drawn(sampler.given(self.given))
-        yield from self._drawn(sampler.ordinary())
-        if self.agreed and old.graph is new.graph and old.backend == new.backend:
-            return
-        yield from self._drawn(sampler.ordinary())
-        yield from self._drawn(sampler.varied())
-        if min(self.finite, default=1) < 1:
-            yield from self._drawn(sampler.positive())
-        if self._is_small():
-            yield from self._drawn(sampler.further())
-        more = self._drawn(sampler.for_branches())
-        while self.agreed and (untaken(old) or untaken(new)) and (sample := next(more, None)):
-            yield sample
+    @property
+    def refusal(self) -> Refusal | None:
+        return self._judge.refusal
 
-    def _drawn(self, samples: Iterable[Sample]) -> Iterator[Sample]:
-        try:
-            yield from samples
-        except WorkbenchError as error:
-            self._skip(Sample({}, ""), f"no inputs could be made. {error}")
-
-    def _is_small(self) -> bool:
-        nodes = list(all_nodes(self.old.graph))
-        values = (value for node in nodes for value in (*node.inputs, *node.outputs))
-        entries = (math.prod(numbers(value.dims)) for value in values)
-        return len(nodes) <= _SMALL_NODES and sum(entries) <= _SMALL_ENTRIES
-
-    def _try(self, sample: Sample) -> None:
-        try:
-            trial = Trial(self.old, sample, self.adapt)
-        except WorkbenchError as error:
-            kind = OutcomeKind.UNSUPPORTED if is_unsupported(error) else OutcomeKind.UNSUITED
-            self._skip(sample, f"the original cannot be run. {error}", kind)
-            return
-        outcome, shares = trial.compare_with(self.new), trial.finite_shares()
-        if outcome.status == "differs" and sample.extreme and trial.overflows():
-            self._skip(sample, "the original overflows")  # we asked too much of it
-        elif outcome.status == "differs":
-            self.fault = trial, outcome
-        elif outcome.status == "unchecked":
-            self.skipped_samples.append((sample, outcome))
-        elif not any(shares):
-            self._skip(sample, "the outputs are all NaN, infinite or empty")
-        else:
-            self.agreed.append((sample, outcome))
-            self.finite = list(map(max, self.finite, shares))
-
-    def _skip(self, sample: Sample, why: str, kind: OutcomeKind = OutcomeKind.UNSUITED) -> None:
-        self.skipped_samples.append((sample, Outcome(kind, why.rstrip("."))))
+    def verdict(self) -> Verdict:
+        if self.fault is not None:
+            return self.explain(*self.fault)
+        if self.problem is not None:
+            return Verdict("differs", self.problem[0], node=self.problem[1])
+        if self.is_broken:
+            rest = ("Apart from that, the outputs agree.",) if self.series.agreed else ()
+            return Verdict("differs", f"The interface differs. {self._changed()}", notes=rest)
+        local = local_verdict(self._local, self.new.graph) if self._local else None
+        if local is not None and local.status == "differs":
+            return local
+        doubts = findings.lack_of_evidence(self.series), self._refused(), self._doubt, local
+        doubt = next((doubt for doubt in doubts if doubt is not None), None)
+        if doubt is not None:
+            return doubt
+        return findings.agreement(self.series, self._sampler, list(self._coverage()))
 
     def explain(
         self, trial: Trial, outcome: Outcome, new: Runner, node: Node | None = None
     ) -> Verdict:
-        """The verdict on a graph that a trial found to differ, at `node` if that is known."""
-        measure = partial(_errors, trial.old, new, trial.sample, trial.adapt)
-        if node is None:
-            report("Looking for the first node that differs")
-            locator = Locator(trial, new)
-            node = locator.first_difference(outcome.output)
-            measure = partial(list, locator.errors())
-        notes = [f"The first node that differs is {node.label}."] if node else []
+        verdict, notes = findings.difference(trial, outcome, new, node), []
         if self.problem is not None and new is self.new and outcome.kind is not OutcomeKind.FAILS:
             notes.append(self.problem[0])
         if self.changes:
             notes.append(self._changed())
-        if not trial.sample.given and any(sample.given for sample, _ in self.agreed):
+        if trial.sample.given is None and any(s.given is not None for s, _ in self.series.agreed):
             notes.append("On your inputs the outputs agree.")
-        return Verdict(
-            "differs",
-            f"The outputs differ. On {trial.sample.title}, {outcome.text}.",
-            node=node,
-            inputs=dict(trial.sample.feeds),
-            notes=tuple(notes),
-            largest=outcome.largest,
-            measure=measure,
-            plotted=True,
-        )
+        return replace(verdict, notes=(*verdict.notes, *notes))
+
+    def _refused(self) -> Verdict | None:
+        if self.refusal is None:
+            return None
+        node, opset = unloadable_node(self.new.graph), self.new.graph.opset
+        what = f"cannot load {node.op} at opset {opset}" if node else "cannot run the new graph"
+        finding = f"onnxruntime runs the original, but {what}."
+        notes = f"{self.refusal.text}.", "On our executor the outputs agree."
+        return Verdict("unchecked", finding, node=node, notes=notes)
 
     def _changed(self) -> str:
         more = len(self.changes) - _CHANGES_SHOWN
         rest = [f"There {'is' if more == 1 else 'are'} {plural(more, 'more change')}."] * (more > 0)
         return " ".join([*self.changes[:_CHANGES_SHOWN], *rest])
 
-    def _agreement(self) -> Verdict:
-        # Large inputs give large outputs, whose differences would only alarm.
-        usual = [outcome for sample, outcome in self.agreed if not sample.extreme]
-        gaps = [outcome.largest or 0.0 for _, outcome in self.agreed]
-        largest = max((outcome.largest or 0.0 for outcome in usual), default=0.0) or max(gaps)
-        swamped = [(s, why) for s, why in self.skipped_samples if why.kind is OutcomeKind.SWAMPED]
-        ordinary = [sample for sample, _ in swamped if not sample.extreme]
-        if len(ordinary) >= max(len(usual), 1) or any(sample.given for sample in ordinary):
-            return Verdict("unchecked", f"The outputs could not be judged: {swamped[0][1].text}.")
-        sample = self.agreed[0][0]
-        doubt, notes = force_untaken(self.old, self.new, sample, self.adapt)
-        if doubt is not None:
-            return doubt
-        notes += self._reservations()
-        within = f"within rounding (max diff {largest:.2g})" if largest else "exactly"
-        return Verdict(
-            "same",
-            f"The outputs are the same, {within}, on {plural(len(self.agreed), 'sample')}.",
-            notes=(*notes, "This is a test on samples, not a proof."),
-            largest=largest,
-            measure=partial(_errors, self.old, self.new, sample, self.adapt),
-        )
-
-    def _reservations(self) -> Iterator[str]:
-        if any(outcome.kind is OutcomeKind.AMPLIFIED for _, outcome in self.agreed):
-            yield "The model's own quantising or thresholds amplify that rounding."
+    def _coverage(self) -> Iterator[str]:
+        if self._judge.agreed:
+            yield "onnxruntime agrees."
+        if (local := self._local) and local.tried:
+            count = plural(local.count, "rewrite" if self._steps else "change")
+            share = count if local.tried == local.count else f"{local.tried:,} of {count}"
+            yield f"{share} also passed alone."
+        if self._unseen:
+            others = f", nor {len(self._unseen) - 1} more" if self._unseen[1:] else ""
+            yield f"No sample could take {branch_name(self._unseen[0])}{others}."
         if self.changes:
             yield f"The interface changed, as was asked. {self._changed()}"
-        for value, share in zip(self.old.graph.outputs, self.finite, strict=True):
-            if not share:
-                yield f"The output {quote(value.name)} was always NaN, infinite or empty."
-                break
-        for sample, why in self.skipped_samples:
-            if sample.given:
-                yield f"Your inputs said nothing: {why.text}."
-                break
-
-    def _no_verdict(self) -> Verdict:
-        why = self.skipped_samples[0][1]
-        futile = self.given or self.old.graph.problems or why.kind is OutcomeKind.UNSUPPORTED
-        hint = () if futile else ("Try giving `inputs` that suit it.",)
-        return Verdict("unchecked", f"The outputs were not checked: {why.text}.", notes=hint)
-
-
-def _errors(old: Runner, new: Runner, sample: Sample, adapt: bool) -> list[tuple[Node, float]]:
-    share_streams(old, new)
-    with np.errstate(all="ignore"):
-        return Locator(Trial(old, sample, adapt), new).errors()
 
 
 def _common_inputs(old: Graph, new: Graph) -> Graph:

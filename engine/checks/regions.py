@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from ..editing.changes import is_edited, only_in
-from ..ir.graph import Graph, Node, Value, own_values, rewired, working_nodes
+from ..ir.graph import Graph, Node, Value, all_nodes, own_values, rewired, working_nodes
 from ..support.names import Names
 
 
@@ -30,6 +30,11 @@ def cut(
         weights,
         graph.header,
     )
+
+
+def same_node(node: Node | None, graph: Graph) -> Node | None:
+    """The record that `graph` has of a node from a part of it, or from another revision."""
+    return next((other for other in all_nodes(graph) if node and other.id == node.id), None)
 
 
 def changed_regions(old: Graph, new: Graph) -> tuple[Graph, Graph] | None:

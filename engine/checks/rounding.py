@@ -22,7 +22,7 @@ import numpy as np
 
 from ..ir import traits
 from ..ir.graph import Node
-from ..ir.types import Array, is_float
+from ..ir.types import Array, is_float, is_integer, limits_of
 from .runs import Probe
 from .tolerance import beyond_rounding, gap, is_inexact, limits, mismatch, roundoff, widened
 
@@ -100,12 +100,15 @@ class Perturb(Probe):
 
 
 class Overflow(Probe):
-    """Notices arithmetic on finite numbers that gives infinity."""
+    """Notices arithmetic on finite numbers that gives infinity, and a Cast that has no result."""
 
     happened = False
     _finite = False
 
     def before(self, node: Node, inputs: list[Any]) -> None:
+        if node.op == "Cast" and is_inexact(inputs[0]) and is_integer(node.output.dtype):
+            (low, high), x = limits_of(node.output.dtype), widened(inputs[0])
+            self.happened |= not ((x > low - 1.0) & (x < high + 1.0)).all()
         grows = node.op in traits.GROWING_OPS
         self._finite = grows and all(np.isfinite(widened(x)).all() for x in inputs if is_inexact(x))
 

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-import importlib.util
+import contextlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..executor import onnxruntime_backend
 from ..executor.binding import Bound
 from ..executor.custom import find_custom
 from ..executor.feeds import check_feeds, require
+from ..executor.kernels.control import Flow
 from ..executor.plan import Context, Plan, Values
+from ..executor.reference import reference_kernel
 from ..executor.running import choose_binder, compute
 from ..ir.graph import Graph, Node, Value, all_graphs, all_nodes
 from ..ir.header import Header
@@ -21,7 +24,7 @@ from ..ir.traits import SHAPE_READING_OPS, is_random
 from ..sampling.sampler import Sample
 from ..support.errors import Unsupported, WorkbenchError, quote
 
-Branch = tuple[Node, bool]  # an If, and its condition
+Body = tuple[Node, str]  # a node, and the name of one of its bodies
 
 
 class Probe:
@@ -34,22 +37,42 @@ class Probe:
         return result
 
 
+class _FirstReads(Probe):
+    """The inputs of a graph or a body are seen only where a node reads them."""
+
+    def __init__(self, ids: set[int]) -> None:
+        self.missing, self.found = ids, dict[int, Any]()
+
+    def before(self, node: Node, inputs: list[Any]) -> None:
+        for value, x in zip(node.inputs, inputs, strict=False):
+            self.note(value, x)
+
+    def note(self, value: Value, x: Any) -> None:
+        if value.id in self.missing:
+            self.missing.remove(value.id)
+            self.found[value.id] = _as_array(x)
+
+
 class Run(NamedTuple):
     outputs: list[Any]
-    draws: int  # how often a random op that matters ran
+    draws: int = 0  # how often a random op that matters ran
+    entered: frozenset[Body] = frozenset()
 
 
 class Runner:
-    """Runs one graph. Random nodes that have the same number in `streams` draw the same."""
+    """Runs one graph. Random nodes that have the same number in `streams` draw the same.
+
+    A node that our executor lacks a kernel for is handed to onnxruntime, if that is installed.
+    """
 
     def __init__(self, graph: Graph, backend: str = "numpy") -> None:
         self.graph, self.backend = graph, backend
         self.streams: Mapping[Node, int] = {}
-        self.taken: set[Branch] = set()
         self.forced: Mapping[Node, bool] = {}
         self._inner = choose_binder(backend, None)
         self._probe: Probe | None = None
-        self._seed = 0
+        self._sample = Sample({}, "")
+        self._entered: set[Body] = set()
         self._draws: Counter[int] = Counter()
 
     def run(
@@ -57,10 +80,10 @@ class Runner:
     ) -> Run:
         plan = self._plan if wanted is None else self._plan_for(wanted)
         if self.backend != "numpy" and probe is None and self._needs_no_watching:
-            return Run(compute(self.graph, sample.feeds, plan.wanted, self.backend), 0)
+            return Run(compute(self.graph, sample.feeds, plan.wanted, self.backend))
         with np.errstate(all="ignore"):
             outputs = plan.run(*self._start(plan, sample, probe))
-        return Run(outputs, self._draws.total())
+        return Run(outputs, self._draws.total(), frozenset(self._entered))
 
     def values(self, sample: Sample, probe: Probe | None = None) -> Iterator[tuple[Value, Any]]:
         """Each value as it is computed, in bodies too. The caller silences numpy's warnings."""
@@ -68,6 +91,16 @@ class Runner:
             yield from (
                 pair for pair in zip(ran.node.outputs, ran.results, strict=False) if pair[0]
             )
+
+    def first_values(self, sample: Sample, wanted: Iterable[Value]) -> dict[int, Any]:
+        """By id, what these values first hold. Those that the run never gets to are left out."""
+        probe = _FirstReads({value.id for value in wanted})
+        with np.errstate(all="ignore"), contextlib.suppress(WorkbenchError):
+            for value, result in self.values(sample, probe):
+                probe.note(value, result)
+                if not probe.missing:
+                    break
+        return probe.found
 
     @cached_property
     def random_nodes(self) -> list[Node]:
@@ -99,29 +132,59 @@ class Runner:
         return idle
 
     def _start(self, plan: Plan, sample: Sample, probe: Probe | None) -> tuple[Values, Context]:
-        self._probe, self._seed, self._draws = probe, sample.seed, Counter()
+        self._probe, self._sample, self._draws, self._entered = probe, sample, Counter(), set()
         values = Values(check_feeds(self.graph, sample.feeds))
         require(plan.needed_inputs, values)
         return values, Context(sample.seed, sample.max_iterations)
 
     def _bind(self, node: Node, header: Header) -> Bound:
-        if node.domain and not header.schema(node.op_type, node.domain) and not find_custom(node):
+        if header.schema(node.op_type, node.domain) is None and not find_custom(node):
             bound = _foreign(node, header)
-        else:
+        elif node.bodies or find_custom(node) or self.backend != "numpy":
             bound = self._inner(node, header)
-        if node.op == "If":
-            return bound._replace(call=self._branching(node, bound.call))
+        else:
+            bound = self._with_stand_in(node, header)
+        if bound.enters_bodies:
+            return bound._replace(call=partial(self._entering, node, bound.call))
         return bound if node.bodies else bound._replace(call=self._watched(node, bound.call))
 
-    def _branching(self, node: Node, call: Callable[..., Any]) -> Callable[..., Any]:
-        def branch(condition: Any) -> Any:
-            if node in self.forced:
-                condition = np.array(self.forced[node])
-            elif np.size(condition) == 1:
-                self.taken.add((node, bool(condition)))
-            return call(condition)
+    def _with_stand_in(self, node: Node, header: Header) -> Bound:
+        """Our kernel, and onnxruntime's for what ours refuses."""
+        try:
+            own = self._inner(node, header)
+        except Exception as error:
+            if not onnxruntime_backend.is_installed():
+                raise
+            return Bound(partial(_in_onnxruntime, node, header, error))
 
-        return branch
+        def call(*inputs: Any, **extras: Any) -> Any:
+            try:
+                result = own.call(*inputs, **extras)
+                if result is NotImplemented:
+                    result = reference_kernel(node, header)(*inputs)
+                    return tuple(map(_as_declared, result, node.outputs))
+                return result
+            except (ValueError, TypeError, LookupError, RuntimeError, WorkbenchError) as error:
+                # Inputs that were made to be odd are not handed to native code when ours objects.
+                is_fair = is_unsupported(error) or not self._sample.extreme
+                if not (
+                    is_fair and extras.get("rng") is None and onnxruntime_backend.is_installed()
+                ):
+                    raise
+                return _in_onnxruntime(node, header, error, *inputs)
+
+        return own._replace(call=call)
+
+    def _entering(self, node: Node, call: Callable[..., Flow], *inputs: Any, **extras: Any) -> Flow:
+        flow = call(*([np.array(self.forced[node])] if node in self.forced else inputs), **extras)
+        results: Any = None
+        while True:
+            try:
+                enter = flow.send(results)
+            except StopIteration as end:
+                return end.value  # type: ignore[no-any-return]
+            self._entered.add((node, enter.body))
+            results = yield enter
 
     def _watched(self, node: Node, call: Callable[..., Any]) -> Callable[..., Any]:
         def watched(*inputs: Any, **extras: Any) -> Any:
@@ -147,27 +210,33 @@ class Runner:
         self._draws[number] += 1
         if "seed" in node.attributes:
             return own
-        return np.random.RandomState([self._seed, number, self._draws[number]])
+        return np.random.RandomState([self._sample.seed, number, self._draws[number]])
 
 
 def _as_array(result: Any) -> Any:
     return np.asarray(result) if isinstance(result, np.generic) else result
 
 
+def _as_declared(result: Any, value: Value) -> Any:
+    is_tensor = isinstance(result, np.ndarray | np.generic) and value.dtype is not None
+    return np.asarray(result).astype(value.dtype, copy=False) if is_tensor else result
+
+
 def _foreign(node: Node, header: Header) -> Bound:
     """An op that ONNX does not define may be one of onnxruntime's."""
-    refusal = f"there is no kernel for {quote(node.op)}: give it one with `kernel`"
-    if importlib.util.find_spec("onnxruntime") is None or node.bodies:
-        raise Unsupported(refusal)
-    bound = choose_binder("onnxruntime", None)(node, header)
+    lacking = f"there is no kernel for {quote(node.op)}: give it one with `kernel`"
+    if not onnxruntime_backend.is_installed():
+        raise Unsupported(f"{lacking}, or install onnxruntime if it is one of its ops")
+    if node.bodies or not onnxruntime_backend.defines(node):
+        raise Unsupported(lacking)
+    return choose_binder("onnxruntime", None)(node, header)
 
-    def call(*inputs: Any) -> Any:
-        try:
-            return bound.call(*inputs)
-        except WorkbenchError as error:
-            raise Unsupported(refusal) from error
 
-    return Bound(call)
+def _in_onnxruntime(node: Node, header: Header, ours: Exception, *inputs: Any) -> Any:
+    """If that fails too, our own error is the one that is told."""
+    with contextlib.suppress(WorkbenchError):
+        return onnxruntime_backend.with_providers(None).alone(node, header).call(*inputs)
+    raise ours
 
 
 def is_unsupported(error: BaseException | None) -> bool:

@@ -13,13 +13,20 @@ import numpy as np
 
 from ..editing.step import Step
 from ..executor.feeds import read_only
-from ..ir.graph import Graph, Node, Value, all_nodes, own_values
+from ..ir.graph import Graph, Node, Value, own_values
 from ..sampling.sampler import Inputs, Sample, Sampler, fitting_feeds
 from ..support.errors import WorkbenchError
-from .compare import Check, may_adapt
+from . import findings
+from .alone import Alone
+from .branches import untaken
+from .compare import Check
 from .interface import interface_changes, new_problem
-from .regions import changed_regions
+from .regions import changed_regions, same_node
+from .rewrites import changes_of_steps
 from .runs import Runner
+from .series import Series
+from .sites import Site
+from .surroundings import Sizes
 from .tolerance import parts
 from .verdict import Verdict
 
@@ -38,34 +45,51 @@ class StepChecker:
     def check(self, step: Step) -> Verdict:
         if step not in self._verdicts:
             old, new = step.before, step.after
-            verdict = self._check_region(old, new)
+            verdict = self._check_region(step)
             if verdict is None or verdict.status == "unchecked":
                 given = fitting_feeds(old, self._inputs)
-                verdict = Check(Runner(old), Runner(new), given, may_adapt(old, [step])).verdict()
+                verdict = Check(Runner(old), Runner(new), given, [step]).verdict()
             self._verdicts[step] = verdict
         verdict = self._verdicts[step]
         return replace(verdict, step=step) if verdict.status == "differs" else verdict
 
-    def _check_region(self, old: Graph, new: Graph) -> Verdict | None:
+    def _check_region(self, step: Step) -> Verdict | None:
+        """None where only a check of the whole graphs can tell."""
+        old, new = step.before, step.after
         if interface_changes(old, new) or new_problem(old, new):
             return None
         if (regions := changed_regions(old, new)) is None:
             return None
-        samples = self._samples(old, regions[0].inputs)
-        check = Check(Runner(regions[0]), Runner(regions[1]), [], only=samples)
-        verdict = check.verdict() if samples else None
-        if verdict is None or check.fault is None:
-            return verdict
-        seed = check.fault[0].sample.seed
-        feeds = next(sample.feeds for sample, _ in self._recorded if sample.seed == seed)
-        return replace(verdict, node=_in_whole(verdict.node, new), inputs=dict(feeds))
+        series = Series(Runner(regions[0]), Runner(regions[1]))
+        series.run(self._samples(old, regions[0].inputs))
+        if series.fault is not None:
+            verdict, seed = (
+                findings.difference(*series.fault, series.new),
+                series.fault[0].sample.seed,
+            )
+            feeds = next(sample.feeds for sample, _ in self._recorded if sample.seed == seed)
+            return replace(verdict, node=same_node(verdict.node, new), inputs=dict(feeds))
+        if not series.agreed or findings.lack_of_evidence(series) is not None:
+            return None
+        if any(untaken(region, series) for region in regions) or self._is_suspect(step):
+            return None
+        return findings.agreement(series)
+
+    def _is_suspect(self, step: Step) -> bool:
+        """Whether its nodes differ on aimed values, which the graph may or may not rule out."""
+        sizes = Sizes(Sampler(step.before), self._recorded[0][0])
+        sites = (Site(*change).tied() for change in changes_of_steps([step]) if change[1])
+        try:
+            return any(Alone(s, s.types(sizes)).differs() for s in sites if s.can_be_cut)
+        except WorkbenchError:
+            return True
 
     def _samples(self, graph: Graph, inputs: Sequence[Value]) -> list[Sample]:
         if self._sampled_for != graph.inputs:
             sampler, self._sampled_for, self._recorded = Sampler(graph), graph.inputs, []
             given = sampler.given(fitting_feeds(graph, self._inputs))
             with contextlib.suppress(WorkbenchError):
-                ordinary = sampler.ordinary(), sampler.ordinary(), sampler.varied()
+                ordinary = sampler.ordinary(), sampler.apart(), sampler.varied()
                 self._recorded += ((sample, {}) for sample in itertools.chain(given, *ordinary))
         samples = []
         for sample, values in self._recorded:
@@ -89,7 +113,7 @@ def _record(graph: Graph, sample: Sample, needed: set[int], values: dict[int, An
     values.update(zip((v.id for v in rest), runner.run(sample, wanted=rest).outputs, strict=True))
 
 
-def wrong_node(step: Step, sample: Sample) -> Node | None:
+def wrong_node(step: Step, sample: Sample, backend: str) -> Node | None:
     """Where a step goes wrong on a sample, at the cost of one run; None if it alone does not."""
     old, new = step.before, step.after
     if len(old.outputs) != len(new.outputs) or (regions := changed_regions(old, new)) is None:
@@ -100,9 +124,5 @@ def wrong_node(step: Step, sample: Sample) -> Node | None:
     except WorkbenchError:
         return None
     local = sample._replace(feeds={v.name: x for v, x in zip(inputs, values, strict=True)})
-    check = Check(Runner(regions[0]), Runner(regions[1]), [], only=[local])
-    return _in_whole(check.verdict().node, new) if check.differs else None
-
-
-def _in_whole(node: Node | None, graph: Graph) -> Node | None:
-    return next((other for other in all_nodes(graph) if node and other.id == node.id), None)
+    series = Series(Runner(regions[0], backend), Runner(regions[1], backend)).run([local])
+    return series.fault and same_node(findings.difference(*series.fault, series.new).node, new)

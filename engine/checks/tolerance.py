@@ -151,6 +151,13 @@ def _usual_share(noise: Array, size: Array) -> float:
     return float(shares[shares.size // 2]) if shares.size >= _TYPICAL_OF else 0.0
 
 
+def typical_size(x: Array) -> float:
+    """The median size of the entries that are finite and not zero."""
+    sizes = np.abs(widened(x).ravel()[:: x.size // 4096 | 1])
+    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+    return float(np.median(sizes)) if sizes.size else 0.0
+
+
 def relative_error(old: Array, new: Array) -> float:
     """The norm of the difference over the norm of `old`; infinite if NaN or infinity has moved."""
     if old.dtype.kind in "OU" or new.dtype.kind in "OU":

@@ -4,26 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from enum import Enum, auto
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..executor.kernels.table import SMALL_FLOATS
 from ..executor.plan import describe
 from ..ir.graph import Graph, Value, all_nodes
-from ..ir.types import Array, has_shape_of, type_from_proto
+from ..ir.types import Array, has_shape_of, is_float, type_from_proto
 from ..sampling.sampler import Sample
 from ..support.errors import WorkbenchError, plural, quote
 from .pairing import Pairing, pair_ports
 from .rounding import Align, Discontinuities, Overflow, Perturb
-from .runs import Run, Runner, is_unsupported
+from .runs import Body, Run, Runner, is_unsupported
 from .tolerance import (
     beyond_rounding,
     gap,
     is_inexact,
+    limits,
     mismatch,
     parts,
     relative_error,
+    typical_size,
     widened,
     worst_entry,
 )
@@ -34,15 +36,19 @@ _MANY, _FAR_BEYOND = 64, 50
 # Past these relative errors, "only rounding" is no comfort: in float32, and with coarser types.
 _ROUNDING_LIMIT = 1e-3
 _COARSE_LIMIT = 0.1
+_ALL_NOISE = 0.25  # of an output's norm
 
-_SWAMPED = "they differ, but so much of the original's is rounding error that this may be all"
+_SWAMPED = "they differ, but so much of them is rounding error that this may be all"
+
+
+Place = tuple[Value, int]  # an output of the original, and which of the tensors in it
 
 
 class _Pair(NamedTuple):
     output: Value  # of the new graph
     expected: Any
     actual: Any
-    place: tuple[Value, int]  # the original's output, and which of the tensors in it
+    place: Place
 
 
 class OutcomeKind(Enum):
@@ -54,6 +60,7 @@ class OutcomeKind(Enum):
     FAILS = auto()  # only the original runs
     UNSUPPORTED = auto()  # we cannot run an op, whatever the inputs
     SWAMPED = auto()  # rounding may hide a difference
+    VACUOUS = auto()  # both graphs run, and give no number
     UNSUITED = auto()  # the sample does not suit the original
 
 
@@ -62,6 +69,8 @@ class Outcome(NamedTuple):
     text: str = ""  # what differs, or why nothing could be told: a sentence without its full stop
     largest: float | None = None
     output: Value | None = None  # the one that differs, in the new graph
+    noisy: frozenset[Value] = frozenset()  # the original's outputs that were all rounding error
+    entered: frozenset[Body] = frozenset()  # in either graph
 
     @property
     def status(self) -> Status:
@@ -74,13 +83,22 @@ class Trial:
     """Raises a WorkbenchError if the original cannot run the sample.
 
     With `adapt`, the other graphs have a new interface on purpose: feeds and outputs are converted.
+    Trials that share `usual` tell each other how much rounding each output has for its size, which
+    saves a large model most of its noisy runs.
     """
 
-    def __init__(self, old: Runner, sample: Sample, adapt: bool = False) -> None:
+    def __init__(
+        self,
+        old: Runner,
+        sample: Sample,
+        adapt: bool = False,
+        usual: dict[Place, float] | None = None,
+    ) -> None:
         self.old, self.sample, self.adapt = old, sample, adapt
+        self.usual = {} if usual is None else usual
         self.recorded = Discontinuities()
         self.expected = old.run(sample, self.recorded)
-        self._noise: dict[tuple[Value, int], Array] = {}
+        self._noise: dict[Place, Array] = {}
         self._noisy_runs = 0
 
     def finite_shares(self) -> list[float]:
@@ -116,10 +134,11 @@ class Trial:
                 OutcomeKind.WRONG, f"{was} became {run.draws}: random ops were lost or merged"
             )
         pairs = self._pairs(new.graph, run)
-        for value, expected, actual, _ in pairs:
-            if text := mismatch(expected, actual) or self._misdeclared(value, actual):
+        outcome = self._weigh(new, sample, pairs)
+        for value, _, actual, _ in pairs if outcome.status == "same" else ():
+            if text := self._misdeclared(value, actual):
                 return _differs(value, text, None)
-        return self._weigh(new, sample, pairs)
+        return outcome._replace(entered=run.entered | self.expected.entered)
 
     def _failure(self, new: Runner, error: WorkbenchError) -> Outcome:
         cause = str(error).rstrip(".")
@@ -129,8 +148,23 @@ class Trial:
             return Outcome(OutcomeKind.UNSUPPORTED, f"the new graph cannot be run. {cause}")
         return Outcome(OutcomeKind.FAILS, f"the new graph fails. {cause}")
 
-    def _pairs(self, new: Graph, run: Run) -> list[_Pair]:
-        expected = dict(zip(self.old.graph.outputs, self.expected.outputs, strict=True))
+    def explains(self, old: Run, new: Runner, run: Run) -> bool:
+        """Whether rounding explains the gap between two runs of this sample by another backend."""
+        pairs = self._pairs(new.graph, run, old)
+        own = zip(old.outputs, self.expected.outputs, strict=True)
+        if any(mismatch(a, b) for _, a, b, _ in pairs) or any(
+            describe(a) != describe(b) for a, b in own
+        ):
+            return False
+        floats = list(_floats(pairs))
+        for _ in range(_NOISY_RUNS):
+            if self._fault(floats, None) is None or all(map(self._is_usual, floats)):
+                return True
+            self._add_noise(new)
+        return self._fault(floats, None) is None
+
+    def _pairs(self, new: Graph, run: Run, old: Run | None = None) -> list[_Pair]:
+        expected = dict(zip(self.old.graph.outputs, (old or self.expected).outputs, strict=True))
         actual = dict(zip(new.outputs, run.outputs, strict=True))
         pairs = []
         for a, b in pair_ports(self.old.graph.outputs, new.outputs):
@@ -154,14 +188,19 @@ class Trial:
         return f"is {describe(actual)}, but is declared as {type_from_proto(value.info.type)}"
 
     def _weigh(self, new: Runner, sample: Sample, pairs: list[_Pair]) -> Outcome:
-        """Only float entries differ, if any do. Is it rounding?"""
+        """Whether the outputs differ, and by more than rounding explains."""
+        for value, expected, actual, _ in pairs:
+            if text := mismatch(expected, actual):
+                # A sample that was aimed at a threshold sits where the last bit decides.
+                flipped = sample.extreme and self._only_flips(new, sample)
+                return Outcome(OutcomeKind.AMPLIFIED) if flipped else _differs(value, text, None)
         floats = list(_floats(pairs))
         largest = max((float(gap(a, b).max(initial=0)) for _, a, b, _ in floats), default=0.0)
         fault = self._fault(floats, largest)
-        if fault is None and not self._noisy_runs:
+        if (fault is None and not self._noisy_runs) or all(map(self._is_usual, floats)):
             return Outcome(OutcomeKind.SAME, largest=largest)
         error = max((relative_error(a, b) for _, a, b, _ in floats), default=0.0)
-        may_flip = bool(self.recorded.inputs) and error < _flip_limit(self.old.graph)
+        may_flip = self.recorded.inputs and (sample.extreme or error < _flip_limit(self.old.graph))
         while fault is not None:
             if self._needs_noise(floats):
                 self._add_noise(new)
@@ -169,10 +208,67 @@ class Trial:
             if fault is not None and may_flip and self._agrees_when_aligned(new, sample):
                 return Outcome(OutcomeKind.AMPLIFIED, largest=largest)
             if fault is not None and not self._needs_noise(floats):
-                return fault
-        if error > (_COARSE_LIMIT if _has_small_floats(self.old.graph) else _ROUNDING_LIMIT):
+                return self._with_own_rounding(new, sample, floats, error) or fault
+        return self._explained(floats)
+
+    def _explained(self, floats: list[_Pair]) -> Outcome:
+        """Rounding explains each error. That says little of an output that has few digits left."""
+        noisy = frozenset(place[0] for _, a, _, place in floats if self._is_all_noise(a, place))
+        rest = [pair for pair in floats if pair.place[0] not in noisy]
+        largest = max((float(gap(a, b).max(initial=0)) for _, a, b, _ in rest), default=0.0)
+        error = max((relative_error(a, b) for _, a, b, _ in rest), default=0.0)
+        shares = zip(self.old.graph.outputs, self.finite_shares(), strict=True)
+        if error > self._limit or (noisy and all(v in noisy or not share for v, share in shares)):
             return Outcome(OutcomeKind.SWAMPED, _SWAMPED, largest)
-        return Outcome(OutcomeKind.SAME, largest=largest)
+        for _, a, _, place in rest if not self.sample.extreme else ():
+            if place in self._noise and (size := typical_size(a)):
+                self.usual.setdefault(place, float(self._noise[place].max()) / size)
+        return Outcome(OutcomeKind.SAME, largest=largest, noisy=noisy)
+
+    def _is_all_noise(self, x: Array, place: Place) -> bool:
+        noise = self._noise.get(place)
+        return noise is not None and relative_error(x, widened(x) + noise) > _ALL_NOISE
+
+    def _is_usual(self, pair: _Pair) -> bool:
+        _, a, b, place = pair
+        allowed = self.usual.get(place, 0.0) * typical_size(a) if self.usual else 0.0
+        return bool(gap(a, b).max(initial=0) <= allowed) and relative_error(a, b) <= self._limit
+
+    @cached_property
+    def _limit(self) -> float:
+        return _COARSE_LIMIT if _narrowest_float(self.old.graph) < 32 else _ROUNDING_LIMIT
+
+    def _with_own_rounding(
+        self, new: Runner, sample: Sample, floats: list[_Pair], error: float
+    ) -> Outcome | None:
+        """The outcome, if the new graph's rounding explains what the original's does not.
+
+        2 · sigmoid(2x) − 1 loses digits near 0 that tanh keeps. A narrower type is no such excuse.
+        """
+        largest = max(float(gap(a, b).max(initial=0)) for _, a, b, _ in floats)
+        is_slight = error <= self._limit or (sample.extreme and largest <= self._limit)
+        if not is_slight or _narrowest_float(new.graph) < _narrowest_float(self.old.graph):
+            return None
+        noise = dict(self._noise)
+        try:
+            new.run(sample, recorded := Discontinuities())
+            for seed in range(_NOISY_RUNS):
+                run = new.run(sample, Perturb(recorded, seed, self._is_approximate(new)))
+                noisy = _floats(self._pairs(new.graph, run))
+                for (_, _, b, place), (_, _, moved, _) in zip(floats, noisy, strict=False):
+                    if b.shape == moved.shape:
+                        noise[place] = np.maximum(gap(b, moved), noise.get(place, 0))
+                if all(beyond_rounding(a, b, noise.get(at)) is None for _, a, b, at in floats):
+                    kind = OutcomeKind.SAME if error <= self._limit else OutcomeKind.SWAMPED
+                    return Outcome(kind, _SWAMPED, largest)
+        except WorkbenchError:
+            pass
+        return None
+
+    def _only_flips(self, new: Runner, sample: Sample) -> bool:
+        while self.recorded.inputs and self._noisy_runs < _NOISY_RUNS:
+            self._add_noise(new)
+        return bool(self.recorded.inputs) and self._agrees_when_aligned(new, sample)
 
     def _needs_noise(self, floats: list[_Pair]) -> bool:
         """Another noisy run refines the estimate, which cannot excuse an error far beyond it."""
@@ -198,7 +294,10 @@ class Trial:
         return self._fault(list(_floats(pairs)), None) is None
 
     def perturbation(self, new: Runner, seed: int) -> Perturb:
-        return Perturb(self.recorded, seed, approximate=new.backend != self.old.backend)
+        return Perturb(self.recorded, seed, self._is_approximate(new))
+
+    def _is_approximate(self, new: Runner) -> bool:
+        return "onnxruntime" in (self.old.backend, new.backend)
 
     def _add_noise(self, new: Runner) -> None:
         self._noisy_runs += 1
@@ -252,5 +351,7 @@ def _flip_limit(graph: Graph) -> float:
     return 1.0 if any("Quantize" in node.op for node in all_nodes(graph)) else _COARSE_LIMIT
 
 
-def _has_small_floats(graph: Graph) -> bool:
-    return any(value.dtype in SMALL_FLOATS for node in all_nodes(graph) for value in node.outputs)
+def _narrowest_float(graph: Graph) -> int:
+    """The bits of the narrowest float that the graph computes."""
+    dtypes = {value.dtype for node in all_nodes(graph) for value in node.outputs}
+    return min((limits(dtype).bits for dtype in dtypes if dtype and is_float(dtype)), default=64)

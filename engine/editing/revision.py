@@ -38,13 +38,12 @@ class Revision:
 
 
 class _Replay:
-    """Walks one indexed graph back and forth along the patches, so that a step costs its size."""
+    """Makes the graphs of one chain of revisions, and keeps the latest few."""
 
     def __init__(self, start: Graph, host: tuple[Revision, Node, str] | None) -> None:
         self.start = start
         self.host = host
-        self._cursor: IndexedGraph | None = None
-        self._applied: list[Patch] = []
+        self._cursor: Cursor | None = None
         self._recent = LRUCache[int, tuple[Patch, Graph]](_GRAPHS_KEPT)
         self._lock = threading.Lock()
 
@@ -73,8 +72,19 @@ class _Replay:
             return self._walk_to(revision)
 
     def _walk_to(self, revision: Revision) -> Graph:
-        if self._cursor is None:
-            self._cursor = IndexedGraph(self.start)
+        self._cursor = self._cursor or Cursor(self.start)
+        return self._cursor.at(revision).graph()
+
+
+class Cursor:
+    """Walks one indexed graph back and forth along the patches, so that a step costs its size."""
+
+    def __init__(self, start: Graph) -> None:
+        self._indexed = IndexedGraph(start)
+        self._applied: list[Patch] = []
+
+    def at(self, revision: Revision) -> IndexedGraph:
+        """The graph, or the body, that the chain edits. It holds until the cursor moves on."""
         ahead: list[Patch] = []
         while revision.patch is not None and revision.previous is not None:
             if (
@@ -85,8 +95,8 @@ class _Replay:
             ahead.append(revision.patch)
             revision = revision.previous
         while len(self._applied) > revision.depth:
-            self._cursor.apply(self._applied.pop().inverse())
+            self._indexed.apply(self._applied.pop().inverse())
         for patch in reversed(ahead):
-            self._cursor.apply(patch)
+            self._indexed.apply(patch)
             self._applied.append(patch)
-        return self._cursor.graph()
+        return self._indexed

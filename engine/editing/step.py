@@ -33,6 +33,7 @@ class Step(Drawn):
     revision_after: Revision
     patch: Patch | None = None  # None when the whole graph was exchanged for another
     kind: str = "exact"  # its pass's promise: "exact", "lossy" or "interface"
+    patched: Revision | None = None  # what `patch` was applied to, which may be a body
 
     @property
     def before(self) -> Graph:
@@ -51,7 +52,8 @@ def patch_step(
 ) -> Step:
     """The step for a patch. A node that was only rewired or moved is neither removed nor added."""
     old, new = in_order(patch.removed), in_order(patch.added)
-    return Step(name, reason, _only_in(old, new), _only_in(new, old), before, after, patch, kind)
+    removed, added = _only_in(old, new), _only_in(new, old)
+    return Step(name, reason, removed, added, before, after, patch, kind, after.previous)
 
 
 def _only_in(nodes: Sequence[Node], others: Sequence[Node]) -> tuple[Node, ...]:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import ctypes
+import importlib.util
 import os
 import tempfile
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
@@ -16,7 +18,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from onnx import GraphProto, ModelProto, TensorProto, helper
 
-from ..ir.graph import Graph, Node, Value, all_graphs, all_nodes, needed_nodes
+from ..files.writer import put_inline, to_model
+from ..ir.graph import Graph, Node, Value, all_nodes, all_values, needed_nodes
 from ..ir.header import Header
 from ..ir.tensor import Tensor
 from ..ir.traits import is_random
@@ -30,6 +33,7 @@ from .randomness import first_streams
 from .reference import numbered
 
 _NODE_SESSIONS = 512
+_APART_BYTES = 1 << 16
 # The tensor types that numpy has too, as onnxruntime names them.
 _NATIVE = {
     f"tensor({TensorProto.DataType.Name(code).lower()})"
@@ -46,6 +50,21 @@ def _onnxruntime() -> Any:
     except ImportError:
         raise Unsupported("This backend needs onnxruntime: pip install onnxruntime") from None
     return onnxruntime
+
+
+def is_installed() -> bool:
+    return importlib.util.find_spec("onnxruntime") is not None
+
+
+def defines(node: Node) -> bool:
+    """Whether onnxruntime knows the op, at any opset."""
+    return (node.domain, node.op_type) in _known_ops()
+
+
+@cache
+def _known_ops() -> set[tuple[str, str]]:
+    schemas = _onnxruntime().capi.onnxruntime_pybind11_state.get_all_operator_schema()
+    return {(schema.domain, schema.name) for schema in schemas}
 
 
 def runs_whole(graph: Graph, seed: int | None, max_iterations: int | None) -> bool:
@@ -67,7 +86,7 @@ class Runtime:
     def __init__(self, providers: Sequence[Any]) -> None:
         self.providers = providers
         self.graph_sessions: WeakKeyDictionary[Graph, tuple[object, Any]] = WeakKeyDictionary()
-        self._node_session = lru_cache(_NODE_SESSIONS)(partial(self._session, one_node=True))
+        self._node_session = lru_cache(_NODE_SESSIONS)(self._open_node)
 
     def run(self, graph: Graph, feeds: Mapping[Value, Any], wanted: Sequence[Value]) -> list[Any]:
         outputs = tuple(dict.fromkeys(wanted))
@@ -75,16 +94,17 @@ class Runtime:
             return []
         key, session = self.graph_sessions.get(graph, (None, None))
         if key != outputs:
-            session = self._graph_session(graph, outputs)
+            session = self.open(_part_for(graph, outputs))
             self.graph_sessions[graph] = outputs, session
-        taken = {i.name for i in (*session.get_inputs(), *session.get_overridable_initializers())}
-        named = {value.name: feed for value, feed in feeds.items() if value.name in taken}
-        results = dict(zip(outputs, _interruptible(session, named), strict=True))
+        results = dict(zip(outputs, run_session(session, feeds), strict=True))
         return [results[value] for value in wanted]
 
     def __call__(self, node: Node, header: Header) -> Bound:
         if node.bodies or is_random(node) or find_custom(node) or node.op.startswith("Optional"):
             return bind(node, header)
+        return self.alone(node, header)
+
+    def alone(self, node: Node, header: Header) -> Bound:
         model = ModelProto(ir_version=header.ir_version, graph=GraphProto(name="node"))
         model.opset_import.extend(helper.make_opsetid(*item) for item in header.opsets.items())
         model.graph.node.append(numbered(node))
@@ -103,31 +123,83 @@ class Runtime:
         results = iter(_call(self._node_session(model.SerializeToString()), feeds))
         return tuple(next(results) if value else None for value in node.outputs)
 
-    def _graph_session(self, graph: Graph, outputs: tuple[Value, ...]) -> Any:
-        if outputs != graph.outputs:
-            nodes = tuple(needed_nodes(graph.nodes, outputs))
-            read = {*outputs, *(value for node in nodes for value in node.reads)}
-            inputs = tuple(value for value in graph.inputs if value in read)
-            weights = tuple(value for value in graph.weights if value in read)
-            graph = replace(graph, inputs=inputs, outputs=outputs, nodes=nodes, weights=weights)
-        tensors = (value.tensor for body in all_graphs(graph) for value in body.weights)
-        if sum(tensor.nbytes for tensor in tensors if tensor) < MAX_PROTO_BYTES // 2:
-            return self._session(graph.to_onnx().SerializeToString())
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            graph.save(path := Path(folder, "model.onnx"))
-            return self._session(str(path))
+    def open(self, graph: Graph, briefly: bool = False) -> Any:
+        """A session for the whole graph. One that is used `briefly` does not repack its weights."""
+        options = _options()
+        if briefly:
+            options.add_session_config_entry("session.disable_prepacking", "1")
+        # Protobuf would copy each weight several times, so the large ones are handed over apart.
+        apart = _large_weights(graph)
+        inside = (v.tensor or v.default for v in all_values(graph) if v.name not in apart)
+        if sum(tensor.nbytes for tensor in inside if tensor) >= MAX_PROTO_BYTES // 2:
+            with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+                graph.save(path := Path(folder, "model.onnx"))
+                return self._session(str(path), options)
+        model = to_model(graph, partial(_put_unless, apart))
+        wrap = _onnxruntime().OrtValue.ortvalue_from_numpy
+        arrays = [wrap(tensor.array(keep=False)) for tensor in apart.values()]
+        if arrays:
+            options.add_external_initializers(list(apart), arrays)
+        session = self._session(model.SerializeToString(), options)
+        session.weights = arrays  # it may go on reading their memory
+        return session
 
-    def _session(self, model: bytes | str, one_node: bool = False) -> Any:
-        ort = _onnxruntime()
-        options = ort.SessionOptions()
-        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.log_severity_level = 4
-        if one_node:  # hundreds of sessions cannot each keep threads and an arena
-            options.intra_op_num_threads, options.enable_cpu_mem_arena = 1, False
+    def _open_node(self, model: bytes) -> Any:
+        options = _options()
+        # Hundreds of sessions cannot each keep threads and an arena.
+        options.intra_op_num_threads, options.enable_cpu_mem_arena = 1, False
+        return self._session(model, options)
+
+    def _session(self, model: bytes | str, options: Any) -> Any:
+        providers = list(self.providers)
         try:
-            return ort.InferenceSession(model, options, list(self.providers), enable_fallback=0)
+            return _onnxruntime().InferenceSession(model, options, providers, enable_fallback=0)
         except Exception as error:
             raise _refusal("cannot load it", error) from None
+
+
+def _options() -> Any:
+    ort = _onnxruntime()
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    return options
+
+
+def _large_weights(graph: Graph) -> dict[str, Tensor]:
+    """Those of the top level that are read, by name, if numpy holds them as onnxruntime does."""
+    read = {value for node in graph.nodes for value in node.reads}.difference(graph.outputs)
+    large = [
+        (value.name, tensor)
+        for value in graph.weights
+        if type(tensor := value.tensor) is Tensor and value in read and tensor.stored is not None
+        if tensor.nbytes >= _APART_BYTES and tensor.dtype.isbuiltin == 1
+    ]
+    names = Counter(value.name for value in all_values(graph)) if large else {}
+    return {name: tensor for name, tensor in large if names[name] == 1}
+
+
+def _put_unless(apart: Mapping[str, Tensor], tensor: Tensor, target: TensorProto) -> None:
+    if apart.get(target.name) is tensor:
+        target.data_location = TensorProto.EXTERNAL
+        target.external_data.add(key="location", value="memory")
+    else:
+        put_inline(tensor, target)
+
+
+def _part_for(graph: Graph, outputs: tuple[Value, ...]) -> Graph:
+    if outputs == graph.outputs:
+        return graph
+    nodes = tuple(needed_nodes(graph.nodes, outputs))
+    read = {*outputs, *(value for node in nodes for value in node.reads)}
+    inputs = tuple(value for value in graph.inputs if value in read)
+    weights = tuple(value for value in graph.weights if value in read)
+    return replace(graph, inputs=inputs, outputs=outputs, nodes=nodes, weights=weights)
+
+
+def run_session(session: Any, feeds: Mapping[Value, Any]) -> list[Any]:
+    taken = {i.name for i in (*session.get_inputs(), *session.get_overridable_initializers())}
+    return _interruptible(session, {v.name: feed for v, feed in feeds.items() if v.name in taken})
 
 
 _runtimes: dict[str, Runtime] = {}

@@ -44,7 +44,7 @@ def size_relations(graph: Graph) -> SizeRelations:
     nodes = {n: (opset, host) for host in graph.nodes for n, opset in _sure_nodes(graph, [host])}
     found = (r for n, (opset, _) in nodes.items() for r in relations_of(n, _types(n), opset))
     needed = dict.fromkeys(part for whole in dict.fromkeys(found) for part in _parts(whole))
-    reaches, tables = [], defaultdict[Node, list[Pair]](list)
+    reaches, tables = list[Pair](), defaultdict[Node, list[Pair]](list)
     for node, pair in _indexed(nodes):
         (tables[nodes[node][1]] if isinstance(pair[0], int) else reaches).append(pair)
     sizes = (dim for value in graph.inputs for dim in value.dims or ())

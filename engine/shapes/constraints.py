@@ -142,7 +142,7 @@ class _Classes:
     def __init__(self) -> None:
         self.spare = 0  # how many more declared sizes there are than names
         self.members: dict[Symbolic, frozenset[Symbolic]] = {}
-        self._stand_ins: dict[str, MaybeDim] = {}
+        self.stand_ins: dict[str, MaybeDim] = {}
         self._canonical: dict[Type, Type] = {}
         self._order: dict[MaybeDim, int] = {}
         self._copies: Counter[str] = Counter()
@@ -171,7 +171,7 @@ class _Classes:
 
     def fork(self) -> _Classes:
         other = copy.copy(self)
-        other.members, other._stand_ins = dict(self.members), dict(self._stand_ins)
+        other.members, other.stand_ins = dict(self.members), dict(self.stand_ins)
         return other
 
     def canonical(self, type_: Type) -> Type:
@@ -180,13 +180,13 @@ class _Classes:
         return found
 
     def _size(self, dim: MaybeDim) -> MaybeDim:
-        return dims.substitute(dim, self._stand_ins)
+        return dims.substitute(dim, self.stand_ins)
 
     def learnt(self, types: Mapping[Value, Type]) -> dict[Value, Type]:
         """Of these types, only the sizes that proved to be those of declared axes."""
 
         def known(dim: MaybeDim) -> MaybeDim:
-            size = self._stand_ins.get(dim, dim) if isinstance(dim, Symbolic) else None
+            size = self.stand_ins.get(dim, dim) if isinstance(dim, Symbolic) else None
             return size if size in self._declared else None
 
         found = {type_: type_.map_sizes(known) for type_ in set(types.values())}
@@ -211,8 +211,8 @@ class _Classes:
         first: dict[str | None, Symbolic] = {}
         for symbol in sorted(filter(self._order.__contains__, both), key=self._order.__getitem__):
             if first.setdefault(symbol.label, symbol) != symbol:
-                self.spare -= symbol in self._declared and symbol not in self._stand_ins
-                self._stand_ins[symbol] = first[symbol.label]
+                self.spare -= symbol in self._declared and symbol not in self.stand_ins
+                self.stand_ins[symbol] = first[symbol.label]
         self._canonical = {}
 
 

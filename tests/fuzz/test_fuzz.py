@@ -33,7 +33,7 @@ def test_a_wrong_pass_is_found(monkeypatch):
 
 def test_passes_that_believe_axis_names_are_found(monkeypatch):
     monkeypatch.setattr(driver, "separate_sizes", lambda graph: graph)
-    with pytest.raises(Wrong, match="fold_shapes|remove_symbolic_reshape"):
+    with pytest.raises(Wrong, match=r"fold_shapes|remove_symbolic_reshape"):
         list(map(trial, range(400)))
 
 

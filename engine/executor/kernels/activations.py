@@ -213,7 +213,7 @@ def log_softmax(x: Array, *, axis: int, out: Array | None = None) -> Array:
         top = y.argmax(axis, keepdims=True)
         np.put_along_axis(others, top, np.take_along_axis(y, top, axis), axis)  # 0 or NaN
         y -= np.log1p(np.add.reduce(others, axis, keepdims=True))
-    return y
+    return np.asarray(y)
 
 
 @implements("Hardmax", since=13)

@@ -85,7 +85,7 @@ def _bias(mask: Array | None, scores: Array, past: int | None, opset: int) -> Ar
 
 def _additive(mask: Array, dtype: DType) -> Array:
     if mask.dtype == bool:
-        return np.where(mask, dtype.type(0), dtype.type(-np.inf))
+        return np.asarray(np.where(mask, dtype.type(0), dtype.type(-np.inf)))
     return mask.astype(dtype, copy=False)
 
 

@@ -23,7 +23,7 @@ _ONES = np.ones(_SHORT_ROW, FLOAT32)
 def _along_short_rows(x: Array, axes: _Axes) -> bool:
     if axes != (x.ndim - 1,) or x.dtype != FLOAT32 or not x.flags.c_contiguous:
         return False
-    return 0 < x.shape[-1] <= _SHORT_ROW and x.size >= _MANY_ROWS * x.shape[-1]
+    return bool(0 < x.shape[-1] <= _SHORT_ROW and x.size >= _MANY_ROWS * x.shape[-1])
 
 
 def total(x: Array, axes: _Axes) -> Any:
