@@ -54,6 +54,9 @@ def count_parameters(values: Iterable[Value]) -> int:
     return total
 
 
+_GROWTH = 2
+
+
 class Workload:
     """What one run of a graph goes through, at any sizes."""
 
@@ -65,12 +68,19 @@ class Workload:
         values = [v for node in computing for v in node.inputs]
         values += (value for node in nodes for value in node.outputs)
         self._shapes = Counter(value.dims for value in values if value.dims)
+        self._inner = _symbols(self._shapes) - _symbols(value.dims or () for value in graph.inputs)
 
     def at(self, sizes: Mapping[str, int]) -> tuple[int, int, int]:
         """Its nodes, the entries that they read and write, and their FLOPs."""
-        counter = _FlopCounter(sizes)
+        # A size that depends on the data, as the length of speech does, grows with the inputs.
+        guess = _GROWTH * max(sizes.values(), default=0) or 1
+        counter = _FlopCounter(dict.fromkeys(self._inner, guess) | dict(sizes))
         entries = (n * math.prod(map(counter.size, shape)) for shape, n in self._shapes.items())
         return self._nodes, sum(entries), counter.of_graph(self._graph)
+
+
+def _symbols(shapes: Iterable[tuple[dims.MaybeDim, ...]]) -> set[str]:
+    return set[str]().union(*map(dims.symbols_in, {dim for shape in shapes for dim in shape}))
 
 
 class _UnknownRank(Exception):

@@ -15,6 +15,9 @@ from tests.judge import node_cases, parse
 KNOWN_FAILURES = {
     # They expect the very numbers that were drawn when the case was made.
     "test_bernoulli*": 6,
+    # They cast floats that the type cannot hold, which the spec leaves undefined, and expect
+    # whatever the installed ml_dtypes gives. We wrap, as onnxruntime does.
+    "test_cast*_FLOAT*_to_*INT[24]*": 24,
     # It divides by entries that ceil_mode adds beyond the pads. onnxruntime does not, nor do we.
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": 1,
     # It expects a Softmax that rounds to float16 after each step. Ours rounds once, and two

@@ -19,11 +19,12 @@ HOMES = {
 USE = """
 import sys, numpy as np, workbench as wb
 assert wb.__file__.startswith(sys.argv[1]), wb.__file__
+assert "onnxruntime" not in sys.modules
 b = wb.Builder()
 y = b.Conv(b.input("x", ["N", 3, 8, 8]), b.weight(np.ones((4, 3, 3, 3), "f"), "w"), pads=[1] * 4)
 history = wb.optimize(b.build(y * b.Sigmoid(y)))
 assert 'class="node' in wb.draw(history.graph).svg
-assert not {"anywidget", "ipywidgets", "onnxruntime"} & set(sys.modules)
+assert not {"anywidget", "ipywidgets"} & set(sys.modules)
 wb.Workbench(history.graph).close()
 print(history.graph.ops, history.verdict.status)
 """

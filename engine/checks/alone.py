@@ -19,7 +19,7 @@ from .runs import Runner
 from .schedule import drawn
 from .series import Series
 from .sites import Site
-from .tolerance import beyond_rounding, is_inexact, widened
+from .tolerance import beyond_rounding, is_inexact, moved_specials, widened
 from .trial import OutcomeKind
 
 _ALLOWANCE = 0.25  # of work, for one site
@@ -122,9 +122,7 @@ class Alone:
 def _apart(a: Array, b: Array) -> Array:
     if not (is_inexact(a) and is_inexact(b)):
         return np.asarray(a != b)
-    x, y = widened(a), widened(b)
-    special = ~(np.isfinite(x) & np.isfinite(y)) & (x != y) & ~(np.isnan(x) & np.isnan(y))
-    errors = beyond_rounding(a, b)
+    special, errors = moved_specials(a, b), beyond_rounding(a, b)
     if errors is None:
         return np.asarray(special)
     return np.asarray(special | (errors > errors.max() * _SLIGHT))

@@ -75,11 +75,14 @@ def mismatch(old: Any, new: Any) -> str | None:
         return None
     if not is_inexact(old):
         return worst_entry(old, new, np.asarray(old != new))
+    return worst_entry(old, new, moved_specials(old, new))
+
+
+def moved_specials(old: Array, new: Array) -> Array:
+    """Where the one has NaN or an infinity, and the other has something else."""
     a, b = widened(old), widened(new)
-    if np.isfinite(a).all() and np.isfinite(b).all():
-        return None
-    special = ~(np.isfinite(a) & np.isfinite(b))
-    return worst_entry(old, new, special & (a != b) & ~(np.isnan(a) & np.isnan(b)))
+    special: Array = ~(np.isfinite(a) & np.isfinite(b))
+    return special & (a != b) & ~(np.isnan(a) & np.isnan(b)) if special.any() else special
 
 
 def worst_entry(old: Array, new: Array, badness: Array) -> str | None:
@@ -124,7 +127,9 @@ def beyond_rounding(old: Array, new: Array, noise: Array | None = None) -> Array
         return None
     size = np.nan_to_num(np.abs(widened(old)), nan=0, posinf=0)
     unit = max(roundoff(x.dtype) for x in (old, new) if is_inexact(x))
-    due = unit * size + float(limits(old.dtype).smallest_subnormal)
+    # Runtimes flush the subnormal numbers of float32 to zero.
+    info = limits(old.dtype)
+    due = unit * size + float(info.smallest_normal if info.bits >= 32 else info.smallest_subnormal)
     if noise is not None:
         due += np.maximum(noise, size * _usual_share(noise, size))
     over = error > _MARGIN * due

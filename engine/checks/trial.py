@@ -11,7 +11,7 @@ import numpy as np
 
 from ..executor.plan import describe
 from ..ir.graph import Graph, Value, all_nodes
-from ..ir.types import Array, has_shape_of, is_float, type_from_proto
+from ..ir.types import Array, has_shape_of, is_float, is_integer, type_from_proto
 from ..sampling.sampler import Sample
 from ..support.errors import WorkbenchError, plural, quote
 from .pairing import Pairing, pair_ports
@@ -23,6 +23,7 @@ from .tolerance import (
     is_inexact,
     limits,
     mismatch,
+    moved_specials,
     parts,
     relative_error,
     typical_size,
@@ -38,6 +39,7 @@ _ROUNDING_LIMIT = 1e-3
 _COARSE_LIMIT = 0.1
 _ALL_NOISE = 0.25  # of an output's norm
 
+_ON_EDGE = "rounding decides where the original gives NaN or infinity"
 _SWAMPED = "they differ, but so much of them is rounding error that this may be all"
 
 
@@ -99,6 +101,7 @@ class Trial:
         self.recorded = Discontinuities()
         self.expected = old.run(sample, self.recorded)
         self._noise: dict[Place, Array] = {}
+        self._unsteady: dict[Place, Any] = {}  # entries that rounding makes or unmakes NaN
         self._noisy_runs = 0
 
     def finite_shares(self) -> list[float]:
@@ -124,6 +127,8 @@ class Trial:
 
     def compare_with(self, new: Runner) -> Outcome:
         sample = self.sample_for(new.graph)
+        if self.adapt and sample.extreme and _has_wrapped(self.sample, sample):
+            return Outcome(OutcomeKind.UNSUITED, "the new type of an input cannot hold them")
         try:
             run = new.run(sample)
         except WorkbenchError as error:
@@ -189,8 +194,10 @@ class Trial:
 
     def _weigh(self, new: Runner, sample: Sample, pairs: list[_Pair]) -> Outcome:
         """Whether the outputs differ, and by more than rounding explains."""
-        for value, expected, actual, _ in pairs:
+        for value, expected, actual, place in pairs:
             if text := mismatch(expected, actual):
+                if self._is_on_edge(new, expected, actual, place):
+                    return Outcome(OutcomeKind.UNSUITED, _ON_EDGE)
                 # A sample that was aimed at a threshold sits where the last bit decides.
                 flipped = sample.extreme and self._only_flips(new, sample)
                 return Outcome(OutcomeKind.AMPLIFIED) if flipped else _differs(value, text, None)
@@ -265,6 +272,14 @@ class Trial:
             pass
         return None
 
+    def _is_on_edge(self, new: Runner, a: Any, b: Any, place: Place) -> bool:
+        """Whether rounding alone moves the same NaNs, as under the root of a sum that is near 0."""
+        if not (is_inexact(a) and is_inexact(b) and a.shape == b.shape and a.dtype == b.dtype):
+            return False
+        while self._noisy_runs < _NOISY_RUNS:
+            self._add_noise(new)
+        return not np.any(moved_specials(a, b) & ~self._unsteady.get(place, np.False_))
+
     def _only_flips(self, new: Runner, sample: Sample) -> bool:
         while self.recorded.inputs and self._noisy_runs < _NOISY_RUNS:
             self._add_noise(new)
@@ -308,6 +323,8 @@ class Trial:
         for _, a, b, place in _floats(self._pairs(self.old.graph, run)):
             if a.shape == b.shape:
                 self._noise[place] = np.maximum(gap(a, b), self._noise.get(place, 0))
+                if (moved := moved_specials(a, b)).any():
+                    self._unsteady[place] = moved | self._unsteady.get(place, False)
 
 
 def share_streams(old: Runner, new: Runner) -> None:
@@ -323,6 +340,11 @@ def share_streams(old: Runner, new: Runner) -> None:
 
 def _differs(output: Value, text: str, largest: float | None) -> Outcome:
     return Outcome(OutcomeKind.WRONG, f"the output {quote(output.name)} {text}", largest, output)
+
+
+def _has_wrapped(was: Sample, now: Sample) -> bool:
+    pairs = ((x, now.feeds.get(name, x)) for name, x in was.feeds.items())
+    return any(np.any(a != b) for a, b in pairs if a is not b and is_integer(np.asarray(a).dtype))
 
 
 def _floats(pairs: list[_Pair]) -> Iterator[_Pair]:

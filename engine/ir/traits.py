@@ -61,7 +61,9 @@ EXACT_OPS = _PLACING | _ops(
 DISCONTINUOUS_OPS = COMPARISON_OPS | _ops(
     """ArgMax ArgMin Bernoulli Cast CastLike Ceil DynamicQuantizeLinear Floor Hardmax Mod
     Multinomial NonMaxSuppression NonZero QuantizeLinear Range Round Shrink Sign ThresholdedRelu
-    TopK Unique"""
+    TopK Unique ai.onnx.ml.Binarizer ai.onnx.ml.Imputer ai.onnx.ml.LabelEncoder
+    ai.onnx.ml.OneHotEncoder ai.onnx.ml.TreeEnsemble ai.onnx.ml.TreeEnsembleClassifier
+    ai.onnx.ml.TreeEnsembleRegressor"""
 )
 # IEEE 754 or the spec says what these make of NaN and infinity. In other ops that depends on how
 # the formula is arranged.

@@ -16,6 +16,7 @@ from .runtime_differences import disputed_case
 
 # The opsets that onnxruntime runs. The tests compare each definition in force at one of them.
 TESTED_OPSETS = range(7, 29)
+NOT_IN_ONNXRUNTIME = frozenset({("QuantizeLinear", 28)})  # definitions, by their first opset
 
 # A test fails for an op that is listed here and is not folded to what onnxruntime gives.
 FOLDABLE_OPS = frozenset().union(
@@ -44,7 +45,12 @@ def why_untested(node: Node, header: Header) -> str | None:
         return f"{node.op_type} is not among the ops whose folding is tested against onnxruntime"
     nearest = min(max(header.opset, TESTED_OPSETS[0]), TESTED_OPSETS[-1])
     own, tested = header.schema(node.op), find_schema(node.op, "", nearest)
-    if own is None or tested is None or own.since_version != tested.since_version:
+    version = own.since_version if own else None
+    if (
+        tested is None
+        or version != tested.since_version
+        or (node.op, version) in NOT_IN_ONNXRUNTIME
+    ):
         return f"onnxruntime has no {node.op} at opset {header.opset} to test its folding against"
     for name in UNTESTED_ATTRIBUTES.intersection(node.attributes):
         if node.attributes[name] != default_attributes(node.op, "", header.opset).get(name):

@@ -20,6 +20,7 @@ from ..support.errors import WorkbenchError
 from .aims import Aims, Pools
 from .budget import USUAL_WORK, Budget
 from .seeded import draw_inputs
+from .selectors import find_selectors
 from .uses import INDEX_SLOTS, SIZE_SLOTS
 
 Inputs: TypeAlias = Feeds | Sequence[Feeds] | None
@@ -64,19 +65,19 @@ class Sampler:
     def __init__(self, graph: Graph, rival: Graph | None = None, work: float = USUAL_WORK) -> None:
         self.graph, self._rival, self._work = graph, rival or graph, work
         self._seeds = itertools.count()
-        self.axes: dict[str, tuple[str, int]] = {
-            dim: (value.name, axis)
-            for value in reversed(graph.inputs)
-            for axis, dim in reversed(list(enumerate(value.dims or ())))
-            if isinstance(dim, str) and value.default is None
-        }
-        self.symbols = list(reversed(self.axes))
+        self.axes: dict[str, tuple[str, int]] = {}  # the first that has each symbol
+        for value in graph.inputs:
+            for axis, dim in enumerate(value.dims or ()):
+                if isinstance(dim, str) and value.default is None:
+                    self.axes.setdefault(dim, (value.name, axis))
+        self.symbols = list(self.axes)
         self.batches = [symbol for symbol in self.symbols if self.axes[symbol][1] == 0]
         # A large size could fill the memory, and indices and masks mean nothing out of range.
         self.sizing = self.aims.flow.reaching(SIZE_SLOTS)
         self.bounded = self.sizing | self.aims.flow.reaching(INDEX_SLOTS | _MASK_SLOTS)
         free = [value for value in graph.inputs if value not in self.sizing]
         self.floats = [value for value in free if is_float(value.dtype) or value.type.container]
+        self.bounded |= find_selectors(graph, self.aims.flow).keys()  # sizes may hang on them
         self.integers = [v for v in free if v not in self.bounded and is_integer(v.dtype)]
 
     @cached_property

@@ -163,13 +163,22 @@ class _Search:
         start = self._with_small_batches(self._with_room_for_windows(self._start()))
         fit = self._probe(self._solved(start))
         while (node := fit.stuck) is not None:
-            found = (self._best(node, moves, fit) for moves in self._moves(node, fit))
-            better = next(filter(None, found), None) or self._with_other_wishes(node, fit)
+            better = self._moved(node, fit) or self._with_other_wishes(node, fit)
+            if better is None and self._is_obscure(node):  # it may have two objections at once
+                better = self._moved(node, fit._replace(sizes=self._with_one_batch(fit.sizes)))
             if better is None:
                 may_go_on = self.budget > 0 and (self.free or self.wishes)
                 self.hopeless.update([node] if may_go_on else self.prober.places)
             fit = better or self._probe(fit.sizes)
         return fit
+
+    def _moved(self, node: Node, fit: Fit) -> Fit | None:
+        found = (self._best(node, moves, fit) for moves in self._moves(node, fit))
+        return next(filter(None, found), None)
+
+    def _with_one_batch(self, sizes: Sizes) -> Sizes:
+        inputs = [type_.map_sizes(self.equations.reduced) for type_ in self.sizer.inputs]
+        return self._aligned(inputs, sizes, from_end=False)
 
     def _start(self) -> Sizes:
         largest = max((size for _, size in self.wishes), default=0)
@@ -297,8 +306,7 @@ class _Search:
                 for group, entry, number in itertools.product(groups, entries, numbers)
                 if symbols_in(entry).intersection(group)
             )
-        inputs = [type_.map_sizes(self.equations.reduced) for type_ in self.sizer.inputs]
-        yield [self._aligned(inputs, sizes, from_end=False)]
+        yield [self._with_one_batch(sizes)]
         for some in (*([symbol] for symbol in culprits), culprits):
             yield [sizes | dict.fromkeys(self._tied(some, sizes), 1)]
         for symbol in inner:

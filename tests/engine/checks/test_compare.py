@@ -246,11 +246,11 @@ def test_a_rare_branch_is_taken(condition, ports):
     assert (verdict.status, verdict.node.op_type) == ("differs", "Abs")
 
 
-def test_a_branch_that_no_sample_takes_is_forced():
+def test_a_change_in_a_branch_that_no_sample_takes_is_tried_alone():
     condition = number("k", 0.123) + "s = Sin(x) m = ReduceSum<keepdims=0>(s) c = Equal(m, k)"
     verdict = wb.compare(branching(condition, "Tanh"), branching(condition, "Abs"))
-    assert (verdict.status, verdict.node.op_type) == ("unchecked", "If")
-    assert "then_branch" in str(verdict)
+    assert (verdict.status, verdict.node.op_type, verdict.inputs) == ("differs", "Abs", None)
+    assert "No input of the whole graph is known" in str(verdict)
     assert wb.compare(branching(condition, "Tanh"), branching(condition, "Tanh"))
 
 
@@ -354,10 +354,9 @@ def test_given_inputs_are_tried_whole_partial_or_several():
     a = graph(number("c", 0.321) + "e = Mul(x, k) q = Equal(k, c) y = Where(q, x, e)", ports)
     b = graph("y = Mul(x, k)", ports)
     whole = {"x": np.ones(3, np.float32), "k": 0.321}
-    assert wb.compare(a, b)
     for inputs in (whole, {"k": 0.321}, [{"k": 1.0}, whole]):
         verdict = wb.compare(a, b, inputs)
-        assert verdict.status == "differs"
+        assert "On your inputs" in verdict.finding
         assert verdict.inputs["k"] == np.float32(0.321)
 
 

@@ -13,7 +13,12 @@ from tests.engine.executor.fuzz import assert_shapes_inferred
 from tests.engine.passes.fold_cases import MAKERS, Draw, model_of_use
 from tests.engine.passes.sketches import model_of, reasons
 from tests.judge import parse, run_in_onnxruntime
-from workbench.engine.passes.foldable import FOLDABLE_OPS, TESTED_OPSETS, UNTESTED_ATTRIBUTES
+from workbench.engine.passes.foldable import (
+    FOLDABLE_OPS,
+    NOT_IN_ONNXRUNTIME,
+    TESTED_OPSETS,
+    UNTESTED_ATTRIBUTES,
+)
 
 USES = 4 * int(os.environ.get("WORKBENCH_FUZZ_ROUNDS", "1"))
 ROUTES = ["noop_elimination", "fold_shapes", "const_elimination"]
@@ -32,7 +37,7 @@ def definitions(op):
     """The first tested opset of each definition of the op."""
     schemas = {v: onnx.defs.get_schema(op, v) for v in TESTED_OPSETS if onnx.defs.has(op, v)}
     first = {s.since_version: v for v, s in reversed(schemas.items()) if not s.deprecated}
-    return sorted(first.values())
+    return sorted(v for v in first.values() if (op, v) not in NOT_IN_ONNXRUNTIME)
 
 
 def readable(model):
@@ -150,7 +155,7 @@ def test_control_flow_is_folded_to_what_onnxruntime_gives(op):
     ("inner", "reason"),
     [
         ("w = MeanVarianceNormalization<axes = [0]>(v)", "not among the ops"),
-        ("r = Sqrt(v) w = Relu(r)", "how NaN compares"),
+        ("r = Sqrt(v) w = Relu(r)", "what Relu makes of NaN"),
     ],
 )
 def test_what_stays_outside_a_body_stays_inside_one(op, inner, reason):

@@ -108,7 +108,7 @@ def test_an_op_without_a_new_form_is_named():
         (13, "a", "ReduceMean<axes: ints = @axes>(a)", "y = local.F(x) z = local.F<axes = [1]>(x)"),
         (11, "a", "Squeeze<axes: ints = @axes>(a)", "y = local.F<axes = [0]>(x) z = local.F(x)"),
         (11, "a", "Softmax<axis: int = @axes>(a)", "y = local.F(x) z = local.F(x)"),
-        (10, "a", "Clip<max: float = @axes>(a)", "y = local.F(x) z = local.F<axes = 0.5>(x)"),
+        (10, "a", "Clip<max: float = @axes>(a)", "y = local.F(x) z = local.F(x)"),
         (13, "a, s", "Split(a, s)", "y = local.F(x) z = local.F(x, #[1])"),
     ],
 )

@@ -147,8 +147,8 @@ def test_a_named_size_is_fixed_in_every_input():
 
 
 def test_an_explanation_says_which_names_stand_for_several_sizes():
-    model = model_of(INPUTS, "s = Shape(b)  y = Reshape(a, s)")
-    assert "Axes named 'S' may differ" in repr(wb.explain(model, "noop_elimination"))
+    model = model_of(INPUTS, "m = Mul(a, #1.3)  r = Max(m, a)  y = Concat<axis = 0>(r, b)")
+    assert "Axes named 'S' may differ" in repr(wb.explain(model, "fuse_leaky_relu"))
 
 
 @pytest.mark.parametrize(("number", "known"), [(2.0, (2,)), (2.5, None), (1e30, None)])
