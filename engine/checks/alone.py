@@ -19,7 +19,7 @@ from .runs import Runner
 from .schedule import drawn
 from .series import Series
 from .sites import Site
-from .tolerance import beyond_rounding, is_inexact, moved_specials, widened
+from .tolerance import beyond_rounding, is_inexact, moved_specials, parts, widened
 from .trial import OutcomeKind
 
 _ALLOWANCE = 0.25  # of work, for one site
@@ -44,9 +44,11 @@ class Alone:
     @property
     def was_tried(self) -> bool:
         """Where nothing is fed, or nothing comes out, agreeing on NaN or on no entries is all."""
-        ran = any(outcome.kind is OutcomeKind.VACUOUS for _, outcome in self.series.skipped)
-        is_empty = all(0 in (value.dims or ()) for value in self.old.outputs)
-        return bool(self.series.agreed) or (ran and (is_empty or not self.old.inputs))
+        series = self.series
+        ran = [sample for sample, why in series.skipped if why.kind is OutcomeKind.VACUOUS]
+        if series.agreed or not ran:
+            return bool(series.agreed)
+        return not (self.old.inputs and any(x.size for x in parts(series.old.run(ran[0]).outputs)))
 
     def differs(self, samples: Iterable[Sample] | None = None) -> bool:
         """On `samples`, or else on those that are aimed at the site."""

@@ -125,7 +125,7 @@ class Align(Probe):
         self.recorded = recorded
         self.waiting: dict[object, list[int]] = defaultdict(list)
         for index, x in enumerate(recorded.inputs):
-            self.waiting[x.dtype, x.size].append(index)
+            self.waiting[x.size].append(index)
         self.latest: dict[object, int] = defaultdict(int)
         self.sizes: dict[int, tuple[float, float]] = {}
 
@@ -135,7 +135,7 @@ class Align(Probe):
                 inputs[slot] = self._aligned(inputs[slot])
 
     def _aligned(self, x: Array) -> Array:
-        key = x.dtype, x.size
+        key = x.size  # not the dtype too: a Cast that only widens may have gone
         candidates = self.waiting.get(key, [])
         size, near = _mean_size(x), _outwards(self.latest[key], len(candidates))
         near = [place for place in near if self._may_agree(size, candidates[place])]
@@ -162,7 +162,7 @@ class Align(Probe):
     def _twin(self, x: Array, index: int, order: Callable[[Array], Any]) -> Array | None:
         was, noise = self.recorded.inputs[index].ravel(), self.recorded.noise.get(index)
         theirs = order(was)
-        twin: Array = was[theirs]
+        twin: Array = was[theirs].astype(x.dtype, copy=False)
         if mismatch(twin, x) or noise is None:
             return None
         return twin if beyond_rounding(twin, x, noise.ravel()[theirs]) is None else None

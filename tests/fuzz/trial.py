@@ -18,6 +18,7 @@ _TOLERANCE = {"float16": 2e-2, "float32": 2e-4, "float64": 1e-6}
 
 _AS_WRITTEN = ort.SessionOptions()
 _AS_WRITTEN.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+_AS_WRITTEN.enable_mem_reuse = False  # its planner believes that axes of one name are one size
 _AS_WRITTEN.intra_op_num_threads, _AS_WRITTEN.log_severity_level = 1, 4
 
 
