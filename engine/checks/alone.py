@@ -78,8 +78,8 @@ class Alone:
             return  # what the entries are makes no difference
         if min(series.finite, default=1) < 1:
             yield sampler.positive()
-        yield sampler.afforded(aimed.at_entries(sampler, changed=True))
-        yield sampler.afforded(sampler.varied())
+        yield sampler.afforded(aimed.at_entries(sampler, changed=True), due=3)
+        yield sampler.afforded(sampler.varied(), due=2)
         yield sampler.afforded(aimed.at_entries(sampler, changed=False))
         yield sampler.afforded(aimed.at_integer_ends(sampler))
 

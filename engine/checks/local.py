@@ -13,6 +13,7 @@ from ..ir.types import Type
 from ..sampling.guards import follows_from_sizes
 from ..sampling.sampler import Sampler
 from ..support.errors import WorkbenchError
+from ..support.gc_pause import without_garbage_collection
 from ..support.progress import checkpoint, report
 from .alone import Alone
 from .rewrites import Changes
@@ -39,7 +40,7 @@ class LocalCheck:
     def __init__(self, whole: Series, sampler: Sampler) -> None:
         self._whole, self._sampler = whole, sampler
         self._sizes: dict[int, Sizes] = {}
-        self._left = max(_WORK, 2 * sampler.budget.cost({}))
+        self._left = max(_WORK, sampler.budget.cost({}))
         self._suspicions = 0
         self.count = self.tried = 0
         self.wrong: Alone | None = None  # it differs, on values that the graph does not rule out
@@ -47,7 +48,8 @@ class LocalCheck:
         self.untried: list[Site] = []  # neither alone nor by a whole sample
 
     def run(self, changes: Changes) -> LocalCheck:
-        groups = self._grouped(changes)
+        with without_garbage_collection():
+            groups = self._grouped(changes)
         for place, group in enumerate(groups):
             unseen = list(filter(self._is_unseen, group.sites))
             if self._left > 0 or unseen:

@@ -35,7 +35,7 @@ def _groups(
         return
     if min(series.finite, default=1) < 1:
         yield sampler.positive()
-    yield sampler.afforded(aimed.at_entries(sampler, changed=True))
+    yield sampler.afforded(aimed.at_entries(sampler, changed=True), due=3)
     yield sampler.apart()
     yield aimed.at_sizes(sampler, changed=True)
     yield sampler.afforded(sampler.of_size_one())

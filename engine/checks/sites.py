@@ -99,8 +99,15 @@ class Site:
         shared = set(self.old.leaves.values()).intersection(self.new.leaves.values())
         lone = [leaf for leaf in self.leaves if leaf not in shared]
         ties = [self._derivation(leaf, set(self.leaves) - {leaf}, _TIE_DEPTH) for leaf in lone]
-        nodes = [node for tie in ties for node in tie or ()]
+        nodes = [node for tie in ties for node in tie or ()] + self._originals()
         return Site(self.rewrite, self.ports, [*self.context, *nodes]) if nodes else self
+
+    def _originals(self) -> list[Node]:
+        """The makers of leaves that a node of the site repeats. Both sides may read those."""
+        repeats = {(node.function_key, node.inputs) for node in self.old.nodes}
+        makers = filter(None, map(self.rewrite.scope.producer, self.leaves))
+        found = (node for node in makers if (node.function_key, node.inputs) in repeats)
+        return [node for node in found if not self._is_closed(node)]
 
     def _derivation(self, value: Value, sources: set[Value], depth: int) -> list[Node] | None:
         if value.is_constant or value in sources:

@@ -16,7 +16,7 @@ _PER_NODE, _PER_ENTRY, _PER_FLOP = 1.5e-5, 6e-10, 2.5e-11
 _LIGHT = 0.005  # a run this cheap can be made for each single boundary
 _HEAVY = 0.25
 USUAL_WORK = 3.0  # what any check may do
-_LEAST_SAMPLES = 5  # and that a large model gets all the same
+_LEAST_SAMPLES = 3  # and that a large model gets all the same
 
 
 def work_of(workload: Workload, sizes: Mapping[str, int]) -> float:

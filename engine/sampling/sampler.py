@@ -115,8 +115,9 @@ class Sampler:
             sizes = {} if self.budget.is_light else dict.fromkeys(self.batches[:1], batch)
             yield self.draw("seeded inputs", sizes)
 
-    def afforded(self, samples: Iterator[Sample]) -> Iterator[Sample]:
-        """Those that the budget allows. None is even made once it is spent."""
+    def afforded(self, samples: Iterator[Sample], due: int = 0) -> Iterator[Sample]:
+        """The first few that are `due`, then those that the budget allows. No other is made."""
+        yield from itertools.islice(samples, due)
         while self.budget.allows({}) and (sample := next(samples, None)):
             if self.budget.allows(self.sizes_of(sample)):
                 yield sample

@@ -149,3 +149,15 @@ def test_a_change_that_nothing_tried_is_not_the_same():
     verdict = wb.compare(graph(1.0), graph(2.0))
     assert verdict.status == "unchecked"
     assert "Nothing tried" in verdict.finding
+
+
+def test_a_repeat_is_tied_to_its_original_when_a_body_reads_both():
+    model = parse(
+        """g (float[N,2] x, bool c) => (float[N,?] y) <float[2,1] w = {1.5, -2}> {
+            a = MatMul(x, w)  b = MatMul(x, w)
+            y = If(c) <
+                then_branch = t () => (float[N,2] p) { p = Concat<axis = 1>(a, b) },
+                else_branch = e () => (float[N,1] q) { q = Mul(a, b) }> }"""
+    )
+    history = wb.optimize(model, ["remove_redundant_ops"])
+    assert len(history.steps) == 1 and history.verdict.status == "same"
