@@ -73,7 +73,7 @@ ANY_FLOAT_OPS = MOVING_OPS | _ops(
     Size Sqrt Sub Sum Trilu Where"""
 )
 # These only compare, copy or saturate, which settles infinity but not NaN.
-SATURATING_OPS = _ops(
+INFINITY_OPS = _ops(
     """ArgMax ArgMin Clip Max Min ReduceMax ReduceMin Relu Scatter ScatterElements ScatterND Sigmoid
     Sign Tanh TopK"""
 )

@@ -73,7 +73,7 @@ def _at_the_limits(run: _Run) -> Iterator[str]:
         return
     given, made = _floats(run.given), _floats(run.made)
     if op not in traits.ANY_FLOAT_OPS and not _are_finite([*given, *made]):
-        if op not in traits.SATURATING_OPS:
+        if op not in traits.INFINITY_OPS:
             yield f"what {op} makes of NaN, infinity or an overflow"
         if any(np.isnan(x).any() for x in (*given, *made)):
             yield "how NaN compares"

@@ -155,7 +155,7 @@ def test_control_flow_is_folded_to_what_onnxruntime_gives(op):
     ("inner", "reason"),
     [
         ("w = MeanVarianceNormalization<axes = [0]>(v)", "not among the ops"),
-        ("r = Sqrt(v) w = Relu(r)", "what Relu makes of NaN"),
+        ("r = Sqrt(v) w = Relu(r)", "how NaN compares"),
     ],
 )
 def test_what_stays_outside_a_body_stays_inside_one(op, inner, reason):
@@ -185,3 +185,10 @@ def test_a_call_is_folded_if_all_in_its_function_may_be(op, is_folded):
 )
 def test_a_node_that_stays_says_why(opset, body, reason):
     assert reason in reasons(model_of("", body, opset=opset), "const_elimination")
+
+
+@pytest.mark.parametrize("call", ["Relu(k)", "Max(k, k)", "Sign(k)", "Tanh(k)", "ReduceMin(k)"])
+def test_infinity_folds_where_an_op_only_compares_or_saturates(call):
+    model = parse(f"g () => (float[] y) <float[3] k = {{-inf, 1, inf}}> {{ y = {call} }}")
+    assert list(found := stored(model)) == ["y"]
+    assert_right(found, judged(model))
