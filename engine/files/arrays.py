@@ -13,7 +13,7 @@ import numpy as np
 
 from ..ir.types import Array
 from ..support.errors import WorkbenchError, printable, quote
-from .atomic import as_path, replace_files
+from .atomic import as_path, replace_file
 
 _DAMAGE = (ValueError, EOFError, RecursionError, MemoryError, zipfile.BadZipFile, zlib.error)
 
@@ -54,7 +54,7 @@ def write_arrays(path: Path, arrays: Iterable[tuple[str, Array]]) -> None:
                 with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as entry:
                     np.save(entry, array, allow_pickle=False)
 
-    replace_files({path: fill})
+    replace_file(path, fill)
 
 
 def save_outputs(path: str, arrays: Mapping[str, Any]) -> None:

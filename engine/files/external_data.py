@@ -15,6 +15,7 @@ from onnx import TensorProto
 
 from ..ir.tensor import Buffer, Tensor
 from ..support.errors import WorkbenchError, quote
+from .atomic import real_path
 from .formats import LFS_POINTER
 from .proto_stream import read_buffer
 
@@ -36,6 +37,7 @@ class WeightsFolder:
         # Face's cache has links to both in one folder, and the real files in another.
         folders = (model_path.resolve().parent, model_path.parent.resolve()) if model_path else ()
         self._folders = list(dict.fromkeys(folders))
+        self._model = model_path and model_path.absolute()
         self.files: dict[str, _WeightsFile] = {}
 
     def open(self, proto: TensorProto) -> Tensor:
@@ -48,7 +50,7 @@ class WeightsFolder:
                 f"{list(proto.dims)} takes {size:,} bytes, but its length is {length:,}."
             )
         if location not in self.files:
-            self.files[location] = _WeightsFile(location, self._find(location, proto))
+            self.files[location] = _WeightsFile(location, self._find(location, proto), self._model)
         part = _Part(self.files[location], _number(proto, entries, "offset", 0), size)
         proto.ClearField("external_data")
         proto.ClearField("raw_data")
@@ -60,7 +62,7 @@ class WeightsFolder:
             raise WorkbenchError(f"Tensor {quote(proto.name)} names no weights file for its data.")
         written = PureWindowsPath(location)  # it takes both kinds of slash
         leaves = written.anchor or os.path.normpath(written.as_posix()).split(os.sep)[0] == ".."
-        paths = [Path(os.path.realpath(folder / written.as_posix())) for folder in self._folders]
+        paths = [real_path(folder / written.as_posix()) for folder in self._folders]
         path = next(filter(os.path.exists, paths), paths[0] if paths else None)
         if leaves or (path and not any(map(path.is_relative_to, self._folders))):
             raise WorkbenchError(
@@ -82,18 +84,28 @@ def _number(proto: TensorProto, entries: dict[str, str], key: str, default: int)
 
 def keep_readable(path: Path) -> None:
     """Call before replacing `path`: graphs that read their weights from it go on reading them."""
-    real = Path(os.path.realpath(path))
     with _lock:
-        for file in _in_use:
-            if file.path == real:
-                file.hold_open()
+        for file in _in_use_at(path):
+            file.hold_open()
+
+
+def open_models_using(path: Path) -> set[Path]:
+    """Where the graphs that read their weights from `path` were loaded from."""
+    with _lock:
+        return {file.model for file in _in_use_at(path) if file.model}
+
+
+def _in_use_at(path: Path) -> list[_WeightsFile]:
+    real = real_path(path)
+    return [file for file in _in_use if file.path == real]
 
 
 class _WeightsFile:
     """Opened for each read, since a model may have more files than a process may hold open."""
 
-    def __init__(self, location: str, path: Path | None) -> None:
+    def __init__(self, location: str, path: Path | None, model: Path | None) -> None:
         self.location = location
+        self.model = model
         self.path = path
         self._as_found = _regular_fingerprint(path)
         if self._as_found and abs(time.time_ns() - self._as_found[-1]) < _CLOCK_TICK_NS:

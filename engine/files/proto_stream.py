@@ -12,6 +12,7 @@ import io
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import BinaryIO, Generic, TypeVar
 
@@ -26,6 +27,8 @@ T = TypeVar("T")
 LARGE_BYTES = 8192
 _HUGE_PAGE_BYTES = 4 << 20
 _LONGEST_HEAD = 15  # a tag and a length
+_FIELDS_BEFORE_GRAPH = 100  # six, where they are written in order
+_LOCATION = b"\n\x08location\x12"  # that key of `external_data`, and the tag of its value
 
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
 # The fields, by their numbers in onnx.proto, that lead from a model to the data of its tensors.
@@ -89,6 +92,32 @@ def splice(skeleton: bytes, tokens: Tokens[T], size: Callable[[T], int]) -> list
         return item, size(item)
 
     return _Walk(file, has_token, swap).model()[0] if places else [skeleton]
+
+
+def weights_locations(file: BinaryIO) -> set[str]:
+    """The weights files that an encoded model names, found without reading its own weights."""
+    if not _has_graph(file):
+        return set()
+    pieces, _ = _Walk(
+        file, lambda start, end: end - start >= LARGE_BYTES, lambda _: (b"", 0)
+    ).model()
+    skeleton, found = b"".join(pieces), set()
+    for entry in re.finditer(_LOCATION, skeleton):
+        with suppress(IndexError):
+            size, start = _decode(skeleton, entry.end())
+            found.add(skeleton[start : start + size].decode(errors="replace"))
+    return found
+
+
+def _has_graph(file: BinaryIO) -> bool:
+    end, position = file.seek(0, os.SEEK_END), 0
+    for _ in range(_FIELDS_BEFORE_GRAPH):
+        if not (field := _field_at(file, position)) or field[-1] > end:
+            break
+        tag, _, position = field
+        if tag & 7 == _DELIMITED and tag >> 3 in _ROUTES["model"]:
+            return True
+    return False
 
 
 def missing_bytes(file: BinaryIO) -> int:

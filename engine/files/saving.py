@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -13,8 +14,8 @@ from ..ir.graph import Graph
 from ..ir.tensor import Tensor
 from ..support.errors import WorkbenchError, quote
 from ..support.limits import MAX_PROTO_BYTES, MAX_TEXT_WEIGHT_BYTES
-from .atomic import Fill, as_path, replace_files, write_atomically
-from .external_data import keep_readable
+from .atomic import Fill, as_path
+from .commit import commit
 from .formats import BINARY, format_of_name
 from .proto_stream import LARGE_BYTES, Tokens, splice
 from .writer import put_inline, to_model
@@ -44,9 +45,17 @@ def save(graph: Graph, path: str | os.PathLike[str]) -> None:
     model = to_model(graph, lambda tensor, proto: slots.append(_Slot(tensor, proto)))
     slots = [slot for slot in slots if slot.tensor.stored is not None]
     if format_ == BINARY:
-        return _save_binary(graph, model, slots, path)
-    from .text import format_text  # protobuf's text printers are slow to import
+        remarks = _save_binary(graph, model, slots, path)
+    else:
+        from .text import format_text  # protobuf's text printers are slow to import
 
+        text = format_text(_with_weights(model, slots), format_)
+        remarks = commit(path, lambda _: lambda file: file.write(text))
+    for remark in remarks:
+        warnings.warn(remark, stacklevel=3)  # at the caller of Graph.save
+
+
+def _with_weights(model: ModelProto, slots: list[_Slot]) -> ModelProto:
     if _size(model, slots) > MAX_TEXT_WEIGHT_BYTES:
         raise WorkbenchError(
             f"The model is over {MAX_TEXT_WEIGHT_BYTES >> 20} MiB, which is the limit for a text "
@@ -54,29 +63,25 @@ def save(graph: Graph, path: str | os.PathLike[str]) -> None:
         )
     for slot in slots:
         put_inline(*slot)
-    return write_atomically(path, format_text(model, format_))
+    return model
 
 
-def _save_binary(graph: Graph, model: ModelProto, slots: list[_Slot], path: Path) -> None:
+def _save_binary(graph: Graph, model: ModelProto, slots: list[_Slot], path: Path) -> list[str]:
     large = [slot for slot in slots if slot.tensor.nbytes >= _LEAST_EXTERNAL_BYTES]
     outside = []
     if graph.header.weights_apart:  # a model that nobody changed keeps each weight where it was
         outside = [slot for slot in large if slot.tensor.is_external or not graph.as_loaded]
     if _size(model, slots) - sum(slot.tensor.nbytes for slot in outside) > MAX_PROTO_BYTES:
         outside = large
-    fills: dict[Path, Fill] = {}
-    if outside:
-        real = Path(os.path.realpath(path)) if path.is_symlink() else path
-        data_path = real.with_name(f"{real.name}.data")
-        if data_path.resolve().parent != real.parent.resolve():
-            raise WorkbenchError(
-                f"Cannot write the weights to {quote(data_path)}: it is a link that leads outside "
-                "the model's folder."
-            )
-        fills[data_path] = _weights_file(outside, data_path.name)
-        keep_readable(data_path)
-    fills[path] = _model_file(model, [slot for slot in slots if not slot.proto.external_data])
-    replace_files(fills)
+    weights = _weights_file(outside) if outside else None
+    tokens = _hold_large([slot for slot in slots if not slot.proto.external_data])
+
+    def model_beside(location: str) -> Fill:
+        for slot in outside:
+            slot.proto.external_data[0].value = location
+        return _model_file(model, tokens)
+
+    return commit(path, model_beside, weights)
 
 
 def _size(model: ModelProto, slots: list[_Slot]) -> int:
@@ -93,14 +98,14 @@ def _encode(model: ModelProto) -> bytes:
         ) from None
 
 
-def _weights_file(slots: list[_Slot], location: str) -> Fill:
-    """Point each proto to its place in the file, and give what writes that file."""
+def _weights_file(slots: list[_Slot]) -> Fill:
+    """Point each proto to its place in a file that has no name yet, and give what writes it."""
     offsets, end = [], 0
     for tensor, proto in slots:
         offsets.append(end + -end % (_PAGE_BYTES if tensor.nbytes >= 16 * _PAGE_BYTES else 64))
         end = offsets[-1] + tensor.nbytes
         proto.data_location = TensorProto.EXTERNAL
-        place = {"location": location, "offset": offsets[-1], "length": tensor.nbytes}
+        place = {"location": "", "offset": offsets[-1], "length": tensor.nbytes}
         for key, value in place.items():
             proto.external_data.add(key=key, value=str(value))
 
@@ -112,13 +117,18 @@ def _weights_file(slots: list[_Slot], location: str) -> Fill:
     return fill
 
 
-def _model_file(model: ModelProto, slots: list[_Slot]) -> Fill:
+def _hold_large(slots: list[_Slot]) -> Tokens[Tensor]:
+    """Fill each proto with its data, or with a token for that."""
     tokens: Tokens[Tensor] = Tokens()
     for tensor, proto in slots:
         if tensor.nbytes >= LARGE_BYTES:
             proto.raw_data = tokens.hold(tensor)
         else:
             put_inline(tensor, proto)
+    return tokens
+
+
+def _model_file(model: ModelProto, tokens: Tokens[Tensor]) -> Fill:
     pieces = splice(_encode(model), tokens, lambda tensor: tensor.nbytes)
     return lambda file: file.writelines(
         piece if isinstance(piece, bytes) else piece.buffer() or b"" for piece in pieces

@@ -235,7 +235,7 @@ class Graph(Drawn):
         return to_model(self)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the graph in the format that the extension names. A failure changes no file."""
+        """Write the graph in the format that the extension names. A failure loses nothing."""
         from ..files.saving import save
 
         save(self, path)

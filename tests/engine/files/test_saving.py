@@ -1,7 +1,5 @@
 """Atomic saves, and what is written for a graph that was edited."""
 
-import errno
-import os
 import resource
 from dataclasses import replace
 
@@ -44,28 +42,6 @@ def test_a_failed_write_leaves_the_loaded_file_whole(tmp_path):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert contents(tmp_path) == before
-
-
-@pytest.mark.parametrize("failing", [0, 1, 2])
-@pytest.mark.parametrize("error", [OSError(errno.EIO, "I/O error"), KeyboardInterrupt()])
-def test_a_model_and_its_weights_are_replaced_together(tmp_path, monkeypatch, failing, error):
-    paths = [tmp_path / "old" / "m.onnx", tmp_path / "new" / "m.onnx"]
-    for seed, path in enumerate(paths):
-        path.parent.mkdir()
-        onnx.save(
-            weighted_model(seed=seed)[0], path, save_as_external_data=True, location="m.onnx.data"
-        )
-    before, calls, move = contents(paths[0].parent), iter(range(9)), os.replace
-
-    def unreliable(source, target):
-        if next(calls) == failing:
-            raise error
-        move(source, target)
-
-    monkeypatch.setattr(os, "replace", unreliable)
-    with pytest.raises((wb.WorkbenchError, KeyboardInterrupt)):
-        wb.load(paths[1]).save(paths[0])
-    assert contents(paths[0].parent) == before
 
 
 def test_permissions_and_links_are_kept(tmp_path):

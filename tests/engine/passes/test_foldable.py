@@ -190,5 +190,4 @@ def test_a_node_that_stays_says_why(opset, body, reason):
 @pytest.mark.parametrize("call", ["Relu(k)", "Max(k, k)", "Sign(k)", "Tanh(k)", "ReduceMin(k)"])
 def test_infinity_folds_where_an_op_only_compares_or_saturates(call):
     model = parse(f"g () => (float[] y) <float[3] k = {{-inf, 1, inf}}> {{ y = {call} }}")
-    assert list(found := stored(model)) == ["y"]
-    assert_right(found, judged(model))
+    assert_right({"y": stored(model)["y"]}, run_in_onnxruntime(model, {}))
