@@ -54,6 +54,25 @@ def count_parameters(values: Iterable[Value]) -> int:
     return total
 
 
+def file_bytes(graph: Graph) -> int:
+    """About what the model takes on disk."""
+    tensors = (v.tensor or v.default for inner in all_graphs(graph) for v in _constants(inner))
+    protos = (*(node.proto for node in all_nodes(graph)), *graph.header.functions.values())
+    held = sum(tensor.nbytes for tensor in tensors if tensor)
+    return held + sum(proto.ByteSize() + _NAME_BYTES for proto in protos)
+
+
+def flops_of(node: Node, header: Header) -> int:
+    """For a node with plain sizes. 0 where they cannot be counted."""
+    return _FlopCounter().of_graph(Graph("", (), (), (node,), (), header))
+
+
+def work_of(nodes: int = 0, entries: int = 0, flops: int = 0) -> float:
+    """The work of running nodes that read and write so many entries, in about seconds of a core."""
+    return nodes * 1.5e-5 + entries * 6e-10 + flops * 2.5e-11
+
+
+_NAME_BYTES = 32  # a built node's proto holds no names
 _GROWTH = 2
 
 

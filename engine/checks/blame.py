@@ -54,7 +54,7 @@ def _judge(old: Graph, new: Graph, numbered: Sequence[tuple[int, Step]], given: 
     steps = [step for _, step in numbered]
     check = Check(Runner(old), Runner(new), given, steps)
     if check.fault is not None and steps:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), check.allowance.in_force():
             verdict = _bisect(check, *check.fault, steps)
     else:
         verdict = check.verdict()

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..editing.step import Step
+from ..executor.allowance import Allowance
 from ..files.loading import Source, load
 from ..ir.dims import MaybeDim
 from ..ir.graph import Graph, Node, rewired
@@ -30,6 +31,7 @@ from .trial import Outcome, OutcomeKind, Trial
 from .verdict import Verdict
 
 _CHANGES_SHOWN = 3
+RUNS = 10  # a check may do the work of this many of the longest runs
 
 
 def compare(
@@ -89,13 +91,15 @@ class Check:
         self._local: LocalCheck | None = None
         self._doubt: Verdict | None = None
         self._unseen: list[Body] = []
-        with np.errstate(all="ignore"):
+        self.allowance = Allowance((old.graph, new.graph), RUNS, given)
+        with np.errstate(all="ignore"), self.allowance.in_force():
             self._search(given)
+        self.allowance.lift_total()  # a fault that was found is still to be traced
 
     def _search(self, given: Sequence[Mapping[str, Any]]) -> None:
         series, budget = self.series, self._sampler.budget
-        series.run(schedule(self._sampler, series, given))
-        if series.fault or self.is_broken or not series.agreed:
+        series.run(schedule(self._sampler, series, given, self.allowance))
+        if series.fault or self.is_broken or not series.agreed or self.allowance.is_exhausted:
             return
         self._judge.run(samples=4 if budget.is_light else 1 if budget.is_heavy else 2)
         if self.fault or self.old.graph is self.new.graph:
@@ -133,6 +137,10 @@ class Check:
         local = local_verdict(self._local, self.new.graph) if self._local else None
         if local is not None and local.status == "differs":
             return local
+        if self.allowance.is_exhausted and self.series.agreed:
+            finding = "The check was not finished: its runs together reached their limit of work."
+            so_far = f"On {plural(len(self.series.agreed), 'sample')} the outputs agree."
+            return Verdict("unchecked", finding, notes=(so_far, findings.MORE))
         doubts = findings.lack_of_evidence(self.series), self._refused(), self._doubt, local
         doubt = next((doubt for doubt in doubts if doubt is not None), None)
         if doubt is not None:

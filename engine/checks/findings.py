@@ -18,6 +18,7 @@ from .trial import Outcome, OutcomeKind, Trial, share_streams
 from .verdict import Verdict
 
 _NAMES_SHOWN = 3
+MORE = "A check may take more if it is given `inputs`."
 
 
 def difference(trial: Trial, outcome: Outcome, new: Runner, node: Node | None = None) -> Verdict:
@@ -50,6 +51,9 @@ def lack_of_evidence(series: Series) -> Verdict | None:
     ordinary = [sample for sample, _ in swamped if not sample.extreme]
     if len(ordinary) >= max(usual, 1) or any(sample.given is not None for sample in ordinary):
         return Verdict("unchecked", f"The outputs could not be judged: {swamped[0][1].text}.")
+    if cost := _too_costly(series, usual):
+        rest = f"On {plural(len(series.agreed), 'other sample')} they agree."
+        return Verdict("unchecked", f"The outputs were not checked in full: {cost}.", notes=(rest,))
     ran = {sample.given for sample, _ in series.agreed} | {None}
     for sample, why in series.skipped:
         if sample.given not in ran and why.kind is not OutcomeKind.VACUOUS:
@@ -59,8 +63,19 @@ def lack_of_evidence(series: Series) -> Verdict | None:
     return None
 
 
+def _too_costly(series: Series, usual: int) -> str | None:
+    """A sample that was made to be odd may cost too much, as it may fail, if both graphs would."""
+    seeded = [(sample, why) for sample, why in series.skipped if sample.given is None]
+    costly = [why for s, why in seeded if why.kind is OutcomeKind.OVER_BUDGET and not s.extreme]
+    if len(costly) >= max(usual, 1) and all(sample.given is None for sample, _ in series.agreed):
+        return costly[0].text
+    return next((why.text for _, why in seeded if why.kind is OutcomeKind.OUTGROWN), None)
+
+
 def _nothing_ran(series: Series) -> Verdict:
     sample, why = series.skipped[0]
+    if why.kind in (OutcomeKind.OVER_BUDGET, OutcomeKind.OUTGROWN) and sample.given is None:
+        return Verdict("unchecked", f"The outputs were not checked: {why.text}.", notes=(MORE,))
     is_futile = series.old.graph.problems or why.kind is OutcomeKind.UNSUPPORTED
     hint = () if is_futile or sample.given is not None else ("Try giving `inputs` that suit it.",)
     return Verdict("unchecked", f"The outputs were not checked: {why.text}.", notes=hint)

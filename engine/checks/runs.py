@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..executor import onnxruntime_backend
+from ..executor.allowance import Meter, OverBudget, current_allowance
 from ..executor.binding import Bound
 from ..executor.custom import find_custom
 from ..executor.feeds import check_feeds, require
@@ -70,6 +71,7 @@ class Runner:
         self.streams: Mapping[Node, int] = {}
         self.forced: Mapping[Node, bool] = {}
         self._inner = choose_binder(backend, None)
+        self._fits = False
         self._probe: Probe | None = None
         self._sample = Sample({}, "")
         self._entered: set[Body] = set()
@@ -80,10 +82,27 @@ class Runner:
     ) -> Run:
         plan = self._plan if wanted is None else self._plan_for(wanted)
         if self.backend != "numpy" and probe is None and self._needs_no_watching:
+            self._try_for_size(sample)
             return Run(compute(self.graph, sample.feeds, plan.wanted, self.backend))
+        values, context = self._start(plan, sample, probe)
         with np.errstate(all="ignore"):
-            outputs = plan.run(*self._start(plan, sample, probe))
+            outputs = plan.run(values, context)
+        if context.meter:
+            context.meter.finish(outputs if wanted is None else ())
         return Run(outputs, self._draws.total(), frozenset(self._entered))
+
+    def _try_for_size(self, sample: Sample) -> None:
+        """A whole run in onnxruntime cannot be metered, so one of ours first shows that it fits."""
+        allowance = current_allowance()
+        if self._fits or allowance is None or not allowance.is_for_small_model:
+            return
+        try:
+            Runner(self.graph).run(sample)
+        except OverBudget:
+            raise
+        except WorkbenchError:  # onnxruntime may well run what we cannot
+            pass
+        self._fits = True
 
     def values(self, sample: Sample, probe: Probe | None = None) -> Iterator[tuple[Value, Any]]:
         """Each value as it is computed, in bodies too. The caller silences numpy's warnings."""
@@ -135,7 +154,9 @@ class Runner:
         self._probe, self._sample, self._draws, self._entered = probe, sample, Counter(), set()
         values = Values(check_feeds(self.graph, sample.feeds))
         require(plan.needed_inputs, values)
-        return values, Context(sample.seed, sample.max_iterations)
+        allowance = current_allowance()
+        meter = Meter(allowance) if allowance else None
+        return values, Context(sample.seed, sample.max_iterations, meter=meter)
 
     def _bind(self, node: Node, header: Header) -> Bound:
         if header.schema(node.op_type, node.domain) is None and not find_custom(node):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from ..executor.allowance import Allowance
 from ..sampling import aimed
 from ..sampling.sampler import Sample, Sampler
 from ..support.errors import WorkbenchError
@@ -14,15 +15,19 @@ from .series import Series
 
 
 def schedule(
-    sampler: Sampler, series: Series, given: Sequence[Mapping[str, Any]]
+    sampler: Sampler, series: Series, given: Sequence[Mapping[str, Any]], allowance: Allowance
 ) -> Iterator[Sample]:
     """Each sample is made when the one before it has been tried."""
+    spent = allowance.spent
     for samples in _groups(sampler, series, given):
         for sample in drawn(samples, series):
             report(f"Checking on {sample.title}")
-            if sample.given is None:
-                sampler.budget.spend(sampler.sizes_of(sample))
             yield sample
+            if allowance.is_exhausted:
+                return
+            if sample.given is None:
+                sampler.budget.spend(sampler.sizes_of(sample), allowance.spent - spent)
+            spent = allowance.spent
 
 
 def _groups(

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from ..executor import onnxruntime_backend
 from ..executor.feeds import check_feeds
-from ..ir.graph import Graph, Node, Value, all_nodes, rewired, working_nodes
+from ..ir.graph import Graph, Node, Value, all_nodes, needed_nodes, rewired, working_nodes
 from ..ir.traits import is_random
 from ..sampling.sampler import Sample
 from ..support.errors import WorkbenchError
@@ -102,7 +102,7 @@ class _Session:
         drawn = self._runner.first_values(sample, self._draws) if self._draws else {}
         self._draws = {a: b for a, b in self._draws.items() if a.id in drawn}
         feeds |= {fed: drawn[value.id] for value, fed in self._draws.items()}
-        self._session = self._session or _open(self._with_draws_fed())
+        self._session = self._session or _open_for_running(self._with_draws_fed())
         return Run(onnxruntime_backend.run_session(self._session, feeds))
 
     def _with_draws_fed(self) -> Graph:
@@ -127,6 +127,24 @@ def _stand_ins(graph: Graph, nodes: list[Node]) -> dict[Value, Value]:
 
 def _open(graph: Graph) -> Any:
     return onnxruntime_backend.with_providers(None).open(graph, briefly=True)
+
+
+def _open_for_running(graph: Graph) -> Any:
+    """onnxruntime runs dead nodes too, and no run of ours has shown what those would take."""
+    live = _without_dead_nodes(graph)
+    if any(node.op != "Constant" for node in set(all_nodes(graph)) - set(all_nodes(live))):
+        _open(graph)  # they must still load
+        return _open(live)
+    return _open(graph)
+
+
+def _without_dead_nodes(graph: Graph) -> Graph:
+    nodes = needed_nodes(graph.nodes, graph.outputs)
+    for index, node in enumerate(nodes):
+        bodies = {name: _without_dead_nodes(body) for name, body in node.bodies.items()}
+        if bodies != node.bodies:
+            nodes[index] = replace(node, bodies=bodies)
+    return graph if tuple(nodes) == graph.nodes else replace(graph, nodes=tuple(nodes))
 
 
 def refuses(graph: Graph, sample: Sample) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from ..executor.allowance import OverBudget
 from ..ir.graph import Value
 from ..sampling.sampler import Sample
 from ..support.errors import WorkbenchError
@@ -37,7 +38,11 @@ class Series:
     def run(self, samples: Iterable[Sample]) -> Series:
         with np.errstate(all="ignore"):
             for sample in samples:
-                self._try(sample)
+                try:
+                    self._try(sample)
+                except OverBudget as error:
+                    why = f"the original is too costly to run. {error}"
+                    self.skip(sample, why, OutcomeKind.OVER_BUDGET)
                 if self.fault is not None:
                     break
         return self
@@ -61,6 +66,8 @@ class Series:
     def _try(self, sample: Sample) -> None:
         try:
             trial = Trial(self.old, sample, self.adapt, self._usual)
+        except OverBudget:
+            raise
         except WorkbenchError as error:
             kind = OutcomeKind.UNSUPPORTED if is_unsupported(error) else OutcomeKind.UNSUITED
             self.skip(sample, f"the original cannot be run. {error}", kind)

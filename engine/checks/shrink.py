@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..executor.allowance import Allowance
 from ..files.loading import Source, load
 from ..ir.graph import Graph, Node, Value, all_nodes, rewired, working_nodes
 from ..ir.tensor import Tensor
@@ -136,7 +137,8 @@ class _Shrinker:
 def _record(graph: Graph, given: Sequence[Mapping[str, Any]]) -> dict[int, Tensor]:
     """Each tensor of one run by value id, as far as the run gets; in a loop, the first."""
     sampler, recorded = Sampler(graph), {}
-    with contextlib.suppress(WorkbenchError), np.errstate(all="ignore"):
+    allowance = Allowance([graph], 1, given)
+    with contextlib.suppress(WorkbenchError), np.errstate(all="ignore"), allowance.in_force():
         sample = next(sampler.given(given) if given else sampler.ordinary())
         fed = [(value, sample.feeds.get(value.name)) for value in graph.inputs]
         for value, result in itertools.chain(fed, Runner(graph).values(sample)):

@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from ..editing.step import Step
+from ..executor.allowance import Allowance
 from ..executor.feeds import read_only
 from ..ir.graph import Graph, Node, Value, own_values
 from ..sampling.sampler import Inputs, Sample, Sampler, fitting_feeds
@@ -19,7 +20,7 @@ from ..support.errors import WorkbenchError
 from . import findings
 from .alone import Alone
 from .branches import untaken
-from .compare import Check
+from .compare import RUNS, Check
 from .interface import interface_changes, new_problem
 from .regions import changed_regions, same_node
 from .rewrites import changes_of_steps
@@ -45,9 +46,10 @@ class StepChecker:
     def check(self, step: Step) -> Verdict:
         if step not in self._verdicts:
             old, new = step.before, step.after
-            verdict = self._check_region(step)
-            if verdict is None or verdict.status == "unchecked":
-                given = fitting_feeds(old, self._inputs)
+            given = fitting_feeds(old, self._inputs)
+            with Allowance((old, new), RUNS, given).in_force() as allowance:
+                verdict = self._check_region(step)
+            if verdict is None or verdict.status == "unchecked" or allowance.is_exhausted:
                 verdict = Check(Runner(old), Runner(new), given, [step]).verdict()
             self._verdicts[step] = verdict
         verdict = self._verdicts[step]

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..executor.allowance import OverBudget
 from ..executor.plan import describe
 from ..ir.graph import Graph, Value, all_nodes
 from ..ir.types import Array, has_shape_of, is_float, is_integer, type_from_proto
@@ -63,6 +64,8 @@ class OutcomeKind(Enum):
     UNSUPPORTED = auto()  # we cannot run an op, whatever the inputs
     SWAMPED = auto()  # rounding may hide a difference
     VACUOUS = auto()  # both graphs run, and give no number
+    OVER_BUDGET = auto()  # the original would take too much work or memory
+    OUTGROWN = auto()  # only the new graph would
     UNSUITED = auto()  # the sample does not suit the original
 
 
@@ -147,6 +150,8 @@ class Trial:
 
     def _failure(self, new: Runner, error: WorkbenchError) -> Outcome:
         cause = str(error).rstrip(".")
+        if isinstance(error, OverBudget):
+            return Outcome(OutcomeKind.OUTGROWN, f"the new graph is too costly to run. {cause}")
         if new.graph is self.old.graph:
             return Outcome(OutcomeKind.UNSUPPORTED, f"one backend cannot run it. {cause}")
         if is_unsupported(error):

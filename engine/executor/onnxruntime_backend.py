@@ -124,10 +124,14 @@ class Runtime:
         return tuple(next(results) if value else None for value in node.outputs)
 
     def open(self, graph: Graph, briefly: bool = False) -> Any:
-        """A session for the whole graph. One that is used `briefly` does not repack its weights."""
+        """A session for the whole graph.
+
+        One that is used `briefly` does not repack its weights, or keep memory between runs.
+        """
         options = _options()
         if briefly:
             options.add_session_config_entry("session.disable_prepacking", "1")
+            options.enable_cpu_mem_arena = False
         # Protobuf would copy each weight several times, so the large ones are handed over apart.
         apart = _large_weights(graph)
         inside = (v.tensor or v.default for v in all_values(graph) if v.name not in apart)

@@ -18,7 +18,9 @@ from ..ir.types import DType, shape_text
 from ..shapes.infer import function_body
 from ..support.errors import WorkbenchError, listed, plural, printable
 from ..support.progress import checkpoint
+from .allowance import Meter, OverBudget
 from .binding import Bound
+from .demand import bytes_in
 from .randomness import first_streams, stream, streams_by_body
 from .reference import reference_kernel
 
@@ -41,6 +43,7 @@ class Context(NamedTuple):
     max_iterations: int | None = None
     first_stream: int = 0
     iteration: tuple[int, ...] = ()
+    meter: Meter | None = None
 
 
 class Ran(NamedTuple):
@@ -116,6 +119,8 @@ class Task:
             for value in dead:
                 del values[value]
             bound = self.bound or self._prepare()
+            if meter := context.meter:
+                meter.admit(node, self.header, inputs)
             if "out" in bound.parameters:
                 result = bound.call(*inputs, out=_spare(inputs))
             elif "rng" in bound.parameters:
@@ -124,9 +129,9 @@ class Task:
                 result = self._call_function(inputs, context)
             else:
                 result = bound.call(*inputs)
-            if type(result) is np.ndarray and bound.trusted:
-                return (result,)
-            return self._tidy(result, inputs, bound.trusted)
+            is_tidy = type(result) is np.ndarray and bound.trusted
+            results = (result,) if is_tidy else self._tidy(result, inputs, bound.trusted)
+            return meter.held(results) if meter else results
         except Exception as error:
             raise _failure(node, inputs, error) from error
 
@@ -147,12 +152,13 @@ class Task:
                 return self._tidy(bound.call(*inputs), inputs, bound.trusted)
             limit = {"max_iterations": context.max_iterations}
             flow = bound.call(*inputs, **(limit if "max_iterations" in bound.parameters else {}))
-            results = None
+            results, gathered, meter = None, 0, context.meter
             while True:
                 try:
                     enter = flow.send(results)
                 except StopIteration as end:
-                    return self._tidy(end.value, inputs, True)
+                    made = self._tidy(end.value, inputs, True)
+                    return meter.held(made) if meter else made
                 checkpoint()
                 plan, offset = self.plans[enter.body]
                 inner = Values(captured)
@@ -162,6 +168,11 @@ class Task:
                     results = yield from plan.walk(inner, within)
                 else:
                     results = plan.run(inner, within)
+                if (
+                    meter
+                ):  # an empty body takes work too, and rows that are one array will be copies
+                    gathered += bytes_in(results[_carried(node, len(enter.inputs)) :])
+                    meter.admit_turn(node, gathered)
         except Exception as error:
             raise _failure(node, inputs, error, enter and enter.iteration) from error
 
@@ -191,6 +202,7 @@ class Task:
             context.max_iterations,
             context.first_stream + self.first_stream + offset,
             context.iteration if iteration is None else (*context.iteration, iteration),
+            context.meter,
         )
 
     def _rng(self, context: Context) -> np.random.RandomState | None:
@@ -272,6 +284,13 @@ def walk_steps(steps: Steps, values: Values, context: Context) -> Generator[Ran,
         yield Ran(node, context.iteration, results, seconds)
 
 
+def _carried(node: Node, inputs: int) -> int:
+    """How many of a body's results go into its next turn. The others are gathered."""
+    if node.op == "Loop":
+        return inputs - 1
+    return inputs - int(node.attributes["num_scan_inputs"]) if node.op == "Scan" else 0
+
+
 def _timed(walk: Walk) -> Generator[Ran, None, tuple[Sequence[Any], float]]:
     """The time spent inside `walk`, less its pauses."""
     seconds = 0.0
@@ -335,10 +354,13 @@ def describe(value: Any) -> str:
 
 def _failure(
     node: Node, inputs: Sequence[Any], error: Exception, iteration: int | None = None
-) -> NodeError:
+) -> WorkbenchError:
     at = f" (made at {printable(node.source, 300)})" if node.source else ""
+    when = "" if iteration is None else f", iteration {iteration}"
+    if isinstance(error, OverBudget):
+        is_inner = error.node not in (None, node)
+        return OverBudget(f"In {node.label}{when}: {error}" if is_inner else str(error), error.node)
     if isinstance(error, NodeError):
-        when = "" if iteration is None else f", iteration {iteration}"
         failure = NodeError(f"In {node.label}{at}{when}: {error}")
         failure.node = error.node
         return failure

@@ -16,6 +16,7 @@ from cachetools import LRUCache
 from ..ir.graph import Graph, Node, Value, all_values, is_constant, own_values
 from ..ir.header import Header
 from ..support.errors import WorkbenchError, quote, suggest
+from .allowance import Meter
 from .binding import bind
 from .feeds import Feeds, check_feeds, detach, disagreement, map_arrays, read_only, require
 from .onnxruntime_backend import Runtime, runs_whole, with_providers
@@ -65,6 +66,7 @@ def evaluate(
     seed: int = 0,
     max_iterations: int | None = None,
     binder: Binder = bind,
+    meter: Meter | None = None,
 ) -> list[Any]:
     """Run one node on a value for each of `node.reads`. One result for each of its outputs.
 
@@ -74,7 +76,7 @@ def evaluate(
         return [node.output.array]
     given = Values(zip(node.reads, values, strict=True))
     with numpy_settings():
-        results = Task(node, header, binder).run(given, Context(seed, max_iterations))
+        results = Task(node, header, binder).run(given, Context(seed, max_iterations, meter=meter))
     return [*map(read_only, results), *[None] * (len(node.outputs) - len(results))]
 
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Container, Iterator
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from ..builder.change_builder import ChangeBuilder
 from ..editing.editor import Change, Editor
+from ..executor.allowance import Allowance, Meter
 from ..executor.running import evaluate
 from ..ir.graph import Node, Value, all_nodes
 from ..ir.types import Array
@@ -22,6 +24,9 @@ from .kit import SMALL_BYTES, why_unrepeatable
 _MAX_PASSING_BYTES = 64 << 20
 _MAX_CHAIN = 32
 _MAX_ITERATIONS = 1000
+_RUNS = 2  # all the folding of one model may do the work of this many of the longest runs
+
+_allowances: WeakKeyDictionary[Editor, Allowance] = WeakKeyDictionary()
 
 
 @graph_pass(
@@ -105,17 +110,31 @@ def _why_kept(editor: Editor, node: Node) -> str | None:
 
 def _compute(editor: Editor, chain: list[Node]) -> dict[Value, Any]:
     results: dict[Value, Any] = {}
-    binder = FoldingBinder()
+    binder, meter = FoldingBinder(), Meter(_allowance_of(editor))
     try:
         for node in chain:
             given = [v.tensor.array(keep=False) if v.tensor else results[v] for v in node.reads]
             made = evaluate(
-                node, given, editor.header, max_iterations=_MAX_ITERATIONS, binder=binder
+                node,
+                given,
+                editor.header,
+                max_iterations=_MAX_ITERATIONS,
+                binder=binder,
+                meter=meter,
             )
             results.update(zip(node.outputs, made, strict=False))
     except (WorkbenchError, MemoryError) as error:
         raise Miss(binder.obstacle or f"it could not be computed: {error}") from None
     return results
+
+
+def _allowance_of(editor: Editor) -> Allowance:
+    """One for a model, through all its bodies and all the rounds of a pipeline."""
+    while editor.host is not None:
+        editor = editor.host[0]
+    if editor not in _allowances:
+        _allowances[editor] = Allowance([editor.revision.replay.start], _RUNS)
+    return _allowances[editor]
 
 
 def _check_room(needed: int, room: int) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, TypeProto
 
+from ..executor.allowance import current_allowance
 from ..ir.graph import Graph, Value
 from ..ir.traits import COMPARISON_OPS, RECURRENT_OPS, REDUCE_OPS
 from ..ir.types import Array, Type, container_of, is_integer, limits_of, shape_text
@@ -97,6 +98,7 @@ class _Sampler:
         self.seed, self.types = seed, types
         self.rng = np.random.default_rng(seed)
         self.flow, self.steering, self.indexing = case.flow, case.steering, case.indexing
+        self.bytes = 0  # of all the inputs so far
         self.singles = singles  # how many inputs have had one of a few values picked
 
     def type_of(self, value: Value) -> Type:
@@ -126,6 +128,10 @@ class _Sampler:
                 f"sample: the limit is {MAX_SAMPLE_ENTRIES:,} entries. Give it a feed."
             )
         dtype = type_.dtype or np.dtype(np.float32)
+        size = math.prod(shape) * max(dtype.itemsize, 4)  # narrow types are drawn wide
+        if allowance := current_allowance():
+            allowance.admit_ports("The inputs would", size, self.bytes)
+        self.bytes += size
         entries = self._entries(value, shape, dtype) if math.prod(shape) else ()
         return np.asarray(entries).astype(dtype).reshape(shape)
 

@@ -48,6 +48,15 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def bytes_text(count: int) -> str:
+    """'768 MiB'. A count too large for a float is worded too."""
+    if count >> 70:
+        return f"over 2^{count.bit_length() - 1} bytes"
+    step = (max(count, 1).bit_length() - 1) // 10
+    unit = ("bytes", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")[step]
+    return f"{round(count / 1024**step, 1):g} {unit}"
+
+
 def listed(items: Iterable[str], most: int) -> str:
     """The first few, with '…' for the rest. Those are never worded."""
     first = list(itertools.islice(items, most + 1))

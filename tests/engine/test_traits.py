@@ -9,7 +9,7 @@ from tests.judge import node_cases, run_in_onnxruntime
 from workbench.engine.ir import traits
 
 GROUPS = {name: ops for name, ops in vars(traits).items() if name.endswith("_OPS")}
-STANDARD = {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}
+STANDARD = {f"{op.domain}.{op.name}".lstrip(".") for op in onnx.defs.get_all_schemas()}
 
 
 @pytest.mark.parametrize("name", [*GROUPS, "FLOPS_PER_ENTRY"])

@@ -20,7 +20,7 @@ from .windows import WINDOW, Window, patches, slide
 # Patches are copied out this many entries at a time, so that BLAS finds them in the cache.
 _BLOCK = 1 << 17
 # But BLAS repacks the weights for each product, which only enough columns repay.
-_FEWEST_COLUMNS = 1024
+FEWEST_COLUMNS = 1024
 
 
 @implements("Conv", also=WINDOW)
@@ -52,7 +52,7 @@ def _dense(x: Array, w: Array, windows: list[Window], group: int, y: Array) -> N
         np.matmul(weights, for_blas(view.reshape(len(x), group, depth, places)), out=results)
         return
     lines, line = y.shape[2], places // y.shape[2]
-    blocks = max(places // max(_BLOCK // (depth * group), _FEWEST_COLUMNS), 1)
+    blocks = max(places // max(_BLOCK // (depth * group), FEWEST_COLUMNS), 1)
     step = -(-lines // blocks)
     scratch = np.empty(group * depth * step * line, x.dtype)
     for image, start in itertools.product(range(len(x)), range(0, lines, step)):
