@@ -1,7 +1,10 @@
 """onnxruntime and ONNX's checker, as the independent judges of our results."""
 
 import functools
+import io
+import tracemalloc
 import warnings
+import zipfile
 
 import numpy as np
 import onnx
@@ -55,3 +58,20 @@ def node_cases():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return collect_testcases(None)
+
+
+def archive_that_declares(name, shape, dtype="<f4"):
+    """An .npz with an array's header alone, so that unpacking it fails as cut off."""
+    file, header = io.BytesIO(), {"descr": dtype, "fortran_order": False, "shape": shape}
+    with zipfile.ZipFile(file, "w") as archive, archive.open(f"{name}.npy", "w") as entry:
+        np.lib.format.write_array_header_1_0(entry, header)
+    return file.getvalue()
+
+
+def with_peak(job):
+    """What `job` gives, and the most bytes that it held at once."""
+    tracemalloc.start()
+    try:
+        return job(), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()

@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 import workbench as wb
-from tests.judge import assert_same_outputs, run_in_onnxruntime
+from tests.judge import assert_same_outputs, run_in_onnxruntime, with_peak
 
 FOLDER = Path(__file__).parent / "cases"
 CASES = json.loads((FOLDER / "index.json").read_text())
@@ -70,6 +70,13 @@ def test_a_result_that_onnxruntime_cannot_load_is_not_the_same(case):
         assert history.verdict.node.op_type in str(caught[0].message)
     else:  # a later onnxruntime has the op
         assert history.verdict.status == "same"
+
+
+@cases("quick")
+def test_a_small_model_that_asks_for_too_much_is_unchecked(case):
+    history, peak = with_peak(lambda: wb.optimize(model(case)))
+    assert (history.verdict.status, peak < 1 << 30) == ("unchecked", True)
+    assert "too costly" in str(history.verdict)
 
 
 @cases("runs")

@@ -11,7 +11,7 @@ import onnx
 import pytest
 
 import workbench as wb
-from tests.judge import assert_same_outputs, parse, run_in_onnxruntime
+from tests.judge import assert_same_outputs, parse, run_in_onnxruntime, with_peak
 from workbench.engine.executor.running import evaluate
 from workbench.engine.support.progress import Cancelled, Job
 
@@ -106,10 +106,7 @@ def test_memory_is_reused_only_when_nothing_else_can_see_it():
 def test_values_are_freed_after_their_last_use():
     chain = " ".join(f"v{i + 1} = Softsign(v{i})" for i in range(40))
     graph, x = parse(f"g (float[N] v0) => (v40) {{ {chain} }}"), np.ones(1 << 18, "float32")
-    tracemalloc.start()
-    graph.run({"v0": x})
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    _, peak = with_peak(lambda: graph.run({"v0": x}))
     assert peak < 6 * x.nbytes
 
 
