@@ -41,9 +41,21 @@ class _Missing(Exception):
     """The worker could not import pygraphviz."""
 
 
+def _pipe() -> tuple[int, int]:
+    """One that keeps off the numbers of closed standard streams, which a child's own would take."""
+    ends = os.pipe()
+    if min(ends) > 2:
+        return ends
+    try:
+        return _pipe()
+    finally:
+        for end in ends:
+            os.close(end)
+
+
 class _Worker:
     def __init__(self) -> None:
-        theirs, self._lifeline = os.pipe()
+        theirs, self._lifeline = _pipe()
         posix = os.name == "posix"
         # A notebook's folder is on the path, and may hold a `random.py` or a `pygraphviz.py`.
         path = [entry for entry in sys.path if os.path.abspath(entry) != os.getcwd()]

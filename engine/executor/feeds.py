@@ -29,24 +29,47 @@ def check_feeds(graph: Graph, feeds: Feeds | None) -> dict[Value, Any]:
         raise WorkbenchError(
             f"Feeds are a dict by input name, not a {type(feeds).__name__}. {_inputs_text(graph)}"
         )
-    by_name: dict[str, list[Value]] = {}
-    for value in graph.inputs:
-        by_name.setdefault(value.name, []).append(value)
-    checked = {}
+    by_name, checked = _inputs_by_name(graph), {}
     for key, feed in (feeds or {}).items():
         name = getattr(key, "name", key)
         if name not in by_name:
-            hint = suggest(str(name), by_name)
-            raise WorkbenchError(f"There is no input {quote(name)}.{hint} {_inputs_text(graph)}")
+            raise _no_input(graph, name)
         named = by_name[name]
         for value in [key] if isinstance(key, Value) and key in named else named:
             try:
                 checked[value] = read_only(_convert(feed, value.type))
             except (TypeError, ValueError, OverflowError) as error:
-                raise WorkbenchError(
-                    f"The input {quote(name)} takes {value.type}, but its feed {error}."
-                ) from None
+                raise _misfit(value, str(error)) from None
     return checked
+
+
+def inputs_that_take(graph: Graph, name: str, shape: tuple[int, ...]) -> list[Value]:
+    """The inputs of that name, for a feed that is not yet read. Its shape must fit them."""
+    named = _inputs_by_name(graph).get(name)
+    if named is None:
+        raise _no_input(graph, name)
+    for value in named:
+        kind, inner = container_of(value.type)
+        type_ = inner if kind == "optional" else value.type
+        if not has_shape_of(np.broadcast_to(False, shape), type_):
+            raise _misfit(value, f"has the shape {shape_text(shape)}")
+    return named
+
+
+def _inputs_by_name(graph: Graph) -> dict[str, list[Value]]:
+    by_name: dict[str, list[Value]] = {}
+    for value in graph.inputs:
+        by_name.setdefault(value.name, []).append(value)
+    return by_name
+
+
+def _no_input(graph: Graph, name: object) -> WorkbenchError:
+    hint = suggest(str(name), _inputs_by_name(graph))
+    return WorkbenchError(f"There is no input {quote(name)}.{hint} {_inputs_text(graph)}")
+
+
+def _misfit(value: Value, how: str) -> WorkbenchError:
+    return WorkbenchError(f"The input {quote(value.name)} takes {value.type}, but its feed {how}.")
 
 
 def require(needed: Iterable[Value], feeds: dict[Value, Any]) -> None:

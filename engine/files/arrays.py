@@ -1,4 +1,4 @@
-"""Arrays in .npy and .npz files. Nothing in them is ever unpickled."""
+"""Writing .npz files, and refusing damaged ones."""
 
 from __future__ import annotations
 
@@ -26,23 +26,6 @@ def refused_as(refusal: str) -> Iterator[None]:
     except (OSError, *_DAMAGE) as error:
         cause = printable(str(getattr(error, "strerror", None) or error), 200).rstrip(".")
         raise WorkbenchError(f"{refusal}: {cause}.") from None
-
-
-def read_arrays(file: BinaryIO, if_neither: str, max_bytes: int | None = None) -> Any:
-    """An .npy's array, or an .npz's by name. Call it inside `refused_as`.
-
-    `if_neither` is the cause for a file of another format. `max_bytes` bounds an unpacked .npz.
-    """
-    start = file.read(6)
-    if not start.startswith((b"PK", b"\x93NUMPY")):
-        raise ValueError(if_neither)
-    if max_bytes is not None and start.startswith(b"PK"):
-        size = sum(entry.file_size for entry in zipfile.ZipFile(file).infolist())
-        if size > max_bytes:
-            raise ValueError(f"it unpacks to over {max_bytes >> 30} GiB")
-    file.seek(0)
-    content = np.load(file, allow_pickle=False)
-    return content if isinstance(content, np.ndarray) else dict(content)
 
 
 def write_arrays(path: Path, arrays: Iterable[tuple[str, Array]]) -> None:

@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import subprocess
 import sys
@@ -8,7 +9,7 @@ import onnx
 import pytest
 
 import workbench as wb
-from tests.judge import assert_same_outputs, parse, run_in_onnxruntime
+from tests.judge import archive_that_declares, assert_same_outputs, parse, run_in_onnxruntime
 from workbench._command import launch, parsing
 from workbench._command.main import main
 
@@ -152,6 +153,9 @@ def test_passes(command):
         ("run relu.onnx --inputs x.npy", "NAME=FILE"),
         ("run relu.onnx --save relu.onnx", ".npz"),
         ("draw mlp m.gif", ".gif"),
+        ("--port 65536", "0 to 65535"),
+        ("--port=-1", "0 to 65535"),
+        ("--port many", "0 to 65535"),
     ],
 )
 def test_bad_input_is_one_line_and_status_2(command, tmp_path, line, words):
@@ -174,11 +178,75 @@ def test_anything_else_opens_jupyterlab(command, monkeypatch):
     opened = []
     monkeypatch.setattr(launch, "launch", lambda given: opened.append(given.model) or 0)
     assert (command("")[0], command("relu.onnx --no-browser")[0]) == (0, 0)
-    assert opened == [None, "relu.onnx"]
+    assert [command(name)[0] for name in wb.examples.__all__] == [0] * len(wb.examples.__all__)
+    assert opened == [None, "relu.onnx", *wb.examples.__all__]
     assert all(word in command("--help")[1] for word in ("--port", "optimize", "Exit status"))
 
 
+@pytest.mark.parametrize("action", ["run {}", "compare {}", "optimize {} out.onnx"])
+@pytest.mark.parametrize(
+    ("declared", "words"),
+    [
+        (("z", (1 << 29,)), "no input 'z'"),
+        (("x", (1 << 15, 1 << 14)), "has the shape"),
+        (("x", (1 << 29,)), "unpacks to 2"),
+        (("x", (1 << 28,), "|b1"), "unpacks to 1"),  # once it is made float32
+    ],
+)
+def test_an_archive_is_judged_before_it_is_unpacked(command, tmp_path, action, declared, words):
+    (tmp_path / "big.npz").write_bytes(archive_that_declares(*declared))
+    status, _, errors = command(f"{action.format('relu.onnx')} --inputs big.npz")
+    assert (status, words in errors) == (2, True), errors
+
+
+def test_a_named_array_takes_the_place_of_one_in_an_archive(command):
+    np.savez_compressed("other.npz", x=np.ones((2, 2)))
+    _, data, _ = command("run relu.onnx --inputs other.npz --inputs x=x.npy --json")
+    assert data["outputs"]["y"]["values"] == [0, 0, 1]
+
+
+def test_optimising_a_renamed_model_to_its_old_name_leaves_it_whole(command):
+    b = wb.Builder()
+    weights = np.arange(4096, dtype="f")
+    model = b.build(b.input("x", [4096]) * weights * 2).to_onnx()
+    onnx.save(model, "model.onnx", save_as_external_data=True, location="model.onnx.data")
+    os.rename("model.onnx", "orig.onnx")
+    assert command("optimize orig.onnx model.onnx")[0] == 0
+    for path in ("orig.onnx", "model.onnx"):
+        (output,) = run_in_onnxruntime(onnx.load(path), {"x": np.ones(4096, "f")}).values()
+        np.testing.assert_array_equal(output, 2 * weights)
+
+
+def in_shell(line, **environment):
+    line = f"{sys.executable} -m workbench {line}"
+    return subprocess.run(
+        line, shell=True, capture_output=True, env=os.environ | environment, check=False
+    )
+
+
 def test_the_status_reaches_the_shell(command):
-    line = [sys.executable, "-m", "workbench", "diff", "relu.onnx", "abs.onnx"]
-    done = subprocess.run(line, capture_output=True, text=True, check=False)
-    assert (done.returncode, done.stderr) == (1, "")
+    done = in_shell("diff relu.onnx abs.onnx")
+    assert (done.returncode, done.stderr) == (1, b"")
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+@pytest.mark.parametrize(
+    "line", ["diff mlp mlp >/dev/full", "passes --json >&-", "--help >/dev/full"]
+)
+def test_a_failed_write_is_status_2(line):
+    done = in_shell(line)
+    assert done.returncode == 2
+    assert re.fullmatch(b"workbench: Cannot write to standard output: .*\n", done.stderr)
+
+
+def test_an_error_that_cannot_be_told_is_still_status_2():
+    done = in_shell("diff mlp nothing 2>&-")
+    assert (done.returncode, done.stdout) == (2, b"")
+
+
+@pytest.mark.parametrize("closed", ["<&-", "<&- 2>&-"])
+def test_a_picture_is_utf8_in_any_locale_and_needs_no_stdin(command, closed):
+    b = wb.Builder()
+    b.build(b.Relu(b.input("größe_重", [2]))).save("named.onnx")
+    done = in_shell(f"draw named.onnx {closed}", PYTHONIOENCODING="latin-1", PATH="")
+    assert (done.returncode, "größe_重" in done.stdout.decode()) == (0, True)

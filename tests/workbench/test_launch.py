@@ -26,18 +26,25 @@ def test_a_model_gets_one_notebook_of_its_own(tmp_path):
     model = tmp_path / "it's.onnx"
     wb.examples.arithmetic().save(model)
     (tmp_path / "it_s.ipynb").write_text("someone else's")
-    notebook = notebook_for_model(model, tmp_path)
+    notebook = notebook_for_model(str(model), tmp_path)
     assert notebook.name == "it_s-2.ipynb"
-    assert notebook_for_model(model, tmp_path) == notebook
+    assert notebook_for_model(str(model), tmp_path) == notebook
     assert (tmp_path / "it_s.ipynb").read_text() == "someone else's"
     read = nbformat.read(notebook, 4)
     nbformat.validate(read)
     assert """wb.Workbench("it's.onnx")""" in read.cells[0].source
 
 
+def test_an_example_gets_a_notebook_that_opens_it(tmp_path):
+    notebook, names = notebook_for_model("conv_net", tmp_path), {}
+    exec(nbformat.read(notebook, 4).cells[0].source, names)
+    assert names["bench"].graph.ops == wb.examples.conv_net().ops
+    assert notebook_for_model("conv_net", tmp_path) == notebook == tmp_path / "conv_net.ipynb"
+
+
 def test_a_bad_model_is_refused_before_anything_is_written(tmp_path):
     with pytest.raises(wb.WorkbenchError, match="absent"):
-        notebook_for_model(tmp_path / "absent.onnx", tmp_path)
+        notebook_for_model(str(tmp_path / "absent.onnx"), tmp_path)
     assert not list(tmp_path.iterdir())
 
 

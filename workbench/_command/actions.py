@@ -41,17 +41,18 @@ class Result(NamedTuple):
     status: int
     text: str
     data: dict[str, Any]  # for --json
-    verbatim: bool = False  # the text is a file's content, already escaped
+    verbatim: bool = False  # the text is a file's content: escaped already, and in UTF-8
 
 
 def optimize(given: Namespace) -> Result:
     """Run passes, check the outputs, and write the model."""
     passes = None if given.passes is None else read_passes(given.passes)
     _check_report_name(given.report)
+    graph = open_model(given.model)
     history = optimizing.optimize(
-        open_model(given.model),
+        graph,
         passes,
-        inputs=read_inputs(given.inputs),
+        inputs=read_inputs(graph, given.inputs),
         check=not given.no_check,
         opset=given.opset,
         skip=read_passes(given.skip),
@@ -80,7 +81,7 @@ def compare(given: Namespace) -> Result:
     """Run two models on the same inputs, and find where they part."""
     a, b = open_model(given.a), None if given.b is None else open_model(given.b)
     backends = given.backends and given.backends.split(",")
-    verdict = comparing.compare(a, b, read_inputs(given.inputs), backends=backends)
+    verdict = comparing.compare(a, b, read_inputs(a, given.inputs), backends=backends)
     lines, data = [str(verdict)], _verdict_data(verdict)
     if verdict.status == "differs":
         data["errors"] = [{**_node_data(n), "error": error} for n, error in verdict.errors]
@@ -120,7 +121,8 @@ def draw(given: Namespace) -> Result:
 
 def run(given: Namespace) -> Result:
     """Run a model, and summarise its outputs."""
-    graph, sets = open_model(given.model), read_inputs(given.inputs)
+    graph = open_model(given.model)
+    sets = read_inputs(graph, given.inputs)
     if len(sets) > 1:
         raise WorkbenchError("`run` takes one file of inputs.")
     if given.seed < 0:

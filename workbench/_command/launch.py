@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote as quote_url
 
-from ..engine.files.loading import load
 from ..engine.support.errors import WorkbenchError, quote
 from ..renderers.picture import draw
+from .parsing import is_example, open_model
 
 LESSONS_FOLDER = "workbench-lessons"
 TOUR = "01_tour.ipynb"
@@ -28,7 +28,7 @@ def launch(arguments: argparse.Namespace) -> int:
         if arguments.model is None:
             notebook = copy_lessons(folder)
         else:
-            notebook = notebook_for_model(Path(arguments.model).expanduser(), folder)
+            notebook = notebook_for_model(arguments.model, folder)
     except OSError as error:
         raise WorkbenchError(
             f"Cannot write a notebook in {quote(folder)}: {error.strerror}. "
@@ -48,15 +48,19 @@ def copy_lessons(folder: Path) -> Path:
     return target / TOUR
 
 
-def notebook_for_model(model: Path, folder: Path) -> Path:
-    """The notebook that an earlier call made for this model, or else a new one."""
-    graph = load(model)  # so that a bad file is refused here, not in the browser
-    model = model.absolute()
-    path = str(model.relative_to(folder) if model.is_relative_to(folder) else model)
-    content = json.dumps(_model_notebook(path, draw(graph).svg), indent=1).encode()
-    stem = re.sub(r"[^\w.-]+", "_", model.stem).lstrip(".")[:100] or "model"
+def notebook_for_model(word: str, folder: Path) -> Path:
+    """The notebook that an earlier call made for this file or example, or else a new one."""
+    graph = open_model(word)  # so that a bad file is refused here, not in the browser
+    file = Path(word).expanduser().absolute()
+    if is_example(word):
+        model = code = f"wb.examples.{word}()"
+    else:
+        model = str(file.relative_to(folder) if file.is_relative_to(folder) else file)
+        code = repr(model)
+    content = json.dumps(_model_notebook(model, code, draw(graph).svg), indent=1).encode()
+    stem = re.sub(r"[^\w.-]+", "_", file.stem).lstrip(".")[:100] or "model"
     candidates = (folder / f"{stem}{f'-{n}' * (n > 1)}.ipynb" for n in itertools.count(1))
-    return next(c for c in candidates if _create(c, content) or _model_of(c) == path)
+    return next(c for c in candidates if _create(c, content) or _model_of(c) == model)
 
 
 def _create(path: Path, content: bytes) -> bool:
@@ -76,7 +80,7 @@ def _model_of(notebook: Path) -> object:
         return None
 
 
-def _model_notebook(path: str, svg: str) -> dict[str, Any]:
+def _model_notebook(model: str, code: str, svg: str) -> dict[str, Any]:
     """One cell that opens the workbench. Until it is run, its output is the model's picture."""
     image = f'<img src="data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}">'
     hint = "Run this cell (Shift+Enter) to open the workbench."
@@ -86,11 +90,11 @@ def _model_notebook(path: str, svg: str) -> dict[str, Any]:
         "id": "open",
         "metadata": {},
         "execution_count": None,
-        "source": f"import workbench as wb\n\nbench = wb.Workbench({path!r})\nbench",
+        "source": f"import workbench as wb\n\nbench = wb.Workbench({code})\nbench",
         "outputs": [{"output_type": "display_data", "data": picture, "metadata": {}}],
     }
     kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
-    metadata = {"kernelspec": kernel, "workbench": {"model": path}}
+    metadata = {"kernelspec": kernel, "workbench": {"model": model}}
     return {"cells": [cell], "metadata": metadata, "nbformat": 4, "nbformat_minor": 5}
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import json
 import os
 import sys
 import warnings
@@ -11,19 +10,27 @@ from collections.abc import Callable, Sequence
 from importlib import metadata
 from typing import Any, NoReturn
 
-from ..engine.support.errors import WorkbenchError, printable, quote, suggest
+from ..engine.support.errors import WorkbenchError, quote, suggest
 from ..renderers.options import DIRECTIONS
 from . import actions, launch
-from .actions import BAD_INPUT, Result
+from .actions import BAD_INPUT, FINE, Result
+from .output import complain, show
+from .parsing import is_example, read_port
 
 _INTERRUPTED = 130
-_LONGEST_LINE = 10_000
 _MODEL = "a model file, or the name of an example"
 _INPUTS = "an .npz or .json file of arrays by input name, or NAME=FILE.npy"
-_EXIT = "Exit status: 0 fine, 1 the models differ, 2 bad input or nothing could be compared."
+_EXIT = "Exit status: 0 fine, 1 the models differ, 2 bad input, a failed write or no check."
+
+
+class _Asked(Exception):
+    """The text for --help or --version. argparse would pass over a failure to print it."""
 
 
 class _Parser(argparse.ArgumentParser):
+    def _print_message(self, message: str, file: object = None) -> NoReturn:
+        raise _Asked(message)
+
     def error(self, message: str) -> NoReturn:
         raise WorkbenchError(f"{message}. See `{self.prog} --help`.")
 
@@ -32,19 +39,26 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     try:
         result = _dispatch(words)
-    except SystemExit as end:  # --help and --version
+    except _Asked as asked:
+        return _finish(Result(FINE, str(asked).rstrip(), {}), as_json=False)
+    except SystemExit as end:  # from JupyterLab
         return end.code if isinstance(end.code, int) else int(end.code is not None)
     except KeyboardInterrupt:
         return _INTERRUPTED
     except Exception as error:  # left to Python, it would exit with 1, which means "differs"
         known = isinstance(error, WorkbenchError)
         message = str(error) if known else f"{type(error).__name__}: {error}"
-        _write(f"workbench: {message}", sys.stderr)
+        complain(message)
         result = Result(BAD_INPUT, "", {"error": message})
-    if "--json" in words:
-        _write(json.dumps(_strict(result.data), indent=2), sys.stdout, limit=None)
-    elif result.text:
-        _write(result.text, sys.stdout, limit=None if result.verbatim else _LONGEST_LINE)
+    return _finish(result, as_json="--json" in words)
+
+
+def _finish(result: Result, as_json: bool) -> int:
+    try:
+        show(result, as_json)
+    except OSError as error:
+        complain(f"Cannot write to standard output: {error.strerror}.")
+        return BAD_INPUT
     return result.status
 
 
@@ -63,13 +77,14 @@ def _dispatch(words: list[str]) -> Result:
         result: Result = arguments.action(arguments)
     for message in dict.fromkeys(str(warning.message) for warning in caught):
         if message != result.data.get("message"):  # a verdict of "differs" is also a warning
-            _write(f"workbench: warning: {message}", sys.stderr)
+            complain(f"warning: {message}")
     return result
 
 
 def _not_a_misspelt_command(words: list[str], commands: dict[str, _Parser]) -> list[str]:
     first = words[0] if words else ""
-    if first.isalpha() and not os.path.exists(first) and (hint := suggest(first, commands)):
+    is_model = os.path.exists(first) or is_example(first)
+    if first.isalpha() and not is_model and (hint := suggest(first, commands)):
         raise WorkbenchError(f"There is no command or file {quote(first)}.{hint}")
     return words
 
@@ -84,8 +99,8 @@ def _launch_parser(commands: dict[str, _Parser]) -> _Parser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("model", nargs="?", help="a model to open; without one, the tour opens")
-    add("--port", type=int, help="the port to listen on (default: 8888 or the next)")
+    add("model", nargs="?", help=f"{_MODEL}; without one, the tour opens")
+    add("--port", type=read_port, help="the port to listen on (default: 8888 or the next)")
     add("--no-browser", action="store_true", help="only print the address")
     add("--version", action="version", version=_version())
     return parser
@@ -158,19 +173,3 @@ def _commands() -> dict[str, _Parser]:
     add = command(actions.passes)
     add("model", metavar="MODEL", nargs="?", help="list only those that would change this model")
     return commands
-
-
-def _strict(data: Any) -> Any:
-    """JSON has no NaN or infinity, so they become strings, as does any type that it lacks."""
-    return json.loads(json.dumps(data, default=str), parse_constant=str)
-
-
-def _write(text: str, stream: Any, limit: int | None = _LONGEST_LINE) -> None:
-    """Print what the terminal can show. A reader that has left, like `head`, is no error."""
-    if limit is not None:
-        text = "\n".join(printable(line, limit) for line in text.split("\n"))
-    encoding = getattr(stream, "encoding", None) or "utf-8"
-    try:
-        print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

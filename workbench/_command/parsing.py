@@ -5,11 +5,13 @@ from __future__ import annotations
 import ast
 import json
 import os
-from collections.abc import Sequence
+from argparse import ArgumentTypeError
+from collections.abc import Container, Sequence
 from typing import Any
 
 from .. import examples
-from ..engine.files.arrays import read_arrays, refused_as
+from ..engine.executor.feed_files import read_feeds
+from ..engine.files.arrays import refused_as
 from ..engine.files.atomic import as_path
 from ..engine.files.loading import load
 from ..engine.ir.graph import Graph
@@ -17,16 +19,22 @@ from ..engine.passes.catalogue import find_pass
 from ..engine.rewriting.base import Pass
 from ..engine.support.errors import WorkbenchError, quote, suggest
 
+_LAST_PORT = 65535
+
 
 def open_model(word: str) -> Graph:
     """A file or, where there is none of that name, an example."""
-    if os.path.isfile(word) or not word.isidentifier():
-        return load(word)
-    if word not in examples.__all__:
+    if is_example(word):
+        example: Graph = getattr(examples, word)()
+        return example
+    if word.isidentifier() and not os.path.isfile(word):
         hint = suggest(word, examples.__all__) or f" The examples: {', '.join(examples.__all__)}."
         raise WorkbenchError(f"There is no file or example {quote(word)}.{hint}")
-    example: Graph = getattr(examples, word)()
-    return example
+    return load(word)
+
+
+def is_example(word: str) -> bool:
+    return word in examples.__all__ and not os.path.isfile(word)
 
 
 def read_passes(words: Sequence[str]) -> list[Pass]:
@@ -51,27 +59,34 @@ def _read_pass(item: ast.expr) -> Pass:
     raise ValueError
 
 
-def read_inputs(words: Sequence[str]) -> list[dict[str, Any]]:
+def read_inputs(graph: Graph, words: Sequence[str]) -> list[dict[str, Any]]:
     """One set of feeds for each .npz or .json file. Each NAME=FILE.npy goes into all of them."""
-    sets, named = [], {}
-    for word in words:
-        name, equals, path = word.rpartition("=")
-        is_named = bool(equals) and not os.path.exists(word)
-        content = _read_file(path if is_named else word)
-        if is_named == isinstance(content, dict):
-            raise WorkbenchError(
-                f"{quote(word)} is neither a file of arrays by input name nor NAME=FILE.npy."
-            )
-        if is_named:
-            named[name] = content
-        else:
-            sets.append(content)
+    files = [word for word in words if "=" not in word or os.path.exists(word)]
+    pairs = [word.rpartition("=") for word in words if word not in files]
+    named = {name: _read_file(graph, path, f"{name}={path}") for name, _, path in pairs}
+    sets = [_read_file(graph, path, path, skip=named) for path in files]
     return [feeds | named for feeds in sets or [{}] if feeds or named]
 
 
-def _read_file(name: str) -> Any:
+def _read_file(graph: Graph, name: str, word: str, skip: Container[str] = ()) -> Any:
     path = as_path(name)
     with refused_as(f"Cannot read inputs from {quote(name)}"), path.open("rb") as file:
         if path.suffix.lower() == ".json":
-            return json.load(file)
-        return read_arrays(file, "it is not an .npz, .npy or .json file")
+            content = json.load(file)
+        else:
+            content = read_feeds(graph, file, "it is not an .npz, .npy or .json file", skip)
+    if (name == word) != isinstance(content, dict):
+        raise WorkbenchError(
+            f"{quote(word)} is neither a file of arrays by input name nor NAME=FILE.npy."
+        )
+    return content
+
+
+def read_port(word: str) -> int:
+    """0 asks the system for a free one."""
+    try:
+        if 0 <= int(word) <= _LAST_PORT:
+            return int(word)
+    except ValueError:
+        pass
+    raise ArgumentTypeError(f"a port is a number from 0 to {_LAST_PORT}, not {quote(word)}")

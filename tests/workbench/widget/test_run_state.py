@@ -8,6 +8,7 @@ import onnx
 import pytest
 
 import workbench as wb
+from tests.judge import archive_that_declares, parse
 from workbench._widget.panels.array_view import value_html
 from workbench._widget.state.array_slice import Slice
 from workbench._widget.state.session import Session
@@ -56,10 +57,10 @@ def test_samples_take_their_sizes_from_what_was_typed():
 @pytest.mark.parametrize(
     ("name", "data", "cause"),
     [
-        ("a.npy", b"words", "no .npy"),
-        ("a.npy", file_of(np.save, np.array([{}])), "no .npy"),
-        ("A.npy", file_of(np.save, np.ones(4))[:-3], "no .npy"),
-        ("a.npz", damaged_archive(), "no .npy"),
+        ("a.npy", b"words", "Cannot read"),
+        ("a.npy", file_of(np.save, np.array([{}])), "Cannot read"),
+        ("A.npy", file_of(np.save, np.ones(4))[:-3], "Cannot read"),
+        ("a.npz", damaged_archive(), "Cannot read"),
         ("which.npy", file_of(np.save, np.ones(4)), "Which input"),
         ("A.npy", file_of(np.save, np.ones(5)), "has the shape"),
         ("a.npz", file_of(np.savez, D=np.ones(4)), "no input 'D'"),
@@ -72,10 +73,10 @@ def test_a_bad_upload_is_refused(session, name, data, cause):
     assert not session.run.given
 
 
-def test_an_upload_that_unpacks_past_the_limit_is_refused(session, monkeypatch):
-    monkeypatch.setattr("workbench._widget.state.run_state.MAX_UPLOADED_BYTES", 16)
-    with pytest.raises(wb.WorkbenchError, match="unpacks to over"):
-        session.run.upload("a.npz", file_of(np.savez_compressed, A=np.ones(4)))
+def test_an_upload_that_unpacks_past_the_limit_is_refused():
+    session = Session(parse("g (float[N] x) => (float[N] y) { y = Relu(x) }"))
+    with pytest.raises(wb.WorkbenchError, match="unpacks to 4"):
+        session.run.upload("a.npz", archive_that_declares("x", (1 << 30,)))
 
 
 def test_stepping_goes_through_each_iteration_and_back():

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from ...engine.executor.feed_files import read_feeds
 from ...engine.executor.feeds import check_feeds
 from ...engine.executor.trace import Event, Trace
-from ...engine.files.arrays import read_arrays, refused_as
+from ...engine.files.arrays import refused_as
 from ...engine.ir.graph import Node, Value, all_graphs
 from ...engine.sampling.seeded import draw_inputs
 from ...engine.support.errors import WorkbenchError, plural, quote
@@ -23,8 +24,6 @@ from .array_slice import Slice
 from .fields import Lookup, is_variable, read_literal
 from .view_state import ViewState
 from .workspace import Workspace
-
-MAX_UPLOADED_BYTES = 2 << 30  # of arrays, once unpacked
 
 
 class RunState:
@@ -67,8 +66,8 @@ class RunState:
 
     def upload(self, filename: str, data: bytes) -> None:
         """An .npz holds inputs by name. An .npy goes to the one it is named after, or fits."""
-        with refused_as(f"{quote(filename)} is no .npy or .npz of arrays"):
-            arrays = read_arrays(io.BytesIO(data), "it does not start like one", MAX_UPLOADED_BYTES)
+        with refused_as(f"Cannot read inputs from {quote(filename)}"):
+            arrays = read_feeds(self._workspace.graph, io.BytesIO(data), "it is no .npy or .npz")
         self.give(
             arrays if isinstance(arrays, dict) else {self._input_for(filename, arrays): arrays}
         )

@@ -1,0 +1,60 @@
+"""Feeds from .npy and .npz files. Nothing in them is ever unpickled."""
+
+from __future__ import annotations
+
+import io
+import math
+import zipfile
+from collections.abc import Container
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.lib import format as npy
+
+from ..ir.graph import Graph
+from ..ir.types import Array
+from ..support.errors import bytes_text
+from .feeds import inputs_that_take
+
+# A file may unpack to the larger of these. Zeros pack a thousand times, and real data a few times.
+_LEAST_UNPACKED, _UNPACKED_PER_BYTE = 512 << 20, 20
+_LONGEST_HEADER = 1 << 16
+
+
+def read_feeds(graph: Graph, file: BinaryIO, if_neither: str, skip: Container[str] = ()) -> Any:
+    """An .npy's array, or an .npz's by name, but for `skip`. Call it inside `refused_as`.
+
+    `if_neither` is the cause for a file of another format.
+    """
+    start, size = file.read(6), file.seek(0, io.SEEK_END)
+    file.seek(0)
+    if start == npy.MAGIC_PREFIX:
+        return npy.read_array(file)
+    if not start.startswith(b"PK"):
+        raise ValueError(if_neither)
+    with zipfile.ZipFile(file) as archive:
+        named = {entry.removesuffix(".npy"): entry for entry in archive.namelist()}
+        named = {name: entry for name, entry in named.items() if name not in skip}
+        unpacked = sum(_declared_bytes(graph, name, archive, e) for name, e in named.items())
+        if unpacked > (most := max(_LEAST_UNPACKED, _UNPACKED_PER_BYTE * size)):
+            raise ValueError(
+                f"it unpacks to {bytes_text(unpacked)}, and the limit for a file of its size is "
+                f"{bytes_text(most)}. `np.savez` saves arrays without packing them"
+            )
+        return {name: _unpack(archive, entry) for name, entry in named.items()}
+
+
+def _declared_bytes(graph: Graph, name: str, archive: zipfile.ZipFile, entry: str) -> int:
+    """What an array will take as a feed, from its header. One that fits no input is refused."""
+    with archive.open(entry) as stream:
+        header = io.BytesIO(stream.read(_LONGEST_HEADER))
+    is_first_version = npy.read_magic(header) == (1, 0)
+    read = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+    shape, _, dtype = read(header)
+    dtypes = [dtype, *(v.dtype for v in inputs_that_take(graph, name, shape) if v.dtype)]
+    return abs(math.prod(shape)) * max(each.itemsize for each in dtypes)
+
+
+def _unpack(archive: zipfile.ZipFile, entry: str) -> Array:
+    with archive.open(entry) as stream:
+        return np.asarray(npy.read_array(stream))
