@@ -57,8 +57,8 @@ def _op_face(card: Card, inside: Drawing, note: str) -> Face:
     heading = indent + title + (subtitle and subtitle + _GAP)
     lines = map(_row_width, (*rows, *card.results))
     width = _even(max(_NARROWEST, 2 * _PAD + max(heading, inside.width, *lines)))
-    inside_top = _HEAD + _block_height(rows) + (6 if inside.items else 0)
-    results_top = inside_top + (inside.height + 8 if inside.items else 0)
+    inside_top = _HEAD + _block_height(rows) + (6 if inside.parts else 0)
+    results_top = inside_top + (inside.height + 8 if inside.parts else 0)
     height = _even(results_top + (_block_height(card.results) or 4))
 
     figures: list[Figure] = []

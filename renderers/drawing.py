@@ -55,14 +55,27 @@ class Item:
 class Drawing:
     width: float = 0
     height: float = 0
-    items: list[Item] = field(default_factory=list)
+    # Drawings within it stay whole, or each item would be moved once for each level of nesting.
+    parts: list[Item | tuple[Drawing, float, float]] = field(default_factory=list)
 
     def include(self, other: Drawing, x: float, y: float) -> None:
         """Draw another drawing here, and grow to hold it."""
-        for item in other.items:
-            self.items.append(replace(item, origin=(item.origin[0] + x, item.origin[1] + y)))
+        if other.parts:
+            self.parts.append((other, x, y))
         self.width = max(self.width, x + other.width)
         self.height = max(self.height, y + other.height)
+
+    def items(self) -> list[Item]:
+        """All that it holds, from the back to the front, each at its own place."""
+        items, waiting = [], [(part, 0.0, 0.0) for part in reversed(self.parts)]
+        while waiting:
+            part, x, y = waiting.pop()
+            if isinstance(part, Item):
+                items.append(replace(part, origin=(part.origin[0] + x, part.origin[1] + y)))
+            else:
+                inner, right, down = part
+                waiting += [(each, x + right, y + down) for each in reversed(inner.parts)]
+        return items
 
 
 def beside(drawings: Iterable[Drawing], gap: float) -> Drawing:
@@ -73,7 +86,7 @@ def beside(drawings: Iterable[Drawing], gap: float) -> Drawing:
 
 
 def stacked(drawings: Iterable[Drawing], gap: float, centred: bool = False) -> Drawing:
-    parts = [drawing for drawing in drawings if drawing.items]
+    parts = [drawing for drawing in drawings if drawing.parts]
     whole = Drawing(max((part.width for part in parts), default=0))
     for part in parts:
         x = round((whole.width - part.width) / 2) * centred

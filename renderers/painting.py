@@ -41,7 +41,7 @@ def paint(scene: Scene, extras: Paint | None = None) -> Drawing:
         _lines([extras.caption] if extras.caption else [], "caption"),
         _legend(extras.colouring.legend),
         _lines(notes, "error"),
-        graph if graph.items else _lines(["The graph is empty."], "legend"),
+        graph if graph.parts else _lines(["The graph is empty."], "legend"),
     )
     return padded(stacked(parts, 10, centred=True), _MARGIN)
 
@@ -57,9 +57,9 @@ class _Painter:
         placement = place(panel, sizes, self.direction)
         drawing = Drawing(*placement.size)
         boxes = [(box, placement.areas[box]) for box in panel.boxes if box in placement.areas]
-        drawing.items += [_box(*placed) for placed in boxes]
-        drawing.items += [_edge(edge, route) for edge, route in placement.routes.items()]
-        drawing.items += [_box_title(*placed) for placed in boxes]
+        drawing.parts += [_box(*placed) for placed in boxes]
+        drawing.parts += [_edge(edge, route) for edge, route in placement.routes.items()]
+        drawing.parts += [_box_title(*placed) for placed in boxes]
         for card, drawn in cards.items():
             drawing.include(drawn, *placement.areas[card][:2])
         return drawing

@@ -29,7 +29,7 @@ def to_print(drawing: Drawing, format_: str) -> bytes:
     width, height = math.ceil(drawing.width), math.ceil(drawing.height)
     most = min(_LONGEST_SIDE / max(width, height), math.sqrt(_MOST_PIXELS / (width * height)))
     scale = min(_PNG_SCALE, most) if format_ == "png" else 1
-    operations = (op for item in drawing.items for op in _operations(item, height))
+    operations = (op for item in drawing.items() for op in _operations(item, height))
     # One quoted string may not be very long, so they are joined.
     background = "+".join(f'"{operation} "' for operation in operations)
     dot = (

@@ -28,13 +28,14 @@ def scene_svg(scene: Scene) -> str:
 
 def to_svg(drawing: Drawing) -> str:
     width, height = math.ceil(drawing.width), math.ceil(drawing.height)
-    used = sorted({figure.style for item in drawing.items for figure in item.figures})
+    items = drawing.items()
+    used = sorted({figure.style for item in items for figure in item.figures})
     fonts = ",".join(f"'{font}'" if " " in font else font for font in FONTS)
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" class="wb-picture" width="{width}" '
         f'height="{height}" viewBox="0 0 {width} {height}" font-family="{fonts},sans-serif" '
         f'text-rendering="geometricPrecision"><style>{_css(used)}</style><g class="graph">'
-        f"{''.join(map(_group, drawing.items))}</g></svg>"
+        f"{''.join(map(_group, items))}</g></svg>"
     )
 
 

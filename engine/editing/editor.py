@@ -22,6 +22,7 @@ from ..support.errors import WorkbenchError, quote
 from ..support.names import Names
 from .patch import IndexedGraph, Patch, Place, Placed, Signature
 from .revision import Revision
+from .rewiring import Rewiring, is_wide
 
 # Node metadata that outlives a rewrite: annotations, and the name scope that exporters record.
 _INHERITED = (ANNOTATION_PREFIX, "namespace", "pkg.torch.onnx.name_scopes")
@@ -69,6 +70,9 @@ class Editor(IndexedGraph):
         self._was: dict[int, Placed | None] = {}  # how the patch in hand found what it touches
         self._weights_were: dict[int, Value | None] = {}
         self._unread: list[Value] = []
+        # What the index already shows, and `_settle` has yet to put into the records.
+        self._rewirings: dict[int, Rewiring] = {}  # by node id
+        self._output_rewiring: Rewiring | None = None
         if host is not None:
             self.signature = self.signature._replace(header=host[0].header)
 
@@ -89,29 +93,27 @@ class Editor(IndexedGraph):
         return super().graph()
 
     def change(
-        self, change: Change, sweep: bool = True, same_values: bool = True, inherit: bool = False
+        self, *changes: Change, sweep: bool = True, same_values: bool = True, inherit: bool = False
     ) -> Patch:
-        """Make the change whole, or not at all.
+        """Make the changes whole, as one patch, or not at all. None may build on another.
 
-        With `sweep`, what it leaves unread goes too. Without `same_values`, nothing that was known
+        With `sweep`, what they leave unread goes too. Without `same_values`, nothing that was known
         of a replaced value is kept, and all that follows from it is retyped at once. With
         `inherit`, new nodes get the annotations of those that go.
         """
         replaced: list[tuple[Value, Value]] = []
-        unlisted = () if change.outputs is None else self.outputs
+        unlisted = self.outputs if any(c.outputs is not None for c in changes) else ()
         with self._recording(replaced):
-            self._edit(change)
-            added = {node.id for node in change.add} | {value.id for value in change.add_weights}
-            latest: dict[Value, Value] = {}  # a replacement may give a value a new record
-            for old, new in change.replace.items():
-                pairs = self._replace(old, latest.get(new, new), change, added, same_values)
-                latest.update(pairs)
-                replaced += pairs
-            if sweep and change.sweep:
-                made = (value for node in change.add for value in node.outputs)
-                self._sweep([*change.replace, *made, *unlisted])
-            if inherit and change.add:
-                self._inherit(change)
+            for change in changes:
+                self._edit(change)
+            replaced += self._replace_all(changes, same_values)
+            self._settle()
+            if sweep and all(change.sweep for change in changes):
+                made = (value for c in changes for node in c.add for value in node.outputs)
+                self._sweep([*(old for c in changes for old in c.replace), *made, *unlisted])
+            for change in changes:
+                if inherit and change.add:
+                    self._inherit(change, is_alone=len(changes) == 1)
             self._check_touched()
             if not same_values:
                 self._retype(same_values=False)
@@ -155,6 +157,7 @@ class Editor(IndexedGraph):
         try:
             yield
         except BaseException:
+            self._settle()
             self.apply(self._net_patch(signature, ()).inverse())
             raise
         self.revision = self.revision.then(self._net_patch(signature, tuple(replaced)))
@@ -186,6 +189,27 @@ class Editor(IndexedGraph):
 
     def _drop_weight(self, value: Value) -> None:
         self._weights_were.setdefault(value.id, self._weights.pop(value.id))
+
+    def _rewire(self, node: Node, old: Value, new: Value) -> None:
+        node = self._placed[node.id][0]
+        if is_wide(node):
+            self._rewirings.setdefault(node.id, Rewiring()).add(old, new)
+            self.relink(node, old, new)
+        else:
+            self._set_node(rewired(node, {old: new}))
+
+    def _settle_node(self, node_id: int) -> Node:
+        if (rewiring := self._rewirings.pop(node_id, None)) is not None:
+            self._set_node(rewired(self._placed[node_id][0], rewiring.mapping()))
+        return self._placed[node_id][0]
+
+    def _settle(self) -> None:
+        for node_id in list(self._rewirings):
+            self._settle_node(node_id)
+        if self._output_rewiring is not None:
+            mapping, self._output_rewiring = self._output_rewiring.mapping(), None
+            outputs = tuple(mapping.get(value, value) for value in self.outputs)
+            self._set_signature(self.signature._replace(outputs=outputs))
 
     def _place_before(self, place: Place | None) -> Place:
         if place is None:
@@ -220,14 +244,26 @@ class Editor(IndexedGraph):
         for old, new in change.swap.items():
             self._swap(old, new)
 
+    def _replace_all(
+        self, changes: Sequence[Change], same_values: bool
+    ) -> Iterator[tuple[Value, Value]]:
+        latest: dict[Value, Value] = {}  # a replacement may give a value a new record
+        for change in changes:
+            added = {node.id for node in change.add} | {value.id for value in change.add_weights}
+            unmade = {value for node in change.remove for value in node.outputs}
+            for old, new in change.replace.items():
+                pairs = self._replace(old, latest.get(new, new), added, unmade, same_values)
+                latest.update(pairs)
+                yield from pairs
+
     def _replace(
-        self, old: Value, new: Value, change: Change, added: set[int], same_values: bool
+        self, old: Value, new: Value, added: set[int], unmade: set[Value], same_values: bool
     ) -> list[tuple[Value, Value]]:
         """Gives (value, the record that now stands for it), for `old` and perhaps for `new`."""
         readers = [node for node in self.readers(old) if node.id not in added]
         maker = self.producer(new)
         is_new = (maker or new).id in added
-        is_inner = old.id in self._producers or any(old in n.outputs for n in change.remove)
+        is_inner = old.id in self._producers or old in unmade
         needs_name = self.is_output(old) and old.id not in self._inputs
         if not needs_name and not (is_new and is_inner and self._can_be_renamed(new)):
             self._redirect(old, new, readers)
@@ -258,7 +294,7 @@ class Editor(IndexedGraph):
         maker = self.producer(old)
         retired = Value(self.value_names.fresh(old.name), old.type, old.tensor)
         for node in (*others, *([maker] if maker else [])):
-            self._set_node(rewired(node, {old: retired}))
+            self._rewire(node, old, retired)
         if old.id in self._weights:
             self._drop_weight(old)
             self._set_weight(retired)
@@ -269,20 +305,23 @@ class Editor(IndexedGraph):
     def _redirect(self, old: Value, new: Value, readers: Iterable[Node]) -> None:
         learnt = old.type != new.type or old.tensor is not new.tensor
         for node in readers:
-            self._set_node(rewired(self._placed[node.id][0], {old: new}))
+            self._rewire(node, old, new)
             if learnt:
                 self._stale.add(node.id)
-        if self.is_output(old):
-            outputs = tuple(new if value is old else value for value in self.outputs)
-            self._set_signature(self.signature._replace(outputs=outputs))
+        if old in self._outputs:
+            self._output_rewiring = self._output_rewiring or Rewiring()
+            self._output_rewiring.add(old, new)
+            self._outputs.remove(old)
+            self._outputs.add(new)
 
     def _swap(self, old: Value, new: Value) -> None:
         if (maker := self.producer(old)) is not None:
-            self._set_node(rewired(maker, {old: new}))
+            self._rewire(maker, old, new)
         elif old.id in self._weights:
             self._drop_weight(old)
             self._set_weight(new)
         elif old.id in self._inputs:
+            self._settle()
             inputs = tuple(new if value is old else value for value in self.inputs)
             self._set_signature(self.signature._replace(inputs=inputs))
         self._redirect(old, new, self.readers(old))
@@ -303,8 +342,10 @@ class Editor(IndexedGraph):
             elif self._weights.get(value.id) is value:
                 self._drop_weight(value)
 
-    def _inherit(self, change: Change) -> None:
-        gone = [was[0] for key, was in self._was.items() if was and key not in self._placed]
+    def _inherit(self, change: Change, is_alone: bool) -> None:
+        """Among other changes, only the root is known to have gone because of this one."""
+        keys = self._was if is_alone else [change.at.id] if change.at else []
+        gone = [was[0] for key in keys if (was := self._was.get(key)) and key not in self._placed]
         gone.sort(key=lambda node: node.id == (change.at and change.at.id))  # the root decides
         entries = {
             entry.key: entry.value
@@ -330,13 +371,14 @@ class Editor(IndexedGraph):
                     queued.add(node_id)
             self._stale = set()
             if queue:
-                node = self._placed[heapq.heappop(queue)[1]][0]
+                node = self._settle_node(heapq.heappop(queue)[1])
                 new = retyped(node, self.header, same_values)
                 if new is not node:
                     self._set_node(new)
                 for old_value, new_value in zip(node.outputs, new.outputs, strict=True):
                     if new_value is not old_value:
                         self._redirect(old_value, new_value, self.readers(old_value))
+        self._settle()
 
     # Checking
 

@@ -62,6 +62,7 @@ class IndexedGraph(Index):
         self._placed: dict[int, Placed] = {}
         self._by_op: dict[str, dict[int, None]] = {}
         self._hosts: dict[int, None] = {}
+        self._made: dict[int, Value] = {}  # nodes' latest outputs by id; some may have gone
         self._weights: dict[int, Value] = {value.id: value for value in graph.weights}
         self._set_signature(Signature(graph.name, graph.inputs, graph.outputs, graph.header))
         for index, node in enumerate(graph.nodes):
@@ -112,8 +113,8 @@ class IndexedGraph(Index):
 
     def value(self, value_id: int) -> Value | None:
         """The record that a value of this graph has now; None if it has gone or is an outer one."""
-        if (producer := self._producers.get(value_id)) is not None:
-            return next(value for value in producer.outputs if value.id == value_id)
+        if value_id in self._producers:
+            return self._made[value_id]
         return self._weights.get(value_id) or self._inputs.get(value_id)
 
     def place(self, node: Node) -> Place:
@@ -155,6 +156,8 @@ class IndexedGraph(Index):
         self._by_op.setdefault(node.op, {})[node_id] = None
         if node.bodies:
             self._hosts[node_id] = None
+        for value in node.outputs:
+            self._made[value.id] = value
         self.link(node)
 
     def _take(self, node_id: int) -> Placed:

@@ -18,7 +18,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from onnx import GraphProto, ModelProto, TensorProto, helper
 
-from ..files.writer import put_inline, to_model
+from ..files.writer import put_inline, sizing_tensors, to_model
 from ..ir.graph import Graph, Node, Value, all_nodes, all_values, needed_nodes
 from ..ir.header import Header
 from ..ir.tensor import Tensor
@@ -180,7 +180,8 @@ def _large_weights(graph: Graph) -> dict[str, Tensor]:
         if tensor.nbytes >= _APART_BYTES and tensor.dtype.isbuiltin == 1
     ]
     names = Counter(value.name for value in all_values(graph)) if large else {}
-    return {name: tensor for name, tensor in large if names[name] == 1}
+    inside = sizing_tensors(graph) if large else set()
+    return {name: tensor for name, tensor in large if names[name] == 1 and tensor not in inside}
 
 
 def _put_unless(apart: Mapping[str, Tensor], tensor: Tensor, target: TensorProto) -> None:

@@ -18,7 +18,7 @@ from .atomic import Fill, as_path
 from .commit import commit
 from .formats import BINARY, format_of_name
 from .proto_stream import LARGE_BYTES, Tokens, splice
-from .writer import put_inline, to_model
+from .writer import put_inline, sizing_tensors, to_model
 
 # Smaller tensors may be shapes or axes, which ONNX's shape inference reads only from the model.
 _LEAST_EXTERNAL_BYTES = 1024
@@ -68,6 +68,9 @@ def _with_weights(model: ModelProto, slots: list[_Slot]) -> ModelProto:
 
 def _save_binary(graph: Graph, model: ModelProto, slots: list[_Slot], path: Path) -> list[str]:
     large = [slot for slot in slots if slot.tensor.nbytes >= _LEAST_EXTERNAL_BYTES]
+    if not graph.as_loaded:
+        inside = sizing_tensors(graph)
+        large = [slot for slot in large if slot.tensor not in inside]
     outside = []
     if graph.header.weights_apart:  # a model that nobody changed keeps each weight where it was
         outside = [slot for slot in large if slot.tensor.is_external or not graph.as_loaded]

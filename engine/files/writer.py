@@ -15,7 +15,7 @@ from onnx import (
     helper,
 )
 
-from ..ir.graph import ABSENT, Graph, Node, Value, own_values
+from ..ir.graph import ABSENT, Graph, Node, Value, all_nodes, own_values
 from ..ir.header import Header
 from ..ir.schemas import plain_domain
 from ..ir.tensor import SparseTensor, Tensor
@@ -27,6 +27,12 @@ from ..support.names import Names
 
 # Fills a TensorProto that already describes the tensor with its bytes, or with where they are.
 PutData = Callable[[Tensor, TensorProto], None]
+
+
+def sizing_tensors(graph: Graph) -> set[Tensor]:
+    """Lists of sizes that may be long. Shape inference reads them, and only from the model."""
+    splits = (node for node in all_nodes(graph) if node.op in ("Split", "SplitToSequence"))
+    return {tensor for node in splits if (tensor := node.input(1).tensor) is not None}
 
 
 def put_inline(tensor: Tensor, target: TensorProto) -> None:

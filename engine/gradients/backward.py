@@ -173,7 +173,7 @@ class _Walk:
         before = self.editor.revision
         header = (change.header or self.editor.header).with_metadata()
         marked = replace(change, add=list(map(_in_backward_half, change.add)), header=header)
-        patch = self.editor.change(marked, sweep)
+        patch = self.editor.change(marked, sweep=sweep)
         step = patch_step(f"grad {name}", change.reason, patch, before, self.editor.revision)
         self.steps.append(step)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from weakref import WeakKeyDictionary
 
 from .graph import ABSENT, Graph, Node, Value, working_nodes
@@ -28,6 +28,10 @@ class Index:
         """The nodes that read `value`, themselves or in their bodies, in the order they came in."""
         return list(self._readers.get(value, {}).values())
 
+    def latest_readers(self, value: Value) -> Iterator[Node]:
+        """Like `readers`, from the last to come in, for a search that ends early."""
+        return reversed(self._readers.get(value, {}).values())
+
     def reader_count(self, value: Value) -> int:
         return len(self._readers.get(value, ()))
 
@@ -51,6 +55,15 @@ class Index:
         for value in node.outputs:
             if self._producers.get(value.id) is node:
                 del self._producers[value.id]
+
+    def relink(self, node: Node, old: Value, new: Value) -> None:
+        """Show `node` as reading or making `new` in the place of `old`, before its record does."""
+        if self._producers.get(old.id) is node:
+            self._producers[new.id] = self._producers.pop(old.id)
+        elif (readers := self._readers.get(old)) and readers.pop(node.id, None):
+            if not readers:
+                del self._readers[old]
+            self._readers.setdefault(new, {})[node.id] = node
 
     def _slots_of(self, node: Node) -> dict[Value, list[int]]:
         if node not in self._slots:

@@ -191,7 +191,7 @@ def _half(b: Rewrite, value: Value) -> Operand:
         b.require(fits, f"{quote(value.name)} holds numbers that float16 cannot")
         if has_one_use(b.editor, value):
             return b.weight(array.astype(np.float16), value.name)
-    for reader in b.readers(value):
+    for reader in b.editor.latest_readers(value):
         if reader.op == "Cast" and reader.output.dtype == np.float16:
             return reader.output
     return b.Cast(value, to=TensorProto.FLOAT16)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
 
 from ..editing.editor import Change, Editor
+from ..ir.attributes import decode_attribute
 from ..ir.graph import Node, Value, all_nodes
 from ..ir.header import FunctionKey, Header, function_key, nested_protos
 from ..ir.schemas import default_attributes
@@ -70,15 +71,14 @@ def remove_redundant_ops(editor: Editor) -> Iterator[Change | Miss]:
 
     Never merged: random ops, custom ops, DequantizeLinear, and nodes whose annotations differ.
     """
-    seen: dict[Hashable, list[Node]] = {}
+    seen: dict[Hashable, Node] = {}
     for node in editor.visit():
         if node.op == "Constant" or node.bodies or node.problem:
             continue
-        earlier = seen.setdefault(_op_and_inputs(node), [])
-        alike = (editor.current(n) for n in earlier if _same_settings(n, node, editor.header))
-        twin = next(filter(None, alike), None)
+        key = _op_and_inputs(node), _settings(node, editor.header)
+        twin = editor.current(seen[key]) if key in seen else None
         if twin is None:
-            earlier.append(node)
+            seen[key] = node
         elif obstacle := why_unrepeatable(node, editor.header):
             yield Miss(obstacle, node, [twin])
         elif node.op == "DequantizeLinear":
@@ -109,16 +109,16 @@ def _identity(value: Value) -> Hashable:
     return value.id if value.tensor is None else _small_contents(value) or value.id
 
 
-def _same_settings(a: Node, b: Node, header: Header) -> bool:
-    first, second = ({x.name: x for x in node.proto.attribute} for node in (a, b))
-    defaults = default_attributes(a.op_type, a.domain, header.opsets.get(a.domain))
-    for name in first.keys() | second.keys():
-        if name in first and name in second:
-            if first[name].SerializeToString() != second[name].SerializeToString():
-                return False
-        elif name not in defaults or (a if name in first else b).attributes[name] != defaults[name]:
-            return False
-    return True
+def _settings(node: Node, header: Header) -> Hashable:
+    """Its attributes, less those that only spell out a default."""
+    if not node.proto.attribute:
+        return frozenset()
+    defaults = default_attributes(node.op_type, node.domain, header.opsets.get(node.domain))
+    return frozenset(
+        given.SerializeToString()
+        for given in node.proto.attribute
+        if given.name not in defaults or decode_attribute(given) != defaults[given.name]
+    )
 
 
 @graph_pass(

@@ -19,6 +19,7 @@ from ..shapes.constraints import separate_sizes
 from ..support.errors import WorkbenchError, printable, raised
 from ..support.progress import checkpoint, report
 from .base import Pass
+from .batching import Batch
 
 # A pass is taken to loop when it makes this many rewrites without the graph getting smaller.
 _SPARE_REWRITES = 1000
@@ -131,10 +132,17 @@ class Driver:
         if pass_.in_bodies:
             self._sweep_bodies(pass_, editor, at)
         is_here = at is None or editor.current(at) is not None
+        batch = Batch(editor)
         for proposal in pass_.proposals(editor) if is_here else ():
             checkpoint()
-            if isinstance(proposal, Change) and self._make(pass_, editor, proposal, at) and at:
+            if not isinstance(proposal, Change):
+                continue
+            if at is None and _keeps_values(pass_, proposal) and batch.holds(proposal):
+                continue
+            if self._make(pass_, editor, [proposal], at) and at:
                 break
+        if held := batch.release():
+            self._make(pass_, editor, held, None)
         if len(self.steps) > start and editor.retype():
             self._extend_last_step(editor)
         return len(self.steps) > start
@@ -152,18 +160,17 @@ class Driver:
                 elif at is None:
                     self._settled.setdefault(node.bodies[name], set()).add(pass_)
 
-    def _make(self, pass_: Pass, editor: Editor, change: Change, at: Node | None) -> bool:
+    def _make(self, pass_: Pass, editor: Editor, changes: list[Change], at: Node | None) -> bool:
+        change, more = changes[0], len(changes) - 1
         if at is None and len(self.steps) >= self._last_allowed:
             raise WorkbenchError(
                 f"it loops. After {self._allowance:,} rewrites the graph is no smaller, and it "
                 f"still wants another ({printable(change.reason.rstrip('.'))})"
             )
         before = editor.revision
-        same_values = (
-            pass_.kind != "interface" if change.same_values is None else change.same_values
-        )
-        patch = editor.change(change, same_values=same_values, inherit=True)
-        step = patch_step(pass_.name, change.reason, patch, self._now, editor.revision, pass_.kind)
+        patch = editor.change(*changes, same_values=_keeps_values(pass_, change), inherit=True)
+        reason = change.reason + f" This step makes {more:,} more such rewrites." * bool(more)
+        step = patch_step(pass_.name, reason, patch, self._now, editor.revision, pass_.kind)
         if at is not None and all(n is None or n.id != at.id for n in (change.at, *step.removed)):
             editor.go_back(before)
             return False
@@ -195,6 +202,10 @@ class Driver:
             Step(pass_.name, pass_.summary, removed, added, self._now, after, None, pass_.kind)
         )
         self._now = after
+
+
+def _keeps_values(pass_: Pass, change: Change) -> bool:
+    return pass_.kind != "interface" if change.same_values is None else change.same_values
 
 
 def _check_fit(editor: Editor, patch: Patch) -> None:
