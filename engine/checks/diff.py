@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..editing.pickling import Pickled
 from ..files.loading import Source, load
 from ..ir.attribute_reader import attributes_of
 from ..ir.graph import Graph, Node, Value, working_nodes
@@ -30,7 +31,7 @@ class Changed(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Diff(Drawn):
+class Diff(Drawn, Pickled):
     """What `diff` gives. It is true if anything differs, and `str()` says how each node changed.
 
     `added` and `changed` hold nodes of the second graph, `removed` nodes of the first.

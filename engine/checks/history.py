@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from ..editing.pickling import Pickled
 from ..editing.step import Step
 from ..ir.graph import Graph
 from ..support.display import Drawn
@@ -13,7 +14,7 @@ from .verdict import Verdict
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class History(Drawn):
+class History(Drawn, Pickled):
     """What `optimize` gives: the result, each rewrite on the way, and whether the numbers held.
 
     >>> b = wb.Builder()

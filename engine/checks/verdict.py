@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal
 
+from ..editing.pickling import Pickled
 from ..editing.step import Step
 from ..ir.graph import Node
 from ..support.display import Drawn
@@ -15,7 +16,7 @@ Status = Literal["same", "differs", "unchecked"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Verdict(Drawn):
+class Verdict(Drawn, Pickled):
     """Whether two graphs computed the same. It is true only if its status is "same".
 
     status   "same", "differs", or "unchecked" when nothing could be told
@@ -44,6 +45,11 @@ class Verdict(Drawn):
     @cached_property
     def errors(self) -> tuple[tuple[Node, float], ...]:
         return tuple(self.measure()) if self.measure else ()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The errors are measured now, since the runners cannot go to another process."""
+        errors = self.errors
+        return vars(self) | {"measure": self.measure and partial(tuple, errors)}
 
     def __bool__(self) -> bool:
         return self.status == "same"

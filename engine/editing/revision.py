@@ -47,6 +47,9 @@ class _Replay:
         self._recent = LRUCache[int, tuple[Patch, Graph]](_GRAPHS_KEPT)
         self._lock = threading.Lock()
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return _Replay, (self.start, self.host)
+
     def whole_graph(self, revision: Revision) -> Graph:
         if revision.patch is None:
             return self.start if self.host is None else self.host[0].graph()

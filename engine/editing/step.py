@@ -11,11 +11,12 @@ from ..support.display import Drawn
 from ..support.errors import printable
 from .changes import is_redefined, only_in
 from .patch import Patch, in_order
+from .pickling import Pickled
 from .revision import Revision
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Step(Drawn):
+class Step(Drawn, Pickled):
     """One rewrite. In a cell it shows the graph before and after.
 
     >>> b = wb.Builder()

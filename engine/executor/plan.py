@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from ..editing.pickling import Pickled
 from ..ir.graph import ABSENT, Graph, Node, Value, is_constant, needed_nodes
 from ..ir.header import Header
 from ..ir.traits import is_random
@@ -30,7 +31,7 @@ _REUSED_BYTES = 16 << 10
 Binder: TypeAlias = Callable[[Node, Header], Bound]
 
 
-class NodeError(WorkbenchError):
+class NodeError(Pickled, WorkbenchError):
     """A node failed in a run. `node` is the innermost one."""
 
     node: Node

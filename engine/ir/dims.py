@@ -80,6 +80,13 @@ def by_name(dim: MaybeDim) -> MaybeDim:
     return _rebuilt(dim, lambda atom: named(atom.name) if atom.name else _from_atom(atom))
 
 
+def with_unknowns(dim: Symbolic, others: Mapping[str, Symbolic]) -> MaybeDim:
+    """`dim` with each size that has no name exchanged for the one listed under its identity."""
+    if not dim.anonymous:
+        return dim
+    return _rebuilt(dim, lambda a: others[a.text] if a.kind == "unknown" else _from_atom(a))
+
+
 def is_symbol(dim: MaybeDim) -> bool:
     """True for one size, with a name or without; false for a number or a formula."""
     return isinstance(dim, Symbolic) and dim in symbols_in(dim)

@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 from ..checks.diff import diff
 from ..editing.editor import Change, Editor
 from ..editing.patch import Patch
+from ..editing.pickling import Pickled
 from ..editing.revision import Revision
 from ..editing.step import Step, patch_step
 from ..ir.graph import Graph, Node, all_nodes
@@ -27,7 +28,7 @@ _REWRITES_PER_NODE = 10
 _MAX_ROUNDS = 200
 
 
-class PassFailed(WorkbenchError):
+class PassFailed(Pickled, WorkbenchError):
     """A pass raised, looped or made an invalid graph. `graph` and `steps` are from before it."""
 
     def __init__(self, name: str, cause: str, graph: Graph, steps: Sequence[Step]) -> None:
