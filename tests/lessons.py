@@ -18,7 +18,11 @@ def run(notebook, offline=True):
         if offline:
             environment |= {"HF_HUB_OFFLINE": "1", "HF_HOME": folder}
         client = NotebookClient(
-            notebook, timeout=300, record_timing=False, store_widget_state=False
+            notebook,
+            timeout=300,
+            record_timing=False,
+            store_widget_state=False,
+            coalesce_streams=True,  # a progress bar that was wiped is not stored
         )
         return client.execute(cwd=folder, env=environment)
 

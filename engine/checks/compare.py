@@ -177,7 +177,7 @@ class Check:
         if self._judge.agreed:
             yield "onnxruntime agrees."
         if (local := self._local) and local.tried:
-            count = plural(local.count, "rewrite" if self._steps else "change")
+            count = plural(local.count, "change")  # one step may change several places
             share = count if local.tried == local.count else f"{local.tried:,} of {count}"
             yield f"{share} also passed alone."
         if self._unseen:

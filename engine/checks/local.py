@@ -83,6 +83,8 @@ class LocalCheck:
             differs = alone.differs()
             self._left -= _work(alone)
             for site in group.sites if differs else ():
+                if self._suspicions >= _MOST_SUSPICIONS and self._left <= 0:
+                    return False  # a difference that is not looked into has not passed
                 self._pursue(alone if site is alone.site else Alone(site, group.types))
                 if self.wrong or self._whole.fault:
                     break
@@ -92,8 +94,6 @@ class LocalCheck:
 
     def _pursue(self, core: Alone) -> None:
         self._suspicions += 1
-        if self._suspicions > _MOST_SUSPICIONS and self._left <= 0:
-            return
         self._left -= 5 * _work(core)
         if not (core.series.fault or core.differs()):
             return

@@ -116,6 +116,15 @@ def test_a_difference_that_the_next_ops_undo_raises_no_alarm():
     assert wb.compare(shifted, plain).status == "same"
 
 
+def test_a_difference_that_is_left_for_cost_is_not_said_to_have_passed(monkeypatch):
+    monkeypatch.setattr(local, "_MOST_SUSPICIONS", 0)
+    monkeypatch.setattr(local, "_PER_SITE", 100)
+    ports = "g (float[N,8] x) => (float[N,8] y) <float k = {3}>"
+    shifted = parse(f"{ports} {{ s = Add(x, k) t = Transpose(s) u = Transpose(t) y = Softmax(u) }}")
+    plain = parse(f"{ports} {{ t = Transpose(x) u = Transpose(t) y = Softmax(u) }}")
+    assert "passed alone" not in str(wb.compare(shifted, plain))
+
+
 def test_identical_rewrites_are_tried_once(monkeypatch):
     made, alone = [], local.Alone
     monkeypatch.setattr(local, "Alone", lambda *given: made.append(given) or alone(*given))
@@ -124,7 +133,7 @@ def test_identical_rewrites_are_tried_once(monkeypatch):
     for _ in range(20):
         y = b.Cos(y * b.Sigmoid(y))
     verdict = wb.optimize(b.build(y), ["fuse_activation_silu"]).verdict
-    assert "20 rewrites also passed alone" in str(verdict)
+    assert "20 changes also passed alone" in str(verdict)
     assert len(made) == 1
 
 
