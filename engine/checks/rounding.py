@@ -83,20 +83,28 @@ class Perturb(Probe):
     def _perturbed(self, x: Array, absolute: bool) -> Array:
         if not x.size:
             return x
-        start = self.random.randrange(_TABLE_SIZE)
-        draws = _table()[start : start + min(x.size, _TABLE_SIZE)]
-        wide = widened(x)
-        shift = (draws if draws.size == x.size else np.resize(draws, x.size)).reshape(wide.shape)
-        size = np.abs(wide)
-        if not size.max() < _MASKED:
-            size[~(size < _MASKED)] = 0
-        if absolute:
-            size += 0.25
-        if x.itemsize < 4:  # ordinary numbers reach the range where small floats lose digits
-            size[size > 0] += float(limits(x.dtype).smallest_normal)
-        size *= shift
-        size *= roundoff(x.dtype)
-        return (wide + size).astype(x.dtype, copy=False).reshape(x.shape)
+        draws = _table()[self.random.randrange(_TABLE_SIZE) :]
+        if x.size <= _TABLE_SIZE:
+            return _moved(x.ravel(), draws, absolute).reshape(x.shape)
+        entries, result = x.ravel(), np.empty(x.size, x.dtype)
+        for start in range(0, x.size, _TABLE_SIZE):  # a block's temporaries stay in the cache
+            block = slice(start, start + _TABLE_SIZE)
+            result[block] = _moved(entries[block], draws, absolute)
+        return result.reshape(x.shape)
+
+
+def _moved(entries: Array, draws: Array, absolute: bool) -> Array:
+    wide = widened(entries)
+    size = np.abs(wide)
+    if not size.max() < _MASKED:
+        size[~(size < _MASKED)] = 0
+    if absolute:
+        size += 0.25
+    if entries.itemsize < 4:  # ordinary numbers reach the range where small floats lose digits
+        size[size > 0] += float(limits(entries.dtype).smallest_normal)
+    size *= draws[: size.size]
+    size *= roundoff(entries.dtype)
+    return (wide + size).astype(entries.dtype, copy=False)
 
 
 class Overflow(Probe):

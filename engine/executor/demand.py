@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -62,7 +63,7 @@ def plain_demand(node: Node, inputs: Sequence[Any]) -> Demand | None:
     if op in _NO_LARGER:
         entries = x.size
     elif op in traits.BROADCASTING_OPS:
-        entries = math.prod(np.broadcast_shapes(*{each.shape for each in inputs}))
+        entries = _broadcast_entries(*[each.shape for each in inputs])
     elif op == "Concat":
         entries = sum(each.size for each in inputs)
     else:
@@ -70,6 +71,11 @@ def plain_demand(node: Node, inputs: Sequence[Any]) -> Demand | None:
     passes = len(inputs) if op in traits.VARIADIC_OPS else 2
     size = entries * (node.output.dtype or x.dtype).itemsize
     return Demand(size, work_of(1 + len(inputs) // 8, passes * entries))
+
+
+@lru_cache(maxsize=256)
+def _broadcast_entries(*shapes: tuple[int, ...]) -> int:
+    return math.prod(np.broadcast_shapes(*set(shapes)))
 
 
 def inferred_demand(

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
-from onnx import AttributeProto, NodeProto
+from onnx import AttributeProto, NodeProto, helper
 from onnx.defs import OpSchema
 
 from ..ir import dims
 from ..ir.graph import Problem, Value
 from ..ir.header import Header
-from ..ir.types import Type
+from ..ir.types import Type, type_from_proto, type_to_proto
 from ..support.errors import WorkbenchError
 from ..support.limits import MAX_RANK
 from . import arithmetic, layout, windows  # noqa: F401 (they fill SHAPE_RULES)
@@ -61,6 +61,14 @@ def _by_our_rule(call: Call, types: list[Type], problem: Problem | None) -> Type
     dtypes_only = tuple(Type(type_.element) for type_ in types)
     if call.op == "Squeeze" and call.type(1).dims == (0,):  # none go in ONNX, all in onnxruntime
         return dtypes_only, problem
+    if (
+        call.op == "SplitToSequence"
+        and call.attributes.get("keepdims") == 0
+        and any(call.types[1:])
+    ):
+        # ONNX ignores keepdims beside a split, and onnxruntime does not, so the rank is open.
+        parts = helper.make_sequence_type_proto(type_to_proto(Type(call.type(0).element)))
+        return (type_from_proto(parts),), problem
     try:
         rule = SHAPE_RULES.get(call.op)
         for index, found in enumerate((rule(call) if rule else ())[: len(types)]):

@@ -145,6 +145,17 @@ def test_sequences(split, ops):
     assert rewritten(model, "split_to_sequence_elimination").ops == ops
 
 
+def test_no_pass_leans_on_the_rank_of_parts_that_runtimes_dispute():
+    model = parse("""g (float[2] x) => (float[1] y) <int64 one = {1}, float[1] k = {1}> {
+        parts = SplitToSequence<keepdims = 0>(x, one)
+        part = SequenceAt(parts, one)
+        scaled = Mul(part, k)
+        y = Neg(scaled)
+    }""")
+    y = run_in_onnxruntime(wb.optimize(model).graph, {"x": np.float32([2, 3])})["y"]
+    assert y.tolist() == [-3]
+
+
 def test_a_hoisted_node_is_both_removed_and_added():
     hoist = wb.passes.loop_invariant_elimination
     (step,) = wb.optimize(hoist.example, [hoist], check=False).steps
