@@ -169,9 +169,8 @@ class Task:
                     results = yield from plan.walk(inner, within)
                 else:
                     results = plan.run(inner, within)
-                if (
-                    meter
-                ):  # an empty body takes work too, and rows that are one array will be copies
+                if meter:
+                    # An empty body takes work too, and rows that are one array will be copies.
                     gathered += bytes_in(results[_carried(node, len(enter.inputs)) :])
                     meter.admit_turn(node, gathered)
         except Exception as error:
