@@ -23,13 +23,17 @@ lessons: .venv/installed
 	.venv/bin/python -m tests.lessons $(ARGS)
 
 clean:
-	rm -rf .venv .venv-lab .venv-bench build *.egg-info
+	rm -rf .venv .venv-lab .venv-bench .venv-floors build *.egg-info
 
 .venv-lab/installed: EXTRAS = lessons,onnxruntime
 .venv/installed: EXTRAS = dev
 .venv-bench/installed: EXTRAS = bench
+.venv-floors/installed: EXTRAS = test
 
-%/installed: pyproject.toml constraints.txt
+.venv-lab/installed .venv/installed .venv-bench/installed: constraints.txt
+.venv-floors/installed: constraints-floors.txt
+
+%/installed: pyproject.toml
 	$(PYTHON) -m venv $*
-	$*/bin/python -m pip install --quiet --constraint constraints.txt --editable ".[$(EXTRAS)]"
+	$*/bin/python -m pip install --quiet --constraint $(filter constraints%,$^) --editable ".[$(EXTRAS)]"
 	touch $@
