@@ -18,6 +18,7 @@ from .custom import add_custom, define_function
 from .declarations import NOT_GIVEN, checked_name, declared_input
 from .emitter import Dialect, Emitter
 from .handle import Handle, Handles, one_or_all
+from .listings import ListedNodes, ListedOutputs, ListedValues, refuse_change
 from .literals import literal
 from .op_methods import method_for, op_forms
 from .operators import apply_operator
@@ -174,12 +175,16 @@ class GraphBuilder(OpBuilder):
 
     @property
     def inputs(self) -> Handles:
-        return self._handles(self._transaction.signature.inputs)
+        return self._listed("inputs", self._transaction.signature.inputs)
+
+    @inputs.setter
+    def inputs(self, values: object) -> None:
+        refuse_change("inputs")
 
     @property
     def outputs(self) -> Handles:
-        """The values marked as outputs. Assign a list to change them."""
-        return self._handles(self._transaction.signature.outputs)
+        """The values marked as outputs. Change this list, or assign another."""
+        return ListedOutputs(self, map(self.wire, self._transaction.signature.outputs))
 
     @outputs.setter
     def outputs(self, values: Sequence[Any]) -> None:
@@ -187,17 +192,29 @@ class GraphBuilder(OpBuilder):
 
     @property
     def weights(self) -> Handles:
-        return self._handles(self._transaction.graph().weights)
+        return self._listed("weights", self._transaction.graph().weights)
+
+    @weights.setter
+    def weights(self, values: object) -> None:
+        refuse_change("weights")
 
     @property
     def values(self) -> Handles:
         """What the ops have made, in order."""
         ops = (node for node in self.nodes if node.name or node.op != "Constant")
-        return self._handles(value for node in ops for value in node.outputs if value)
+        return self._listed("values", (value for node in ops for value in node.outputs if value))
+
+    @values.setter
+    def values(self, values: object) -> None:
+        refuse_change("values")
 
     @property
     def nodes(self) -> tuple[Node, ...]:
-        return self._transaction.graph().nodes
+        return ListedNodes(self._transaction.graph().nodes)
+
+    @nodes.setter
+    def nodes(self, nodes: object) -> None:
+        refuse_change("nodes")
 
     def value(self, name: str) -> Handle:
         """The input, weight or inner value of this name. Any op also takes a name for a value."""
@@ -244,8 +261,8 @@ class GraphBuilder(OpBuilder):
         b.header = b.header.with_metadata()
         b.transaction.update(with_annotations(node, annotations), f"annotate {node.label}")
 
-    def _handles(self, values: Iterable[Value]) -> Handles:
-        return Handles(map(self.wire, values))
+    def _listed(self, what: str, values: Iterable[Value]) -> Handles:
+        return ListedValues(what, map(self.wire, values))
 
     def _as_outputs(self, given: Sequence[Any]) -> list[Value]:
         values = self._emitter.find_values(given)

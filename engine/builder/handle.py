@@ -170,7 +170,15 @@ class Handles(list[Handle]):
         return _id_of(item) in map(_id_of, self)
 
     def index(self, item: Handle, *bounds: Any) -> int:
+        if item not in self:
+            raise ValueError(f"{item!r} is not in the list")
         return list(map(_id_of, self)).index(_id_of(item), *bounds)
+
+    def count(self, item: Handle) -> int:
+        return list(map(_id_of, self)).count(_id_of(item))
+
+    def remove(self, item: Handle) -> None:
+        del self[self.index(item)]
 
 
 def _id_of(item: object) -> int | None:
