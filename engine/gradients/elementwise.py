@@ -42,14 +42,14 @@ def _div(b: Backward, g: Handle, x: Handle, z: Handle) -> Gradients:
 @gradient("Pow", broadcasts=True)
 def _pow(b: Backward, g: Handle, x: Handle, p: Handle) -> Gradients:
     """For y = x^p: dx = g·p·x^(p-1), dp = g·y·log(x)."""
-    power = p if p.dtype == x.dtype else b.Cast(p, to=x.dtype)
+    power = b.cast(p, x.dtype)
     # At x = 0 both formulas would multiply 0 by infinity, where the gradient is 0.
     dp = g * b.y * b.Log(b.Where(b.Equal(x, 0), 1, x))
     if p.array is not None and p.array.all():
         lower = b.weight((p.array - 1).astype(x.dtype), "power")
     else:
         lower = b.Where(b.Equal(power, 0), 0, power - 1)
-    return g * power * x**lower, dp if p.dtype == x.dtype else b.Cast(dp, to=p.dtype)
+    return g * power * x**lower, b.cast(dp, p.dtype)
 
 
 @gradient("Max", "Min", broadcasts=True)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..builder.handle import Handle
+from ..builder.literals import FLOAT32, FLOAT64
 from ..ir import dims
 from ..ir.attribute_reader import integers_of
 from ..ir.traits import GLOBAL_POOL_OPS
@@ -96,7 +98,7 @@ def _l1(b: Backward, g: Handle, x: Handle, y: Handle, axes: list[int]) -> Handle
 @_reduction("ReduceL2")
 def _l2(b: Backward, g: Handle, x: Handle, y: Handle, axes: list[int]) -> Handle:
     """For the length y of x: dx = g·x / y, and 0 at the origin."""
-    return x * (g / b.Where(b.Equal(y, 0), 1, y))
+    return x * (g / _nonzero(b, y))
 
 
 @_reduction("ReduceLogSum")
@@ -130,23 +132,33 @@ def _log_softmax(b: Backward, g: Handle, x: Handle) -> Gradients:
     return [g - b.Exp(b.y) * b.sum(g, [b.attribute("axis")])]
 
 
+def _widened(rule: Callable[..., Gradients]) -> Callable[..., Gradients]:
+    """A norm's rule in one dtype, float32 at least: in float16, squares overflow and epsilon is 0.
+
+    Its inputs need not share a dtype either.
+    """
+
+    @functools.wraps(rule)
+    def in_one_dtype(b: Backward, g: Handle, *inputs: Handle | None) -> Gradients:
+        wide = FLOAT64 if any(x and x.dtype == FLOAT64 for x in inputs) else FLOAT32
+        made = rule(b, *(x and b.cast(x, wide) for x in (g, *inputs)))
+        return [dx and x and b.cast(dx, x.dtype) for dx, x in zip(made, inputs, strict=False)]
+
+    return in_one_dtype
+
+
 def _standardised(
     b: Backward, g: Handle, x: Handle, axes: Sequence[int], centre: bool = True
 ) -> tuple[Handle, Handle]:
     """n = (x - mean) / deviation over `axes`, and the gradient of x given n's gradient `g`."""
-
-    def mean(value: Handle) -> Handle:
-        return b.ReduceMean(value, axes=list(axes))
-
-    centred = x - mean(x) if centre else x
-    # MeanVarianceNormalization has no such attribute, and adds 1e-9 to the root.
-    epsilon = 1e-18 if b.attribute("epsilon") is None else b.attribute("epsilon")
-    deviation = b.Sqrt(mean(centred * centred) + epsilon)
+    centred = x - b.mean(x, axes) if centre else x
+    deviation = b.Sqrt(b.mean(centred * centred, axes) + b.attribute("epsilon"))
     n = centred / deviation
-    return n, ((g - mean(g) if centre else g) - n * mean(g * n)) / deviation
+    return n, ((g - b.mean(g, axes) if centre else g) - n * b.mean(g * n, axes)) / deviation
 
 
 @gradient("LayerNormalization", "RMSNormalization", broadcasts=True)
+@_widened
 def _layer_norm(
     b: Backward, g: Handle, x: Handle, scale: Handle, bias: Handle | None = None
 ) -> Gradients:
@@ -157,9 +169,21 @@ def _layer_norm(
 
 
 @gradient("MeanVarianceNormalization")
+@_widened
 def _standardisation(b: Backward, g: Handle, x: Handle) -> Gradients:
-    """For y = (x - mean) / deviation: dx = (g - mean(g) - y·mean(g·y)) / deviation."""
-    return [_standardised(b, g, x, b.attribute("axes"))[1]]
+    """For y = (x - mean) / (s + epsilon): dx = (g - mean(g)) / (s + epsilon) - y·mean(g·y) / s."""
+    axes = b.attribute("axes") or range(b.rank_of(x))
+    epsilon = b.attribute("epsilon")  # fixed before opset 29
+    centred = x - b.mean(x, axes)
+    deviation = b.Sqrt(b.mean(centred * centred, axes))
+    divisor = deviation + (1e-9 if epsilon is None else epsilon)
+    y = centred / divisor
+    return [(g - b.mean(g, axes)) / divisor - y * b.mean(g * y, axes) / _nonzero(b, deviation)]
+
+
+def _nonzero(b: Backward, length: Handle) -> Handle:
+    """A divisor for entries that are all 0 where their `length` is."""
+    return b.Where(b.Equal(length, 0), 1, length)
 
 
 def _per_channel(b: Backward, x: Handle, weight: Handle) -> Handle:
@@ -167,6 +191,7 @@ def _per_channel(b: Backward, x: Handle, weight: Handle) -> Handle:
 
 
 @gradient("InstanceNormalization", "GroupNormalization")
+@_widened
 def _group_norm(b: Backward, g: Handle, x: Handle, scale: Handle, bias: Handle) -> Gradients:
     """As for a layer norm, over the positions of each channel or group of channels."""
     h = g * _per_channel(b, x, scale)
@@ -182,6 +207,7 @@ def _group_norm(b: Backward, g: Handle, x: Handle, scale: Handle, bias: Handle) 
 
 
 @gradient("BatchNormalization")
+@_widened
 def _batch_norm(
     b: Backward, g: Handle, x: Handle, scale: Handle, bias: Handle, mean: Handle, variance: Handle
 ) -> Gradients:
@@ -198,8 +224,10 @@ def _batch_norm(
 
 
 @gradient("LpNormalization")
+@_widened
 def _unit_length(b: Backward, g: Handle, x: Handle) -> Gradients:
     """For y = x / length: dx = (g - dlength·sum(g·y)) / length."""
     axes, is_l1 = [b.attribute("axis")], b.attribute("p") == 1
-    length = (b.ReduceL1 if is_l1 else b.ReduceL2)(x, axes=axes)
-    return [(g - (b.Sign(x) if is_l1 else b.y) * b.sum(g * b.y, axes)) / length]
+    length = _nonzero(b, (b.ReduceL1 if is_l1 else b.ReduceL2)(x, axes=axes))
+    y = x / length
+    return [(g - (b.Sign(x) if is_l1 else y) * b.sum(g * y, axes)) / length]

@@ -17,6 +17,7 @@ from ..editing.editor import Editor
 from ..ir.attribute_reader import attribute_of
 from ..ir.dims import MaybeDim
 from ..ir.graph import Node
+from ..ir.types import DType
 from ..support.errors import WorkbenchError, quote
 
 Gradients = Sequence[Handle | None]
@@ -86,8 +87,16 @@ class Backward(ChangeBuilder):
     def sum(self, g: Handle, axes: Sequence[int], keepdims: bool = True) -> Handle:
         return self.ReduceSum(g, axes=list(axes), keepdims=int(keepdims)) if axes else g
 
+    def mean(self, g: Handle, axes: Sequence[int]) -> Handle:
+        return self.ReduceMean(g, axes=list(axes)) if axes else g
+
+    def cast(self, g: Handle, dtype: DType | None) -> Handle:
+        return g if g.dtype == dtype else self.Cast(g, to=dtype)
+
     def channel_sums(self, g: Handle) -> Handle:
-        return self.sum(g, [0, *range(2, self.rank_of(self.y))], keepdims=False)
+        """One sum for each channel. A vector, as BatchNormalization reads it, is one channel."""
+        rank = self.rank_of(self.y)
+        return self.sum(g, [0, *range(2, rank)], keepdims=rank == 1)
 
     def sum_to(self, g: Handle, like: Handle, dims: Sequence[MaybeDim]) -> Handle:
         """Undo broadcasting: `like` was stretched to `dims`, so its copies' gradients add up."""

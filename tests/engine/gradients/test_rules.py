@@ -121,6 +121,13 @@ CASES = [
         lambda b, *xs: batch_norm(b, *xs, training_mode=1, outputs=3)[0],
         *(IMAGE, *CHANNELS),
     ),
+    case("BatchNormalization", batch_norm, MATRIX, *CHANNELS),
+    case("BatchNormalization", batch_norm, (5,), *[(1,)] * 4),
+    case(
+        "BatchNormalization",
+        lambda b, *xs: batch_norm(b, *xs, training_mode=1, outputs=3)[0],
+        *((5,), *[(1,)] * 4),
+    ),
     op("Reshape", CUBE, extra=[[0, -1]]),
     case("Squeeze", lambda b, x: b.Squeeze(b.Unsqueeze(x, [1]), [1]), MATRIX),
     op("Unsqueeze", MATRIX, extra=[[0, -1]]),
