@@ -16,13 +16,23 @@ from ..ir.types import type_to_proto
 from ..shapes.infer import expand
 from .rules import Backward
 
+_UNROLL = "wb.optimize(graph, [wb.passes.unroll_loop(max_iterations=1000)]).graph"
+_INLINE = 'wb.optimize(graph, ["inline_constant_if"]).graph'
+_WAYS_ROUND = {
+    "Loop": f"If it runs a fixed number of times, write it out first: {_UNROLL}",
+    "Scan": f"If the axis that it scans has a fixed size, write it out first: {_UNROLL}",
+    "If": f"If its condition is known before the graph runs, keep only that branch: {_INLINE}. "
+    "Otherwise compute both branches, and choose with Where",
+}
+
 
 def body_of(b: Backward) -> Graph:
     """A copy of the forward node's body that reads its inputs, named for the backward half."""
     node, header = b.node, b.header
     function = header.functions.get(node.function_key) or _standard_body(node, header)
     if function is None:
-        b.refuse(f"the op {node.op_type} has no rule")
+        advice = "" if node.op not in _WAYS_ROUND else f". {_WAYS_ROUND[node.op]}"
+        b.refuse(f"the op {node.op_type} has no rule{advice}")
     if count_streams(node, header):
         b.refuse("it draws random numbers, which the backward pass would draw anew")
     body = expand(function, node.proto, node.inputs, header)

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -117,3 +119,52 @@ def test_an_op_whose_body_would_not_serve_has_a_rule(op):
     above, below = (graph.run({"x": x + step * way})[loss.name] for step in (1e-6, -1e-6))
     found = wb.grad(graph, loss, "x").run({"x": x})["x.grad"]
     np.testing.assert_allclose((found * way).sum(), (above - below) / 2e-6, rtol=1e-5)
+
+
+def scanned(b, x, w):
+    return b.Scan(w, x, body=lambda h, row: (b.Tanh(h * w + row),) * 2, num_scan_inputs=1)[1]
+
+
+def scanned_backwards(b, x, w):
+    return b.Scan(x.T, body=lambda row: row * w, scan_input_axes=[1], scan_input_directions=[1])
+
+
+def looped(b, x, w):
+    return b.Loop(70, True, x, body=lambda i, going, h: (going, b.Tanh(h * 0.5 + w)))
+
+
+def iterated(b, x, w):
+    return b.iterate(lambda row, h: b.Tanh(h * w + row), b.sliced(x), b.carried(x[:1]))
+
+
+def branched(condition):
+    return lambda b, x, w: b.If(
+        condition(b, x), then_branch=lambda: x * w * w, else_branch=lambda: x + w
+    )
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        scanned,
+        scanned_backwards,
+        looped,
+        iterated,
+        branched(lambda b, x: True),
+        branched(lambda b, x: b.Size(x) > 9),
+    ],
+)
+def test_the_advice_for_control_flow_leads_to_the_gradient(build):
+    b = wb.Builder()
+    y = build(b, b.input("x", X.shape), b.input("w", W.shape))
+    graph = b.build(b.ReduceSum(b.Sin(y), keepdims=0, name="loss"))
+    with pytest.raises(wb.WorkbenchError, match="has no rule") as refusal:
+        wb.grad(graph, "loss", "w")
+    flat = eval(re.search(r"wb\.optimize\(.*\)\.graph", str(refusal.value))[0])
+    found = wb.grad(flat, "loss", "w").run({"x": X, "w": W})["w.grad"]
+
+    def loss(w):
+        return run_in_onnxruntime(graph, {"x": X, "w": np.float32(w)})["loss"]
+
+    expected = [(loss(W + step) - loss(W - step)) / 2e-3 for step in np.eye(2) * 1e-3]
+    np.testing.assert_allclose(found, expected, atol=2e-3)
