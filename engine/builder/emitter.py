@@ -16,7 +16,7 @@ from onnx import NodeProto
 from ..ir.graph import Node, Value
 from ..ir.header import Header
 from ..ir.tensor import Tensor
-from ..ir.types import Array, Type, with_symbols
+from ..ir.types import Array, Type, is_float, with_symbols
 from ..support.errors import WorkbenchError, printable, quote, suggest
 from ..support.limits import MAX_NESTING
 from .declarations import checked_name
@@ -163,7 +163,8 @@ class Emitter:
 
     def add_weight(self, array: Array, name: str | None) -> Handle:
         tensor = Tensor.from_array(array)
-        value = Value(self._name_or(name, "init_input"), tensor.type(), tensor)
+        learnable = not self.in_pass and not array.ndim and is_float(array.dtype)
+        value = Value(self._name_or(name, "init_input"), tensor.type(), tensor, learnable=learnable)
         self.add(weights=[value])
         return self.wire(value)
 

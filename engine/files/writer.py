@@ -16,7 +16,8 @@ from onnx import (
 )
 
 from ..ir.graph import ABSENT, Graph, Node, Value, all_nodes, own_values
-from ..ir.header import Header
+from ..ir.header import PRODUCER, Header
+from ..ir.metadata import write_learnable_scalars
 from ..ir.schemas import plain_domain
 from ..ir.tensor import SparseTensor, Tensor
 from ..ir.types import Type, type_from_proto, type_to_proto
@@ -55,6 +56,8 @@ def to_model(graph: Graph, put_data: PutData = put_inline) -> ModelProto:
         )
     model = _model_without_graph(graph.header, graph.as_loaded)
     _Writer(put_data, graph.as_loaded).graph(graph, model.graph, 0)
+    if graph.header.is_foreign and not graph.as_loaded:
+        write_learnable_scalars(model, [w.name for w in graph.weights if w.learnable])
     return model
 
 
@@ -67,7 +70,7 @@ def to_node(node: Node) -> NodeProto:
 
 
 def _model_without_graph(header: Header, as_loaded: bool) -> ModelProto:
-    model = ModelProto(producer_name="graph-workbench")
+    model = ModelProto(producer_name=PRODUCER)
     if header.proto is not None:
         model.CopyFrom(header.proto)
     if as_loaded:

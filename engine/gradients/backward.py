@@ -24,6 +24,7 @@ from ..support.errors import WorkbenchError
 from ..support.progress import checkpoint
 from . import elementwise, layout, linear, reductions, windows  # noqa: F401 (they fill RULES)
 from .bodies import body_of
+from .parameters import parameters
 from .rules import RULES, Backward, Rule
 
 Named = str | Value | Handle
@@ -36,7 +37,8 @@ def grad(graph: Source, loss: Named, wrt: Named | Iterable[Named] | None = None)
     """The backward pass, as an ordinary graph with the same inputs.
 
     Its outputs are `loss`, then one gradient for each value in `wrt` (by default, the float
-    weights), named like `w.grad`. Give values by name, or as the builder returned them.
+    weights, less an exporter's scalars), named like `w.grad`. Give values by name, or as the
+    builder returned them.
 
     >>> b = wb.Builder()
     >>> w = b.weight(np.float32([1, 2]), "w")
@@ -58,10 +60,7 @@ def grad(graph: Source, loss: Named, wrt: Named | Iterable[Named] | None = None)
 
 
 def find_variables(graph: Graph, wrt: Named | Iterable[Named] | None) -> list[Value]:
-    if wrt is None:
-        found = [weight for weight in graph.weights if is_float(weight.dtype)]
-    else:
-        found = find_values(graph, wrt)
+    found = parameters(graph) if wrt is None else find_values(graph, wrt)
     if not found:
         raise WorkbenchError("There is nothing to differentiate by: name float values in `wrt`.")
     for value in found:

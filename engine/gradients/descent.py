@@ -14,9 +14,10 @@ from ..editing.editor import Change, Editor
 from ..executor.feeds import check_feeds
 from ..ir.graph import Graph, Value
 from ..ir.tensor import Tensor
-from ..ir.types import Array, is_float
+from ..ir.types import Array
 from ..support.errors import WorkbenchError, quote
 from .backward import Named, find_variables, grad
+from .parameters import parameters
 
 
 class Descent:
@@ -87,10 +88,10 @@ def batches(
 
 
 def _trainable(graph: Graph) -> list[Value]:
-    """The float weights, less a batch norm's mean and variance: those are measured, not learnt."""
+    """The parameters, less a batch norm's mean and variance: those are measured, not learnt."""
     norms = (node for node in graph.nodes if node.op == "BatchNormalization")
     statistics = {value for node in norms for value in node.inputs[3:]}
-    return [value for value in graph.weights if is_float(value.dtype) and value not in statistics]
+    return [value for value in parameters(graph) if value not in statistics]
 
 
 def _with_weights_as_inputs(graph: Graph, weights: list[Value]) -> Graph:

@@ -48,6 +48,7 @@ class Value:
     tensor: Tensor | None = None  # the contents of a weight or of a Constant's output
     default: Tensor | None = None  # what an input holds when the caller gives nothing
     info: ValueInfoProto | None = None  # how the file declared it
+    learnable: bool = False  # a float scalar from `b.weight`, so no constant of an exporter's
     id: int = field(default_factory=new_id)
 
     @property

@@ -14,6 +14,8 @@ from .schemas import find_schema
 
 FunctionKey = tuple[str, str, str]  # domain, name, overload
 
+PRODUCER = "graph-workbench"
+
 # The first IR version with node metadata (annotations) and function overloads (composites).
 _IR_WITH_METADATA = 10
 
@@ -49,6 +51,11 @@ class Header:
     def opset(self) -> int:
         """The version of the standard domain."""
         return self.opsets.get("", 0)
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether the model began in another tool. Edits and passes do not change that."""
+        return self.proto is not None and self.proto.producer_name != PRODUCER
 
     @property
     def training_graphs(self) -> list[GraphProto]:

@@ -1,20 +1,21 @@
-"""What we keep in a node's metadata, to survive saving: annotations, and how it was built."""
+"""What we keep in metadata, to survive saving: annotations, and how a node or weight was built."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from onnx import NodeProto
+from onnx import ModelProto, NodeProto
 
 # Annotations are node metadata under this prefix, as JSON, so that each keeps its type.
 ANNOTATION_PREFIX = "workbench.annotation."
 BROADCAST_KEY = "workbench.broadcast"
 ITERATION_KEY = "workbench.iteration"
+SCALARS_KEY = "workbench.scalars"
 
 
-def _mark(proto: NodeProto, key: str) -> str | None:
+def _mark(proto: NodeProto | ModelProto, key: str) -> str | None:
     return next((entry.value for entry in proto.metadata_props if entry.key == key), None)
 
 
@@ -28,6 +29,23 @@ def iteration(proto: NodeProto) -> dict[str, Any] | None:
     except (ValueError, RecursionError):  # another tool edited it
         return None
     return described if isinstance(described, dict) else None
+
+
+def read_learnable_scalars(model: ModelProto | None) -> set[str]:
+    """The names of the scalar weights that a builder added to another tool's model."""
+    try:
+        names = json.loads((model and _mark(model, SCALARS_KEY)) or "[]")
+    except (ValueError, RecursionError):  # another tool edited it
+        return set()
+    return set(map(str, names)) if isinstance(names, list) else set()
+
+
+def write_learnable_scalars(model: ModelProto, names: Sequence[str]) -> None:
+    for index in reversed(range(len(model.metadata_props))):
+        if model.metadata_props[index].key == SCALARS_KEY:
+            del model.metadata_props[index]
+    if names:
+        model.metadata_props.add(key=SCALARS_KEY, value=json.dumps(names))
 
 
 def read_annotations(proto: NodeProto) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from onnx import AttributeProto, GraphProto, NodeProto, TensorProto, ValueInfoPr
 from ..ir.attributes import decode_attribute, held_kind
 from ..ir.graph import ABSENT, NO_BODIES, Graph, Node, Value
 from ..ir.header import Header
+from ..ir.metadata import read_learnable_scalars
 from ..ir.schemas import plain_domain
 from ..ir.tensor import DataUnreadable, SparseTensor, Tensor, digest_of
 from ..ir.types import Type, type_from_proto, with_symbols
@@ -89,13 +90,15 @@ class GraphReader:
                 self.weights.embed(sparse)
             tensors.append(SparseTensor(sparse))
         weights = []
+        scalars = () if self.depth else read_learnable_scalars(self.header.proto)
         for tensor in _without_repeats(tensors):
             name = tensor.proto.name
             # Before IR 4 every weight had to be listed as an input, and could not be overridden.
             if name in listed and not 0 < self.header.ir_version < 4:
                 self._define(self._input(self.declared[name], tensor))
             else:
-                weights.append(Value(name, tensor.type(), tensor, info=self.declared.get(name)))
+                stated = self.declared.get(name)
+                weights.append(Value(name, tensor.type(), tensor, None, stated, name in scalars))
                 self._define(weights[-1])
         with_data = set(self.own)
         for info in self.proto.input:
