@@ -1,12 +1,17 @@
+import contextlib
+import html
 import json
 import os
 import re
+import shlex
 import socket
 import subprocess
 import sys
 import time
 import urllib.error
+import urllib.parse
 import urllib.request
+from pathlib import Path
 
 import nbformat
 import pytest
@@ -57,28 +62,79 @@ def wait_until_listening(port):
         time.sleep(0.1)
 
 
-def test_the_server_needs_a_token_and_is_on_loopback_whatever_the_users_settings(tmp_path):
-    settings = {"ServerApp": {"ip": "0.0.0.0"}, "IdentityProvider": {"token": ""}}
-    (tmp_path / "jupyter_server_config.json").write_text(json.dumps(settings))
-    folders = dict.fromkeys(("JUPYTER_CONFIG_DIR", "JUPYTER_RUNTIME_DIR"), str(tmp_path))
+DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+TOUR = "workbench-lessons/01_tour.ipynb"
+
+
+@contextlib.contextmanager
+def launched(folder, arguments, settings):
+    """The running command's log. Its browser only writes what it is given to the file `opened`."""
+    (folder / "jupyter_server_config.json").write_text(json.dumps(settings))
+    browser = folder / "browser"
+    browser.write_text(
+        f'#!/bin/sh\ncd {shlex.quote(str(folder))}\nprintf %s "$1" > part && mv part opened\n'
+    )
+    browser.chmod(0o755)
+    folders = dict.fromkeys(("JUPYTER_CONFIG_DIR", "JUPYTER_RUNTIME_DIR"), str(folder))
     with subprocess.Popen(
-        [sys.executable, "-m", "workbench", "--no-browser"],
-        cwd=tmp_path,
-        env=os.environ | folders,
+        [sys.executable, "-m", "workbench", *arguments],
+        cwd=folder,
+        env=os.environ | folders | {"BROWSER": str(browser)},
         stdin=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
         text=True,
     ) as server:
         try:
-            found = (re.search(r"(http://[\w.]+:\d+)(\S+)\?(token=\w+)", s) for s in server.stderr)
-            address, page, token = next(filter(None, found)).groups()
-            assert address.startswith("http://127.0.0.1:")
-            assert page == "/lab/tree/workbench-lessons/01_tour.ipynb"
-            wait_until_listening(int(address.rpartition(":")[2]))
-            tour = f"{address}/api/contents/workbench-lessons/01_tour.ipynb"
-            direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-            assert json.load(direct.open(f"{tour}?{token}", timeout=60))["type"] == "notebook"
-            with pytest.raises(urllib.error.HTTPError, match="403"):
-                direct.open(tour, timeout=60)
+            yield server.stderr
         finally:
             server.terminate()
+
+
+def opened_address(folder):
+    """Jupyter hands over a file that redirects, so that no command line shows the token."""
+    for _ in range(600):
+        if (folder / "opened").exists():
+            break
+        time.sleep(0.1)
+    address = (folder / "opened").read_text()
+    if address.startswith("file:"):
+        page = Path(urllib.request.url2pathname(urllib.parse.urlsplit(address).path)).read_text()
+        address = html.unescape(re.search(r'http-equiv="refresh" content=".*?url=(.*?)"', page)[1])
+    return address
+
+
+def assert_opens(address, notebook):
+    """The address is this notebook's page on loopback, with the token that the server wants."""
+    url = urllib.parse.urlsplit(address)
+    assert (url.hostname, url.path) == ("127.0.0.1", f"/lab/tree/{urllib.parse.quote(notebook)}")
+    wait_until_listening(url.port)
+    assert DIRECT.open(address, timeout=60).url == address  # and not the page for logging in
+    contents = f"http://{url.netloc}/api/contents/{urllib.parse.quote(notebook)}"
+    assert json.load(DIRECT.open(f"{contents}?{url.query}", timeout=60))["type"] == "notebook"
+    with pytest.raises(urllib.error.HTTPError, match="403"):
+        DIRECT.open(contents, timeout=60)
+
+
+NO_TOKEN = {"IdentityProvider": {"token": ""}}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "settings", "notebook"),
+    [
+        ([], {}, TOUR),
+        (["my modèle.onnx"], NO_TOKEN, "my_modèle.ipynb"),
+        (["conv_net"], {"ServerApp": {"use_redirect_file": False}}, "conv_net.ipynb"),
+    ],
+)
+def test_a_browser_is_opened_on_the_notebook(arguments, settings, notebook, tmp_path):
+    wb.examples.arithmetic().save(tmp_path / "my modèle.onnx")
+    with launched(tmp_path, arguments, settings):
+        assert_opens(opened_address(tmp_path), notebook)
+
+
+def test_loopback_the_token_and_no_browser_hold_whatever_the_users_settings(tmp_path):
+    settings = {"ServerApp": {"ip": "0.0.0.0", "open_browser": True}, **NO_TOKEN}
+    with launched(tmp_path, ["--no-browser"], settings) as log:
+        found = (re.search(r"http://\S+\?token=\w+", line) for line in log)
+        assert_opens(next(filter(None, found))[0], TOUR)
+    assert not (tmp_path / "opened").exists()  # Jupyter opens it before it answers a request
