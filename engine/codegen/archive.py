@@ -1,4 +1,4 @@
-"""The .npz file from which generated code reads its large weights."""
+"""The files from which generated code reads its large weights."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from ..files.arrays import write_arrays
+from ..files.atomic import replace_file
 from ..ir.tensor import Tensor
 from ..ir.types import Array, DType
 
@@ -27,17 +28,19 @@ def write_weights(path: Path, tensors: Mapping[str, Tensor]) -> None:
     write_arrays(path, ((key, _stored(tensor)) for key, tensor in tensors.items()))
 
 
-def write_temporary_weights(tensors: Mapping[str, Tensor]) -> Path:
-    """The name follows from the contents, so no graph's code can come to read another's weights."""
-    digest = hashlib.sha256()
-    for key, tensor in tensors.items():
-        array = _stored(tensor)
-        digest.update(f"{key} {array.dtype} {array.shape}".encode())
-        digest.update(np.ascontiguousarray(array).data)
-    path = _folder() / f"{digest.hexdigest()[:16]}.npz"
+def write_temporary(tensor: Tensor) -> Path:
+    """A .npy file named after its contents.
+
+    So no graph's code can come to read another's weights, and the code of each step of a history
+    does not write them all again.
+    """
+    array = _stored(tensor)
+    digest = hashlib.sha256(f"{array.dtype} {array.shape}".encode())
+    digest.update(np.ascontiguousarray(array).data)
+    path = _folder() / f"{digest.hexdigest()[:16]}.npy"
     if not path.exists():
         path.parent.mkdir(0o700, exist_ok=True)  # the system may have tidied it away
-        write_weights(path, tensors)
+        replace_file(path, lambda file: np.save(file, array, allow_pickle=False))
     return path
 
 

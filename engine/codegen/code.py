@@ -6,19 +6,20 @@ import keyword
 import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 from onnx import FunctionProto, TypeProto
 
 from ..builder.namespace import NameTable, scope_prefix
-from ..files.atomic import as_path
+from ..files.atomic import as_path, write_atomically
 from ..ir.graph import Graph, Node, Value, all_nodes
 from ..ir.header import FunctionKey, function_key, nested_protos
 from ..ir.schemas import COMPOSITE_DOMAIN, NEWEST_OPSET
 from ..ir.tensor import Tensor
 from ..ir.types import DTYPES, element_name
 from ..support.errors import WorkbenchError, quote
-from .archive import numpy_has, write_temporary_weights, write_weights
+from .archive import numpy_has, write_temporary, write_weights
 from .recipes import Recipe, declared_outputs, is_rebuilt, literal_operands, recipe_for
 from .spelling import INDENT, Spelt, Variables, array_text, declared, spelt, statement
 
@@ -26,45 +27,54 @@ from .spelling import INDENT, Spelt, Variables, array_text, declared, spelt, sta
 _SPELT_BESIDE_A_FILE = 64
 _SPELT_AT_MOST = 1024
 
-_WRITING = 'g.to_code(weights="weights.npz")'
+_TEMPORARY = (
+    "# The .npy files go when the Python that wrote them ends. For code to keep, use\n"
+    '# g.to_code(weights="weights.npz"), or save a .py file from the workbench.'
+)
+_UNMARKED = "# No output is marked yet, so these are the values that nothing reads."
 
 _OPERATORS = {"Add": "+", "Sub": "-", "Mul": "*", "Div": "/", "MatMul": "@"}
 
 
 def to_code(graph: Graph, weights: str | os.PathLike[str] | None = None) -> str:
-    """Code that leaves the graph in `g`. Large weights go to `weights`, or to a temporary file."""
-    path = None if weights is None else as_path(weights)
-    if path is not None and path.suffix.lower() != ".npz":
+    """Code that leaves the graph in `g`. Large weights go to `weights`, or to temporary files."""
+    if weights is None:
+        script = _Script(graph, has_archive=False)
+        return script.text(_TEMPORARY) if script.stored else script.text()
+    path = as_path(weights)
+    if path.suffix.lower() != ".npz":
         raise WorkbenchError(f"The weights go to a .npz file, which {quote(path.name)} is not.")
-    script = _Script(graph, _SPELT_AT_MOST if path is None else _SPELT_BESIDE_A_FILE)
+    return _with_archive(graph, path, f"weights = np.load({spelt(str(path))})")
+
+
+def save_code(graph: Graph, path: Path) -> None:
+    """Write a script that runs from any folder, and pasted into a cell too."""
+    archive = weights_beside(path)
+    here = f'Path(globals().get("__file__", {spelt(str(path.absolute()))}))'
+    reading = f"here = {here}\nweights = np.load(here.with_name({spelt(archive.name)}))"
+    write_atomically(path, _with_archive(graph, archive, reading).encode())
+
+
+def weights_beside(script: Path) -> Path:
+    return script.with_suffix(".weights.npz")
+
+
+def _with_archive(graph: Graph, path: Path, reading: str) -> str:
+    script = _Script(graph, has_archive=True)
     if not script.stored:
         return script.text()
-    if path is None:
-        note = f"# This file goes when the Python that wrote it ends. Keep one with\n# {_WRITING}."
-        return script.text(note, _reading(write_temporary_weights(script.stored)))
     write_weights(path, script.stored)
-    return script.text(_reading(path))
-
-
-def code_to_show(graph: Graph) -> str:
-    """Like `to_code`, but it neither reads large weights nor writes a file."""
-    script = _Script(graph, _SPELT_AT_MOST)
-    note = f"# This file holds the large weights. Write it with {_WRITING}."
-    return script.text(note, _reading("weights.npz")) if script.stored else script.text()
-
-
-def _reading(path: object) -> str:
-    return f"weights = np.load({spelt(str(path))})"
+    return script.text(reading)
 
 
 class _Script:
-    def __init__(self, graph: Graph, spelt_entries: int) -> None:
+    def __init__(self, graph: Graph, has_archive: bool) -> None:
         if graph.captures:
             raise WorkbenchError(
                 f"{quote(graph.name)} is a body; ask the whole graph for its code."
             )
         self.header = graph.header
-        self.spelt_entries = spelt_entries
+        self.has_archive = has_archive
         self.lines: list[str] = []
         self.stored: dict[str, Tensor] = {}
         self.undefined: dict[FunctionKey, FunctionProto] = {}
@@ -75,7 +85,8 @@ class _Script:
 
     def text(self, *first_lines: str) -> str:
         text = "\n".join([*first_lines, *self.lines])
-        imports = ["import numpy as np"] * ("np." in text)
+        imports = ["from pathlib import Path"] * ("Path(" in text)
+        imports += ["import numpy as np"] * ("np." in text)
         if "text_format." in text:
             imports += ["import onnx", "from google.protobuf import text_format"]
         return "\n".join([*imports, "import workbench as wb", "", text, ""])
@@ -87,8 +98,9 @@ class _Script:
         self._graph("b", graph, NameTable())
         self._define(list(self.undefined))
         named = {"name": graph.name} if graph.name != "graph" else {}
-        if graph.outputs:
-            self._call("g = b.build", [self.names[value] for value in graph.outputs], named)
+        if outputs := graph.outputs or _unread(graph):
+            self.lines += [] if graph.outputs else [_UNMARKED]
+            self._call("g = b.build", [self.names[value] for value in outputs], named)
 
     def _define(self, keys: Iterable[FunctionKey]) -> None:
         """Define these functions and those that they call, unless that is done."""
@@ -137,11 +149,14 @@ class _Script:
 
     def _tensor(self, tensor: Tensor, key: str) -> str:
         dtype = DTYPES[tensor.proto.data_type]
-        if tensor.size <= self.spelt_entries or dtype.kind == "O":
+        most = _SPELT_BESIDE_A_FILE if self.has_archive else _SPELT_AT_MOST
+        if tensor.size <= most or dtype.kind == "O":
             return array_text(tensor.array(keep=False))
         self.stored[key] = tensor
         view = "" if numpy_has(dtype) else f".view({spelt(element_name(tensor.proto.data_type))})"
-        return f'weights["{key}"]{view}'
+        if self.has_archive:
+            return f'weights["{key}"]{view}'
+        return f"np.load({spelt(str(write_temporary(tensor)))}){view}"
 
     def _variable(self, value: Value) -> str:
         self.names[value] = self.variables.fresh(value.name)
@@ -228,6 +243,13 @@ class _Script:
 def _keyword(key: str, text: str) -> str:
     is_plain = key.isascii() and key.isidentifier() and not keyword.iskeyword(key)
     return f"{key}={text}" if is_plain and key != "__debug__" else f"**{{{spelt(key)}: {text}}}"
+
+
+def _unread(graph: Graph) -> list[Value]:
+    """The results that nothing reads or, before the first op, the inputs and weights."""
+    read = {value for node in graph.nodes for value in node.reads}
+    made = [value for node in graph.nodes for value in node.outputs if value and value not in read]
+    return made or [*graph.inputs, *graph.weights]
 
 
 def _scope_of(node: Node) -> str:

@@ -1,4 +1,6 @@
 import os
+import runpy
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -7,7 +9,7 @@ import pytest
 import workbench as wb
 from tests.engine.builder.support import floats, rebuilt
 from tests.judge import assert_same_outputs, assert_valid, parse, run_in_onnxruntime
-from workbench.engine.codegen.code import code_to_show
+from workbench.engine.codegen.code import save_code
 from workbench.engine.ir.graph import all_graphs
 
 LIGHT = os.path.join(os.path.dirname(onnx.__file__), "backend", "test", "data", "light")
@@ -74,15 +76,22 @@ def test_code_with_large_weights_runs_at_once_and_keeps_to_its_own(tmp_path, mon
     assert os.listdir() == []
 
 
-def test_code_to_show_says_how_to_write_its_file(tmp_path, monkeypatch):
+def test_code_says_that_its_files_are_temporary():
+    b = wb.Builder()
+    assert "when the Python that wrote them ends" in b.build(-b.weight(floats(50, 50))).to_code()
+
+
+def test_a_saved_script_finds_its_weights_from_any_folder_and_when_moved(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     b = wb.Builder()
-    graph = b.build(-b.weight(floats(50, 50), "w"))
-    code, names = code_to_show(graph), {}
-    assert 'g.to_code(weights="weights.npz")' in code and os.listdir() == []
-    graph.to_code(weights="weights.npz")
-    exec(code, names)
-    assert names["g"].to_onnx() == graph.to_onnx()
+    graph = b.build(-b.weight(floats(50, 50), "here"))
+    Path("sub").mkdir()
+    save_code(graph, Path("sub/net.py"))
+    np.savez("net.weights.npz", here=np.zeros((50, 50), "float32"))  # of another graph
+    exec(Path("sub/net.py").read_text(), pasted := {})
+    Path("sub").rename("moved")
+    for names in (pasted, runpy.run_path("moved/net.py")):
+        assert names["g"].to_onnx() == graph.to_onnx()
 
 
 def test_a_tensor_attribute_keeps_its_place():
