@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from .editing.editor import Change, Editor
 from .files.loading import Source, load
@@ -12,6 +11,7 @@ from .ir.graph import Graph, Node, all_nodes
 from .ir.problems import check_opset
 from .passes.catalogue import find_pass, passes
 from .rewriting.base import Miss, Pass
+from .rewriting.driver import Driver, PassFailed
 from .shapes.constraints import separate_sizes, split_names
 from .support.errors import WorkbenchError, listed, plural, printable, quote, raised
 from .support.progress import checkpoint
@@ -79,24 +79,52 @@ def explain(graph: Source, pass_: str | Pass) -> Explanation:
     matches = {p.at.id: own.get(p.at.id, p.at) for p in found if isinstance(p, Change) and p.at}
     misses = (
         NearMiss(miss.node and own.get(miss.node.id, miss.node), miss.reason, chosen.name)
-        for miss in found
-        if isinstance(miss, Miss) and (miss.node is None or miss.node.id not in matches)
+        for miss in _nearest_at_each_node([miss for miss in found if isinstance(miss, Miss)])
+        if miss.node is None or miss.node.id not in matches
     )
     return Explanation(chosen.name, dict.fromkeys(misses), matches.values(), split_names(loaded))
 
 
+def _nearest_at_each_node(misses: list[Miss]) -> list[Miss]:
+    """A pass of several parts may miss in several ways at one node."""
+    fewest = {miss.node: miss.flaws for miss in sorted(misses, key=lambda miss: -miss.flaws)}
+    return [miss for miss in misses if miss.flaws == fewest[miss.node]]
+
+
 def why_not(graph: Graph, node: Node, among: Iterable[Pass] = passes) -> list[NearMiss]:
-    """The near misses that involve `node`, as the root of a pattern or inside it."""
-    check_opset(graph.opset)
-    editor, misses = Editor(separate_sizes(graph)), []
-    for pass_ in among:
-        with suppress(WorkbenchError):  # it needs options, or the graph is beyond it
-            for miss in _dry_run(pass_, editor):
-                if isinstance(miss, Miss) and any(
-                    other is not None and other.id == node.id for other in (miss.node, *miss.nodes)
-                ):
-                    misses.append(NearMiss(miss.node, miss.reason, pass_.name))
-    return list(dict.fromkeys(misses))
+    """For each pass that does not apply at `node`, its nearest miss there; the nearest first.
+
+    The node may be the root of a pattern, or inside it. A user's pass that fails gives its error.
+    """
+    driver, nearest = Driver(graph), {}
+    editor = Editor(driver.editor.graph())
+    for pass_ in (pass_ for pass_ in among if pass_.whole is None):
+        try:
+            if is_own(pass_):
+                driver.count(pass_, node)  # some faults show only once a rewrite is made
+            misses = [miss for miss in _dry_run(pass_, editor) if _involves(miss, node)]
+            if misses and not driver.count(pass_, node):
+                nearest[pass_.name] = min(misses, key=lambda miss: _distance(miss, node))
+        except WorkbenchError as error:
+            if is_own(pass_):  # one of ours needs options, or the graph is beyond it
+                reason = error.sentence if isinstance(error, PassFailed) else str(error)
+                nearest[pass_.name] = Miss(reason, flaws=-1)
+    ordered = sorted(nearest.items(), key=lambda named: _distance(named[1], node))
+    return [NearMiss(miss.node, miss.reason, name) for name, miss in ordered]
+
+
+def is_own(pass_: Pass) -> bool:
+    """Whether it is a user's, and not one of the catalogue."""
+    return not any(pass_.sweep is ours.sweep and pass_.name == ours.name for ours in passes)
+
+
+def _involves(proposal: Change | Miss, node: Node) -> TypeGuard[Miss]:
+    nodes = (proposal.node, *proposal.nodes) if isinstance(proposal, Miss) else ()
+    return any(other is not None and other.id == node.id for other in nodes)
+
+
+def _distance(miss: Miss, node: Node) -> tuple[int, bool, int]:
+    return miss.flaws, miss.node is None or miss.node.id != node.id, -len(miss.nodes)
 
 
 def _dry_run(pass_: Pass, editor: Editor) -> Iterator[Change | Miss]:

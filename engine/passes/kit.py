@@ -51,11 +51,12 @@ def operand_orders(node: Node) -> list[tuple[Value, ...]]:
     return [node.inputs, node.inputs[::-1]] if node.op in COMMUTATIVE_OPS else [node.inputs]
 
 
-def require_one_use(b: Rewrite, inner: Node) -> None:
+def require_one_use(b: Rewrite, inner: Node, by: Node | None = None) -> None:
+    """Its one reader is to be `by`, or else the node that is being rewritten."""
     if b.editor.is_output(inner.output):
         raise Miss(f"the output of {inner.label} is also a graph output")
     if not has_one_use(b.editor, inner.output):
-        others = (reader for reader in b.readers(inner.output) if reader is not b.at)
+        others = (reader for reader in b.readers(inner.output) if reader is not (by or b.at))
         raise Miss(f"the output of {inner.label} is also read by {next(others).label}")
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +27,9 @@ from .kit import (
     is_scalar_for,
     is_unshared,
     operand_orders,
+    producer_if,
     require_float,
+    require_one_use,
     require_unshared,
     rescaled,
     scalar,
@@ -38,6 +41,8 @@ from .kit import (
 )
 
 _MAX_HOPS = 5  # between a scale and the product whose weights take it
+
+_Makers = Callable[..., Node | None]  # `sole_producer_if`, or `producer_if`
 
 
 def _require_gemm(b: Rewrite, x: Handle, w: Handle) -> None:
@@ -187,15 +192,16 @@ class _Hop(NamedTuple):
     slot: int
 
 
-def _absorbs_a_scale(b: Rewrite, value: Value) -> bool:
-    """Whether `value` is x·W, perhaps with a bias added, and W may be changed in place."""
-    node = sole_producer_if(b, value, "Add", "Gemm", "MatMul")
+def _layer_nodes(b: Rewrite, value: Value, makers: _Makers) -> list[Node]:
+    """If `value` is x·W, perhaps with a bias added, and W may be changed in place: those nodes."""
+    node = makers(b, value, "Add", "Gemm", "MatMul")
     if node is None:
-        return False
+        return []
     if node.op == "Add":
-        return any(c.is_constant and _absorbs_a_scale(b, x) for x, c in operand_orders(node))
+        biased = (_layer_nodes(b, x, makers) for x, c in operand_orders(node) if c.is_constant)
+        return next(([*nodes, node] for nodes in biased if nodes), [])
     w = node.inputs[1]
-    return w.is_constant and w.rank == 2 and is_unshared(b, w)
+    return [node] if w.is_constant and w.rank == 2 and is_unshared(b, w) else []
 
 
 def _scalable_slots(node: Node) -> tuple[int, ...]:
@@ -205,17 +211,34 @@ def _scalable_slots(node: Node) -> tuple[int, ...]:
     return () if node.inputs[1].is_constant else (0, 1)
 
 
-def _path_from_weights(b: Rewrite, value: Value, hops: int = _MAX_HOPS) -> list[_Hop] | None:
+def _path_from_weights(
+    b: Rewrite, value: Value, makers: _Makers = sole_producer_if, hops: int = _MAX_HOPS
+) -> list[_Hop] | None:
     """The hops down to `value` from a product that absorbs a scale. None if there is none near."""
-    if _absorbs_a_scale(b, value):
+    if _layer_nodes(b, value, makers):
         return []
-    node = sole_producer_if(b, value, "MatMul", "Reshape", "Transpose")
+    node = makers(b, value, "MatMul", "Reshape", "Transpose")
     if node is None or not hops:
         return None
     for slot in _scalable_slots(node):
-        if (path := _path_from_weights(b, node.inputs[slot], hops - 1)) is not None:
+        if (path := _path_from_weights(b, node.inputs[slot], makers, hops - 1)) is not None:
             return [*path, _Hop(node, slot)]
     return None
+
+
+def _refuse_shared_path(b: Rewrite, value: Value, scale: Node) -> None:
+    """Where only a second reader keeps the scale from the weights, name it."""
+    if not (path := _path_from_weights(b, value, producer_if)):
+        return
+    layer = _layer_nodes(b, path[0].node.inputs[path[0].slot], producer_if)
+    for node, reader in pairwise([*layer, *(hop.node for hop in path), scale]):
+        others = [other for other in b.readers(node.output) if other is not reader]
+        if others and reader.op == "Reshape" and all(other.op == "Shape" for other in others):
+            raise Miss(
+                f"the scale cannot move up through {reader.label}, whose shape is computed from "
+                "its input; remove_symbolic_reshape may make that a constant"
+            )
+        require_one_use(b, node, reader)
 
 
 @node_pass("Mul", "Div")
@@ -225,6 +248,7 @@ def _move_scale_up(b: Rewrite, node: Node) -> Made:
     if x.dtype != np.float32 or not is_scalar_for(c, x) or not 1e-6 < abs(floats(c).item()) < 1e6:
         return None
     if not (path := _path_from_weights(b, x)):
+        _refuse_shared_path(b, x, node)
         return None
     moved = b.copy(node, [path[0].node.inputs[path[0].slot], entries(c).reshape(())])
     for hop, slot in path:

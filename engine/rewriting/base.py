@@ -26,11 +26,14 @@ Example: TypeAlias = str | Callable[[], Graph]
 class Miss(Exception):
     """A place where a pass nearly applied, and why it did not."""
 
-    def __init__(self, reason: str, node: Node | None = None, nodes: Sequence[Node] = ()) -> None:
+    def __init__(
+        self, reason: str, node: Node | None = None, nodes: Sequence[Node] = (), flaws: int = 0
+    ) -> None:
         super().__init__(reason)
         self.reason = reason
         self.node = node
         self.nodes = nodes  # the other nodes that had matched
+        self.flaws = flaws  # in the pattern's fit. With none, it fitted and a guard refused
 
 
 # Called as sweep(editor, **options). The driver may apply each Change before it asks for the next,

@@ -180,7 +180,7 @@ class _Rule:
             return None
         best = min(found, key=lambda match: (len(match.flaws), not match.flaws[0].surprising))
         reasons = dict.fromkeys(flaw.reason.replace(node.label, "it") for flaw in best.flaws)
-        return best, Miss("; and ".join(reasons), node, best.nodes)
+        return best, Miss("; and ".join(reasons), node, best.nodes, len(best.flaws))
 
     def _rewrite(self, editor: Editor, match: Match, options: dict[str, Any]) -> Change:
         root = match.nodes[0]
