@@ -52,6 +52,7 @@ class Ran(NamedTuple):
     iteration: tuple[int, ...]
     results: Sequence[Any]
     seconds: float
+    entered_with: tuple[tuple[Value, Any], ...] = ()  # the inputs of the bodies that it starts
 
 
 Walk: TypeAlias = Generator[Ran, None, Sequence[Any]]
@@ -166,7 +167,7 @@ class Task:
                 inner.update(zip(plan.inputs, enter.inputs, strict=True))
                 within = self._within(context, offset, enter.iteration)
                 if watched:
-                    results = yield from plan.walk(inner, within)
+                    results = yield from plan.walk(inner, within, plan.inputs)
                 else:
                     results = plan.run(inner, within)
                 if meter:
@@ -250,8 +251,12 @@ class Plan:
             values.store(task.node, task.run(values, context, dead))
         return [values[value] for value in self.wanted]
 
-    def walk(self, values: Values, context: Context) -> Walk:
-        yield from walk_steps(self.steps, values, context)
+    def walk(self, values: Values, context: Context, entering: Sequence[Value] = ()) -> Walk:
+        """No node makes the values `entering` a body, so they go along with its first run."""
+        given = tuple((value, values[value]) for value in entering)
+        for ran in walk_steps(self.steps, values, context):
+            yield ran._replace(entered_with=given + ran.entered_with) if given else ran
+            given = ()
         return [values[value] for value in self.wanted]
 
 

@@ -43,7 +43,8 @@ class Trace(Mapping[str, Any], Drawn):
     """The values of a run by name, read-only. It shows as a table.
 
     trace[name]              a value; a Value does as the key too. In a loop, its latest iteration
-    trace[name, 2]           its third run, for a value in a loop; trace.iterations(name) gives all
+    trace[name, 2]           its third run, for a value in a loop; trace.iterations(name) gives all.
+                             So too for an input of the loop's body: a carried or a sliced value
     trace.stats(name)        its `Stats`: min, max, mean, nans, infinities, magnitude, type
     trace.events             an `Event` for each run of each node so far, Constants apart;
                              a node with bodies comes after the nodes in them
@@ -93,6 +94,7 @@ class Trace(Mapping[str, Any], Drawn):
         require(plan.needed_inputs, self._feeds)
         self._named = {v.name: v for v in graph.inputs if v in self._feeds or v.default}
         self._runs: dict[Value, list[Event]] = {}
+        self._entered: dict[Value, int] = {}  # an input of a body: its place in `_kept`
         self._top: list[int] = []  # for each event, the task of the top level that it is part of
         self._ends: list[int] = []  # for each finished task, its own event
         self._maker = {v: i for i, task in enumerate(self._tasks) for v in task.node.outputs if v}
@@ -127,12 +129,13 @@ class Trace(Mapping[str, Any], Drawn):
 
     def stats(self, key: Any) -> Stats:
         value, event = self._find(key)
-        stats = event and event.stats[event.node.outputs.index(value)]
+        is_made = event is not None and value in event.node.outputs
+        stats = event.stats[event.node.outputs.index(value)] if event and is_made else None
         with numpy_settings():
             return stats or summarise(self[key])
 
     def events_of(self, value: Value) -> Sequence[Event]:
-        """Each run so far of the node that makes `value`."""
+        """Each run so far of the node that makes `value`, or that comes first in its body."""
         return self._runs.get(value, ())
 
     def iterations(self, key: Any) -> list[Any]:
@@ -141,16 +144,22 @@ class Trace(Mapping[str, Any], Drawn):
         return [self[value, i] for i in range(len(self._runs[value]))] if event else [self[value]]
 
     def outputs_of(self, event: Event) -> Sequence[Any]:
-        results = self._memory.get(event.number)
-        if results is None:
-            with numpy_settings():
-                results = self._recompute(event.number)
+        results = self._held(event)[: len(event.stats)]
         return [*map(read_only, results), *[None] * (len(event.stats) - len(results))]
+
+    def _held(self, event: Event) -> Sequence[Any]:
+        held = self._memory.get(event.number)
+        if held is None:
+            with numpy_settings():
+                held = self._recompute(event.number)
+        return held
 
     def __getitem__(self, key: Any) -> Any:
         value, event = self._find(key)
         if event is None:
             return Values(self._feeds)[value]
+        if value in self._entered:
+            return read_only(self._held(event)[self._entered[value]])
         return self.outputs_of(event)[event.node.outputs.index(value)]
 
     def __contains__(self, key: object) -> bool:
@@ -196,7 +205,7 @@ class Trace(Mapping[str, Any], Drawn):
             summarise(x) if value else None for value in node.outputs for x in [next(results, None)]
         )
         event = Event(len(self.events), node, ran.iteration, ran.seconds, stats)
-        self._memory.put(event.number, ran.results)
+        self._memory.put(event.number, _kept(ran))
         self._top.append(len(self._ends))
         self.events.append(event)
         if node is self._tasks[len(self._ends)].node:
@@ -205,6 +214,9 @@ class Trace(Mapping[str, Any], Drawn):
         for value in filter(None, node.outputs):
             self._runs.setdefault(value, []).append(event)
             self._named[value.name] = value
+        for place, (value, _) in enumerate(ran.entered_with, len(node.outputs)):
+            self._runs.setdefault(value, []).append(event)
+            self._entered[value] = place
         if not event.finite:
             self.first_nonfinite = self.first_nonfinite or event
             if any(entry and entry.nans for entry in stats):
@@ -257,11 +269,19 @@ class Trace(Mapping[str, Any], Drawn):
             replay = self._first_event(top), self._walk_tasks(self._tasks[top : top + 1])
         start, walk = replay
         for replayed in range(start, number + 1):
-            results = next(walk).results
+            results = _kept(next(walk))
             self._memory.put(replayed, results)
         if self.events[number].node is not self._tasks[top].node:
             self._replay = number + 1, walk
         return results
+
+
+def _kept(ran: Ran) -> Sequence[Any]:
+    """A run's results, followed by the inputs of any bodies that it starts."""
+    if not ran.entered_with:
+        return ran.results
+    left_out = [None] * (len(ran.node.outputs) - len(ran.results))
+    return [*ran.results, *left_out, *(held for _, held in ran.entered_with)]
 
 
 class _Memory:

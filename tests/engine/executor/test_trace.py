@@ -119,3 +119,16 @@ def test_statistics_of_other_kinds_of_value():
     assert trace.stats("s").mean == pytest.approx(2.5e38)
     assert (trace.stats("t").type, trace.stats("e").mean) == ("string[1]", None)
     assert trace.stats("i").max == 2**62 + 1
+
+
+@pytest.mark.parametrize("memory", [0, 1 << 20])
+def test_what_a_loop_carries_into_its_body_is_kept(memory):
+    graph = parse(NESTED)
+    outer = graph.nodes[1].bodies["body"]
+    inner = outer.nodes[1].bodies["body"]
+    trace = graph.trace({"x": 10, "n": 2}, memory=memory)
+    assert trace.iterations(outer.inputs[2]) == [-10, 10]
+    assert trace.iterations(inner.inputs[2]) == [-10, 0, 10, 20]
+    assert trace.iterations(inner.inputs[0]) == [0, 1, 0, 1]
+    assert trace.stats(inner.inputs[2]).max == 20
+    assert [len(trace.outputs_of(event)) for event in trace.events[:2]] == [1, 1]
