@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -82,17 +82,42 @@ class Comparison:
     def scenes(self, view: View | None = None) -> tuple[Scene, Scene]:
         """Both graphs, marked. Unless the view says what to show, a small change fills them."""
         old = new = view = view or View()
-        if view.around:
-            old = new = replace(view, around=self._with_partners(view.around))
-        elif not (view.open or view.fold or view.open_all or view.reveal):
+        if view.around or view.reveal:
+            around, reveal = map(self._with_counterparts, (view.around, view.reveal))
+            old = new = replace(view, around=around, reveal=reveal)
+        elif not (view.open or view.fold or view.open_all):
             old, new = self._centred(view)
         old_marks, new_marks = self.marks
         return build_scene(self.before, old, old_marks), build_scene(self.after, new, new_marks)
 
-    def _with_partners(self, ids: tuple[int, ...]) -> tuple[int, ...]:
-        pairs = self.pairs or {}
-        both = {**pairs, **{new: old for old, new in pairs.items()}}
-        return (*ids, *(both[id_] for id_ in ids if id_ in both))
+    def counterpart(self, node: Node) -> Node | None:
+        """What stands in the other graph where `node` stands in its own.
+
+        That is its partner or, for an op that was added or removed, the nearest op's partner.
+        """
+        if node in self._places[0]:
+            (own, other), partners = self._places, self.partners
+        else:
+            (other, own), partners = self._places, self._earlier
+        if node in partners or node not in own:
+            return partners.get(node)
+        for near in _outwards(node, list(own)):
+            if near in partners:
+                return partners[near]
+        return next(iter(other), None)
+
+    @cached_property
+    def _places(self) -> tuple[dict[Node, None], dict[Node, None]]:
+        return dict.fromkeys(_ops(self.before)), dict.fromkeys(_ops(self.after))
+
+    @cached_property
+    def _earlier(self) -> dict[Node, Node]:
+        return {after: before for before, after in self.partners.items()}
+
+    def _with_counterparts(self, ids: tuple[int, ...]) -> tuple[int, ...]:
+        nodes = [node for side in self._places for node in side if node.id in ids] if ids else []
+        others = (other.id for node in nodes if (other := self.counterpart(node)))
+        return tuple(dict.fromkeys((*ids, *others)))
 
     def _centred(self, view: View) -> tuple[View, View]:
         """The marked ops of each side, among the same unchanged ones."""
@@ -110,7 +135,7 @@ class Comparison:
 
     def _context(self, old: list[Node], new: list[Node]) -> list[Node]:
         """Records before: the unchanged ops next to the marked ones, or else those rewired."""
-        earlier = {after: before for before, after in self.partners.items()}
+        earlier = self._earlier
         near = _next_to(old, self.before) + [earlier.get(n, n) for n in _next_to(new, self.after)]
         if not (old or new) and self.pairs is None:
             near = [before for after, before in earlier.items() if before is not after]
@@ -120,6 +145,20 @@ class Comparison:
             read = {v for node in near for v in set(self.partners[node].inputs) - set(node.inputs)}
             near += [earlier[node] for node in _makers(read, self.after) if node in earlier]
         return near
+
+
+def _outwards(node: Node, ops: list[Node]) -> Iterator[Node]:
+    """The ops that `node` leads to, in running order, and then those that lead to it."""
+    place, reached = ops.index(node), set(node.outputs)
+    for other in ops[place + 1 :]:
+        if not reached.isdisjoint(filter(None, other.reads)):
+            reached.update(other.outputs)
+            yield other
+    reached = set(node.reads)
+    for other in reversed(ops[:place]):
+        if not reached.isdisjoint(filter(None, other.outputs)):
+            reached.update(other.reads)
+            yield other
 
 
 def _just(nodes: list[Node], view: View) -> View:

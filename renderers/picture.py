@@ -16,7 +16,7 @@ from ..engine.editing.step import Step
 from ..engine.executor.trace import Trace
 from ..engine.files.atomic import as_path, write_atomically
 from ..engine.files.loading import Source, load
-from ..engine.ir.graph import Graph, all_graphs
+from ..engine.ir.graph import Graph, all_graphs, count_ops
 from ..engine.support.display import Drawn
 from ..engine.support.errors import WorkbenchError, plural, quote, suggest
 from . import options
@@ -85,7 +85,7 @@ class Picture(Drawn):
         return paint_sides(self.sides)
 
     def __repr__(self) -> str:
-        graphs = " and ".join(plural(len(scene.graph.ops), "op") for scene, _ in self.sides)
+        graphs = " and ".join(plural(count_ops(scene.graph), "op") for scene, _ in self.sides)
         return f"<Picture of {quote(self.sides[-1][0].graph.name)}: {graphs}>"
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import hashlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from importlib import resources
 from typing import NamedTuple
@@ -41,17 +41,30 @@ class _Page(NamedTuple):
     guilty: bool = False
 
 
-def report_html(subject: History | Diff) -> str:
+def report_html(subject: History | Diff, remarks: Sequence[str] = ()) -> str:
+    """`remarks` are sentences that a reader needs before the rest."""
     if isinstance(subject, History):
         before, after, pages = subject.original, subject.graph, _history_pages(subject)
+        title = escape(after.name or "graph", 120)
         headline = verdict_html(replace(subject.verdict, plotted=False))
     else:
         before, after, pages = subject.before, subject.after, _diff_pages(subject)
-        notes = "".join(f"<p>{escape(note)}</p>" for note in subject.notes[:_REASONS])
-        headline = f"<p><b>{escape(subject.summary().capitalize())}.</b></p>{notes}"
-    title = escape(after.name or "graph", 120)
-    header = f"<h1>{title}</h1>{headline}<p class=muted>{escape(costs_line(before, after))}</p>"
-    return _document(title, header, list(pages))
+        names = zip(subject.files, (before.name, after.name), strict=True)
+        title = " → ".join(escape(file or name or "graph", 120) for file, name in names)
+        headline = f"<p><b>{escape(subject.summary().capitalize())}.</b></p>"
+        headline += _paragraphs(_some(subject.notes, "note"))
+    costs = f"<p class=muted>{escape(costs_line(before, after))}</p>"
+    return _document(title, f"<h1>{title}</h1>{_paragraphs(remarks)}{headline}{costs}", list(pages))
+
+
+def _paragraphs(texts: Iterable[str]) -> str:
+    return "".join(f"<p>{escape(text)}</p>" for text in texts)
+
+
+def _some(texts: Sequence[str], noun: str, most: int = _REASONS) -> list[str]:
+    """The first of them, and a count of the rest."""
+    rest = len(texts) - most
+    return [*texts[:most], *[f"… and {plural(rest, f'more {noun}')}"] * (rest > 0)]
 
 
 def _history_pages(history: History) -> Iterator[_Page]:
@@ -74,7 +87,7 @@ def _history_pages(history: History) -> Iterator[_Page]:
 
 def _runs(history: History) -> list[list[tuple[int, Step]]]:
     """The numbered steps of each page. The guilty one always has a page to itself."""
-    numbered, guilty = list(enumerate(history.steps)), history.verdict.step
+    numbered, guilty = list(enumerate(history.steps, 1)), history.verdict.step
     size = sum(1 for _ in all_nodes(history.original))
     if len(numbered) <= _PAGES and len(numbered) * size <= _PAGE_NODES:
         return [[pair] for pair in numbered]
@@ -88,41 +101,45 @@ def _runs(history: History) -> list[list[tuple[int, Step]]]:
 
 
 def _reasons(run: Sequence[tuple[int, Step]]) -> str:
-    items = [f'<li value="{n}">{escape(step.reason, 300)}</li>' for n, step in run[:_REASONS]]
-    return (
-        f"<details><summary>{plural(len(run), 'step')}</summary><ol>{''.join(items)}</ol></details>"
-    )
+    reasons = _some([step.reason for _, step in run], "step")
+    items = "".join(f"<li>{escape(reason, 300)}</li>" for reason in reasons)
+    summary = f"<summary>{plural(len(run), 'step')}</summary>"
+    return f'<details>{summary}<ol start="{run[0][0]}">{items}</ol></details>'
 
 
 def _diff_pages(diff: Diff) -> Iterator[_Page]:
-    """The whole diff, and then a close look at each change."""
+    """The whole diff, a close look at as many changes as there is time for, and the rest listed."""
     comparison = Comparison.of(diff)
     yield _Page("", "All changes", _shown(comparison))
-    kinds = {"removed": diff.removed, "added": diff.added, "changed": diff.changed}
-    changes = [(node, kind) for kind, nodes in kinds.items() for node in nodes]
+    # An edited op is the likeliest cause of a difference, and there are fewest of them.
+    kinds = {"changed": diff.changed, "added": diff.added, "removed": diff.removed}
     size = max(len(diff.before.nodes), len(diff.after.nodes))
-    most = min(_PAGES, _PAGE_NODES // (size + 1))
-    for number, (node, kind) in enumerate(changes[:most] if len(changes) > 1 else (), 1):
-        report("Drawing the report", number / len(changes))
-        picture = _picture(comparison, View(around=_neighbours(diff, node), radius=1))
+    room = min(_PAGES, _PAGE_NODES // (size + 1))
+    counts = _shares([len(nodes) for nodes in kinds.values()], room)
+    drawn = [
+        (n, kind) for kind, count in zip(kinds, counts, strict=True) for n in kinds[kind][:count]
+    ]
+    for number, (node, kind) in enumerate(drawn if sum(map(len, kinds.values())) > 1 else (), 1):
+        report("Drawing the report", number / len(drawn))
+        picture = _picture(comparison, View(around=(node.id,), radius=1))
         what = diff.changes[node].text if kind == "changed" else kind
         yield _Page(SIGNS[kind], node.label, f"<p>{escape(what)}</p>{picture}")
+    for (kind, nodes), count in zip(kinds.items(), counts, strict=True):
+        if rest := [_change_text(diff, node) for node in nodes[count:]]:
+            title = f"{len(rest):,} more {kind}, not drawn"
+            yield _Page(SIGNS[kind], title, _paragraphs(_some(rest, "op", _ROWS)))
 
 
-def _neighbours(diff: Diff, node: Node) -> tuple[int, ...]:
-    """The node, and a paired node near it, so that the other graph has a place to show too."""
-    if node in diff.changed:
-        return (node.id,)
-    graph, paired = diff.after, set(diff.pairs)
-    if node in diff.removed:
-        graph, paired = diff.before, set(diff.pairs.values())
-    reached = set(node.outputs)
-    for other in all_nodes(graph):
-        if not reached.isdisjoint(other.inputs):
-            if other in paired:
-                return node.id, other.id
-            reached.update(filter(None, other.outputs))
-    return (node.id,)
+def _shares(wanted: Sequence[int], room: int) -> list[int]:
+    """How much of the room each gets. None is crowded out, and what one leaves the others take."""
+    shares = [0] * len(wanted)
+    for served, index in enumerate(sorted(range(len(wanted)), key=wanted.__getitem__)):
+        shares[index] = min(wanted[index], (room - sum(shares)) // (len(wanted) - served))
+    return shares
+
+
+def _change_text(diff: Diff, node: Node) -> str:
+    return f"{node.label}: {diff.changes[node].text}" if node in diff.changes else node.label
 
 
 def _shown(comparison: Comparison, above: str = "") -> str:

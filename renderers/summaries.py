@@ -52,7 +52,7 @@ def _by_pass(steps: Sequence[Step]) -> list[list[str]]:
     rows = []
     for name, numbers in numbered.items():
         growth = sum(_growth(steps[number]) for number in numbers)
-        first = f"steps[{numbers[0]}]", printable(steps[numbers[0]].reason, 100)
+        first = f"step {numbers[0] + 1}", printable(steps[numbers[0]].reason, 100)
         rows.append([name, f"{len(numbers):,}", f"{growth:+,}" if growth else "0", *first])
     return rows
 

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from ..editing.step import Step
+from ..executor import onnxruntime_backend
 from ..ir.graph import Graph
 from ..sampling.sampler import Inputs, fitting_feeds, given_feeds
 from ..support.errors import WorkbenchError, printable
@@ -70,7 +71,7 @@ def _judge(old: Graph, new: Graph, numbered: Sequence[tuple[int, Step]], given: 
 
 
 def _blame(step: Step, number: int) -> str:
-    cause = f"{printable(step.name)} (steps[{number}])"
+    cause = f"{printable(step.name)} (step {number + 1}, or steps[{number}])"
     if step.kind == "exact":
         return f"The pass {cause} is to blame: {printable(step.reason, 200).rstrip('.')}."
     return f"The pass {cause} changed them, as {_KINDS.get(step.kind, 'such a step')} may."
@@ -87,7 +88,7 @@ def _first(steps: Sequence[Step], is_bad: Callable[[Graph], bool]) -> Step:
 def _blame_refusal(
     verdict: Verdict, refusal: Refusal, old: Graph, steps: Sequence[Step]
 ) -> Verdict:
-    """A pass must leave a graph that runs. An opset that onnxruntime lacks is no pass's fault."""
+    """A pass must leave a graph that runs, but is not to blame for an opset or an old runtime."""
 
     def is_refused(graph: Graph) -> bool:
         report("Looking for the step to blame")
@@ -95,7 +96,7 @@ def _blame_refusal(
         return refuses(graph, refusal.sample._replace(feeds=feeds[0] if feeds else {}))
 
     step = _first(steps, is_refused)
-    if step.before.opset != step.after.opset:
+    if step.before.opset != step.after.opset or onnxruntime_backend.is_outdated():
         return replace(verdict, step=step)
     node = same_node(verdict.node, step.after)
     inputs = dict(refusal.sample.feeds)

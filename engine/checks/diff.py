@@ -5,8 +5,9 @@ Two revisions of one history are paired by node id, without reading their weight
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,6 +53,7 @@ class Diff(Drawn, Pickled):
     changes: Mapping[Node, Changed]
     notes: tuple[str, ...]  # on what is not a node: inputs, outputs, opsets, unread weights
     signature_differs: bool  # a note tells of a change, other than to a name
+    files: tuple[str, str] = ("", "")  # the two paths, where they were given
 
     def __bool__(self) -> bool:
         return bool(self.added or self.removed or self.changed or self.signature_differs)
@@ -82,7 +84,11 @@ def diff(a: Source, b: Source) -> Diff:
     >>> [node.name for node in wb.diff(model(1.0, "one"), model(2.0, "two")).changed]
     ['two']
     """
-    return diff_of(Pairing(load(a), load(b)))
+    return replace(diff_of(Pairing(load(a), load(b))), files=(_path_of(a), _path_of(b)))
+
+
+def _path_of(source: Source) -> str:
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else ""
 
 
 def diff_of(pairing: Pairing) -> Diff:

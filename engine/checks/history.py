@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from ..editing.pickling import Pickled
 from ..editing.step import Step
-from ..ir.graph import Graph
+from ..ir.graph import Graph, count_ops
 from ..support.display import Drawn
 from ..support.errors import plural
 from .verdict import Verdict
@@ -29,5 +29,5 @@ class History(Drawn, Pickled):
     verdict: Verdict = field(kw_only=True)
 
     def __repr__(self) -> str:
-        counts = f"{len(self.original.ops):,} -> {plural(len(self.graph.ops), 'op')}"
+        counts = f"{count_ops(self.original):,} -> {plural(count_ops(self.graph), 'op')}"
         return f"<History: {counts} in {plural(len(self.steps), 'step')}. {self.verdict}>"

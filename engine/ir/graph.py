@@ -245,7 +245,7 @@ class Graph(Drawn):
         """Builder code that makes this graph.
 
         Large weights are written to the .npz file `weights`, and the code reads them from it.
-        Without `weights` they go to a temporary file, which lasts until Python ends.
+        Without `weights` they go to temporary files, which last until Python ends.
         """
         from ..codegen.code import to_code
 
@@ -327,7 +327,7 @@ class Graph(Drawn):
 
     def __repr__(self) -> str:
         inputs, outputs = (listed(map(repr, side), 6) for side in (self.inputs, self.outputs))
-        ops = plural(len(self.ops), "op")
+        ops = plural(count_ops(self), "op")
         return f"<Graph {quote(self.name)}: {ops}, ({inputs}) -> ({outputs})>"
 
 
@@ -358,6 +358,11 @@ def all_nodes(graph: Graph) -> Iterator[Node]:
         yield node
         for body in node.bodies.values():
             yield from all_nodes(body)
+
+
+def count_ops(graph: Graph) -> int:
+    """The count that people are shown: with the ops in bodies, and without Constants."""
+    return sum(node.op != "Constant" for node in all_nodes(graph))
 
 
 def sorted_nodes(nodes: Sequence[Node]) -> list[Node]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from argparse import Namespace
 from collections import Counter
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -95,7 +96,7 @@ def compare(given: Namespace) -> Result:
 def diff(given: Namespace) -> Result:
     """List the nodes that were added, removed and changed."""
     _check_report_name(given.report)
-    found = find_diff(open_model(given.a), open_model(given.b))
+    found = replace(find_diff(open_model(given.a), open_model(given.b)), files=(given.a, given.b))
     changes = found.changes.items()
     data = {
         "status": "differs" if found else "same",
