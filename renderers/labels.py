@@ -18,6 +18,7 @@ from ..engine.ir.types import Type, element_name
 from ..engine.support.errors import WorkbenchError, listed, printable
 
 _ENTRIES_SHOWN = 6
+_WHOLE = 2000  # characters
 _VARIADIC = OpSchema.FormalParameterOption.Variadic
 _TENSOR_KINDS = (AttributeProto.TENSOR, AttributeProto.SPARSE_TENSOR, AttributeProto.TENSORS)
 _DTYPE_ATTRIBUTES = ("to", "dtype", "output_dtype")
@@ -25,17 +26,17 @@ _NEUTRAL_ENTRY = {"dilations": 1, "strides": 1, "pads": 0, "output_padding": 0}
 _MADE_UP_WEIGHT = re.compile(r"(init_input|const|constant|val)?[_\d]*|.*(::|_output_).*", re.I)
 
 
-def type_label(type_: Type, gap: str = " ") -> str:
-    """'‹N × 3 × 8›', with the dtype before it unless that is float32."""
+def type_label(type_: Type, gap: str = " ", whole: bool = False) -> str:
+    """'‹N × 3 × 8›', with the dtype before it unless that is float32. A long one is cut short."""
     if type_.container or not type_.is_known:
-        return printable(str(type_), 40)
+        return printable(str(type_), _WHOLE if whole else 40)
     dtype = "" if type_.element == TensorProto.FLOAT else f"{element_name(type_.element)} "
     if not type_.shape:
         return dtype + ("any shape" if type_.shape is None else "scalar")
     sizes = ["?" if size is None else str(size) for size in type_.shape]
-    limit = 16 if sum(map(len, sizes)) <= 34 else 11
+    limit = _WHOLE if whole else 16 if sum(map(len, sizes)) <= 34 else 11
     shape = f"{gap}×{gap}".join(s if len(s) <= limit else f"{s[: limit - 1]}…" for s in sizes)
-    return f"{dtype}‹{printable(shape, 48)}›"
+    return f"{dtype}‹{printable(shape, _WHOLE if whole else 48)}›"
 
 
 def weight_label(value: Value) -> str:

@@ -7,34 +7,36 @@ from collections.abc import Collection
 
 from ..engine.ir.graph import Graph, Node, Value, all_graphs, all_nodes, is_constant
 from ..engine.ir.index import index_of
+from ..engine.ir.types import element_name
 from ..engine.shapes.infer import function_body
 from .outline import FOLD_PAST, outline_of, with_bodies
 
-_SHAPE_SEPARATOR = re.compile(r"\s*[,×]\s*|(?<=[\d?])\s*x\s*|\s*x\s*(?=[\d?])")
+_SHAPE_SEPARATOR = re.compile(r"\s*[,×]\s*|\s+x\s+|(?<=[\d?])\s*x\s*|\s*x\s*(?=[\d?])")
+_TYPE = re.compile(r"(?:(\w+)\s*(?=[\[‹(]|scalar$))?(.*)", re.DOTALL)  # a dtype, then a shape
 _CROWD = 24  # of a value's readers, only this many count as its neighbours
 
 
 def search(graph: Graph, text: str) -> list[Node | Value]:
     """The inputs, nodes and weights that match by name, op or shape, in any letter case.
 
-    A node matches by its outputs too. Shapes are written `[1,64]`, `1x64` or `1×64`, and may be a
-    part of the whole. Exact matches come first, and a text that names an op finds that op first.
+    A node matches by its outputs too. A shape is written `[1,64]`, `1x64` or as on a card, with
+    or without a dtype, and may be a part of the whole. Exact matches come first, and a text that
+    names an op finds that op first.
     """
     wanted = text.strip().lower()
     if not wanted:
         return []
-    sizes = _SHAPE_SEPARATOR.split(wanted.strip("[]() "))
-    is_shape = len(sizes) > 1 or wanted.startswith("[")
-    shape = f",{','.join(filter(None, sizes))},"
+    dtype, shape = _read_type(wanted)
     exact: list[Node | Value] = []
     partial: list[Node | Value] = []
 
     def consider(item: Node | Value, names: list[str], values: Collection[Value]) -> None:
         names = [name.lower() for name in (*names, *(value.name for value in values))]
-        shapes = [_shape_key(value) for value in values] if is_shape else []
-        if wanted in names or shape in shapes:
+        typed = [v for v in values if shape and dtype in (None, element_name(v.type.element))]
+        found = [fit for value in typed if shape and (fit := shape.search(_shape_key(value)))]
+        if wanted in names or any(fit[0] == fit.string for fit in found):
             exact.append(item)
-        elif any(wanted in name for name in names) or any(shape in key for key in shapes):
+        elif any(wanted in name for name in names) or found:
             partial.append(item)
 
     for value in graph.inputs:
@@ -48,9 +50,20 @@ def search(graph: Graph, text: str) -> list[Node | Value]:
     return exact + partial
 
 
+def _read_type(text: str) -> tuple[str | None, re.Pattern[str] | None]:
+    """The dtype that a text gives, if any, and what finds its shape in a `_shape_key`."""
+    dtype, shape = _TYPE.fullmatch(text).groups()  # type: ignore[union-attr]
+    sizes = _SHAPE_SEPARATOR.split("" if shape == "scalar" else shape.strip("[]()‹› "))
+    if len(sizes) == 1 and sizes[0] == shape:
+        return None, None
+    # A card cuts a long name short.
+    parts = (re.escape(size).replace("…", "[^,]*") for size in sizes if size)
+    return dtype, re.compile(f",{','.join(parts)},")
+
+
 def _shape_key(value: Value) -> str:
     sizes = ("?" if size is None else str(size).lower() for size in value.shape or ())
-    return f",{','.join(sizes)},"
+    return "" if value.shape is None else f",{','.join(sizes)},"
 
 
 def entrances(graph: Graph, node: Node) -> dict[str, Graph]:

@@ -13,7 +13,7 @@ from numpy.lib import format as npy
 
 from ..ir.graph import Graph
 from ..ir.types import Array
-from ..support.errors import bytes_text
+from ..support.errors import bytes_text, listed, quote
 from .feeds import inputs_that_take
 
 # A file may unpack to the larger of these. Zeros pack a thousand times, and real data a few times.
@@ -35,13 +35,23 @@ def read_feeds(graph: Graph, file: BinaryIO, if_neither: str, skip: Container[st
     with zipfile.ZipFile(file) as archive:
         named = {entry.removesuffix(".npy"): entry for entry in archive.namelist()}
         named = {name: entry for name, entry in named.items() if name not in skip}
+        named = _for_the_only_input(graph, named)
         unpacked = sum(_declared_bytes(graph, name, archive, e) for name, e in named.items())
         if unpacked > (most := max(_LEAST_UNPACKED, _UNPACKED_PER_BYTE * size)):
+            names = listed((quote(entry.removesuffix(".npy")) for entry in named.values()), 4)
             raise ValueError(
-                f"it unpacks to {bytes_text(unpacked)}, and the limit for a file of its size is "
-                f"{bytes_text(most)}. `np.savez` saves arrays without packing them"
+                f"with {names} it unpacks to {bytes_text(unpacked)}, and the limit for a file of "
+                f"its size is {bytes_text(most)}. `np.savez` saves arrays without packing them"
             )
         return {name: _unpack(archive, entry) for name, entry in named.items()}
+
+
+def _for_the_only_input(graph: Graph, entries: dict[str, str]) -> dict[str, str]:
+    """One array and one input go together, whatever the name: `np.savez(file, x)` says 'arr_0'."""
+    needed = {value.name for value in graph.inputs if value.default is None}
+    if len(entries) == len(needed) == 1 and all(v.name not in entries for v in graph.inputs):
+        return dict(zip(needed, entries.values(), strict=True))
+    return entries
 
 
 def _declared_bytes(graph: Graph, name: str, archive: zipfile.ZipFile, entry: str) -> int:

@@ -147,12 +147,7 @@ def _per_channel(call: Call) -> Sequence[Dims]:
     shape = call.dims()
     channels = shape[1] if len(shape) > 1 else 1
     for index in range(1, len(call.types)) if call.attributes.get("spatial", 1) else ():
-        given = call.dims(index)
-        if shapes_differ(given, [channels]):
-            raise Misfit(
-                f"input {index} has shape {show(given)}, but needs one entry per channel: "
-                f"{show([channels])}"
-            )
+        check_shape(call, index, call.input_name(index), [channels], ": one entry per channel")
     return [shape]
 
 

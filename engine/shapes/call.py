@@ -11,7 +11,7 @@ from onnx import NodeProto
 from ..ir.attributes import decode_attribute
 from ..ir.dims import MaybeDim
 from ..ir.graph import Graph, Problem, ProblemKind
-from ..ir.schemas import default_attributes, input_position
+from ..ir.schemas import default_attributes, find_schema, input_position
 from ..ir.types import Type
 
 Dims = Sequence[MaybeDim]
@@ -52,6 +52,11 @@ class Call:
 
     def has(self, index: int) -> bool:
         return index < len(self.types) and self.types[index] is not None
+
+    def input_name(self, index: int) -> str:
+        """What the op's definition calls an input."""
+        schema = find_schema(self.op, "", self.opset)
+        return schema.inputs[index].name if schema else f"input {index}"
 
     def type(self, index: int) -> Type:
         return (self.types[index] if index < len(self.types) else None) or Type()

@@ -22,6 +22,7 @@ from .operands import operand_problem
 
 Opsets = tuple[tuple[str, int], ...]
 
+_VARIADIC = OpSchema.FormalParameterOption.Variadic
 _REFUSALS = (
     onnx.shape_inference.InferenceError,
     onnx.checker.ValidationError,
@@ -36,7 +37,7 @@ def standard_types(
     schema: OpSchema, call: Call, opsets: Opsets
 ) -> tuple[list[Type], Problem | None]:
     """The output types, and what is wrong, if anything is."""
-    elements, problem = _output_elements(schema, call)
+    elements, problem = output_elements(schema, call)
     problem = problem or operand_problem(call, [f.name for f in _formals(schema).inputs])
     fallback = [Type(element) for element in elements]
     if problem or not all(type_.is_known for type_ in call.types if type_ is not None):
@@ -59,7 +60,7 @@ def standard_types(
             opset_imports=_imports(opsets),
         )
     except _REFUSALS as error:
-        return fallback, Problem(plain_message(error))
+        return fallback, Problem(_with_input_names(plain_message(error), schema))
     symbols: dict[str, MaybeDim] = {
         dim: dim
         for type_ in given.values()
@@ -76,6 +77,12 @@ def plain_message(error: Exception) -> str:
     """ONNX's message without its tags and its account of which node it means."""
     text = re.sub(r"\[\w+Error\]|\(op_type:[^)]*\):|Node\(\)? ?", "", str(error))
     return printable(" ".join(text.split()).rstrip("."), 400) + "."
+
+
+def _with_input_names(message: str, schema: OpSchema) -> str:
+    """ONNX numbers an op's inputs where people know them by name."""
+    names = {str(i): f.name for i, f in enumerate(schema.inputs) if f.option != _VARIADIC}
+    return re.sub(r"(?<=[Ii]nput )\d+\b", lambda number: names.get(number[0], number[0]), message)
 
 
 @lru_cache(maxsize=64)
@@ -98,7 +105,7 @@ def _known_inputs(node: NodeProto, call: Call, given: dict[str, Type]) -> dict[s
     return known
 
 
-def _output_elements(schema: OpSchema, call: Call) -> tuple[list[int], Problem | None]:
+def output_elements(schema: OpSchema, call: Call) -> tuple[list[int], Problem | None]:
     """Check the dtypes against the op's constraints, and give those that follow for the outputs."""
     bound: dict[str, int] = {}
     problem = None

@@ -3,6 +3,7 @@
 import gc
 import random
 import weakref
+from functools import partial
 
 import pytest
 from onnx import helper
@@ -11,6 +12,7 @@ import workbench as wb
 from tests.judge import parse
 from tests.renderers.scenes import branches, chain, graph_of, groups, layers, texts, titles
 from workbench.engine.ir.graph import all_nodes
+from workbench.renderers.labels import type_label
 from workbench.renderers.navigation import search
 from workbench.renderers.outline import Group, outline_of
 from workbench.renderers.scene import build_scene
@@ -168,6 +170,9 @@ def test_a_large_body_starts_folded_and_opens_by_name():
         ("3x2", ["relu_like"]),
         ("[2, 3]", ["x", "act"]),
         ("6 × 1", ["w"]),
+        ("‹2 × 3›", ["x", "act"]),
+        ("float32[3,2]", ["relu_like"]),
+        ("int64[3,2]", []),
         ("nothing", []),
         (" ", []),
     ],
@@ -176,6 +181,15 @@ def test_search_by_name_op_or_shape(text, found):
     graph = parse("""g (float[2,3] x) => (float[3,2] y) <float[6,1] w = {1,2,3,4,5,6}> {
         [act] a = Relu(x)  [relu_like] y = Transpose(a) }""")
     assert [match.name for match in search(graph, text)] == found
+
+
+@pytest.mark.parametrize("write", [str, type_label, partial(type_label, gap="")])
+def test_search_finds_a_type_as_it_is_shown(write):
+    graph = parse("""g (int64[batch_size,a_very_long_name_for_a_length] a, float[N,M] b,
+        float[4] c, int64 d, float16[N,3,?] e) => (float[4] c) {}""")
+    for value in graph.inputs:
+        assert search(graph, write(value.type))[0] is value
+    assert search(graph, "N x M") == [graph.inputs[1]]
 
 
 def test_drawing_does_not_keep_a_graph_alive():

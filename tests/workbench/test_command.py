@@ -187,7 +187,7 @@ def test_anything_else_opens_jupyterlab(command, monkeypatch):
 @pytest.mark.parametrize(
     ("declared", "words"),
     [
-        (("z", (1 << 29,)), "no input 'z'"),
+        (("z", (1 << 29,)), "with 'z' it unpacks to 2"),
         (("x", (1 << 15, 1 << 14)), "has the shape"),
         (("x", (1 << 29,)), "unpacks to 2"),
         (("x", (1 << 28,), "|b1"), "unpacks to 1"),  # once it is made float32
