@@ -119,7 +119,8 @@ class Check:
     @property
     def fault(self) -> tuple[Trial, Outcome, Runner] | None:
         """A sample that shows a difference, and the runner of the new graph on which it does."""
-        found = (series for series in (self.series, self._judge.closer) if series)
+        closer = self._judge.closer if self._judge.is_trusted else None
+        found = (series for series in (self.series, closer) if series)
         return next(((*series.fault, series.new) for series in found if series.fault), None)
 
     @property
@@ -141,7 +142,8 @@ class Check:
             finding = "The check was not finished: its runs together reached their limit of work."
             so_far = f"On {plural(len(self.series.agreed), 'sample')} the outputs agree."
             return Verdict("unchecked", finding, notes=(so_far, findings.MORE))
-        doubts = findings.lack_of_evidence(self.series), self._refused(), self._doubt, local
+        objection = self._refused() if self.refusal else self._disputed()
+        doubts = findings.lack_of_evidence(self.series), objection, self._doubt, local
         doubt = next((doubt for doubt in doubts if doubt is not None), None)
         if doubt is not None:
             return doubt
@@ -166,7 +168,16 @@ class Check:
         what = f"cannot load {node.op} at opset {opset}" if node else "cannot run the new graph"
         finding = f"onnxruntime runs the original, but {what}."
         notes = f"{self.refusal.text}.", "On our executor the outputs agree."
-        return Verdict("unchecked", finding, node=node, notes=notes)
+        return Verdict("unchecked", finding, node=node, notes=(*notes, *self._judge.caveats()))
+
+    def _disputed(self) -> Verdict | None:
+        """A difference that only an outdated onnxruntime shows."""
+        closer = self._judge.closer
+        if closer is None or closer.fault is None:
+            return None
+        verdict = self.explain(*closer.fault, closer.new)
+        notes = *verdict.notes, "On our executor the outputs agree.", *self._judge.caveats()
+        return replace(verdict, status="unchecked", notes=notes)
 
     def _changed(self) -> str:
         more = len(self.changes) - _CHANGES_SHOWN
@@ -176,6 +187,7 @@ class Check:
     def _coverage(self) -> Iterator[str]:
         if self._judge.agreed:
             yield "onnxruntime agrees."
+        yield from self._judge.caveats()
         if (local := self._local) and local.tried:
             count = plural(local.count, "change")  # one step may change several places
             share = count if local.tried == local.count else f"{local.tried:,} of {count}"

@@ -186,15 +186,18 @@ class Runner:
                     return tuple(map(_as_declared, result, node.outputs))
                 return result
             except (ValueError, TypeError, LookupError, RuntimeError, WorkbenchError) as error:
-                # Inputs that were made to be odd are not handed to native code when ours objects.
-                is_fair = is_unsupported(error) or not self._sample.extreme
-                if not (
-                    is_fair and extras.get("rng") is None and onnxruntime_backend.is_installed()
-                ):
+                if extras.get("rng") is not None or not self._may_hand_over(error):
                     raise
                 return _in_onnxruntime(node, header, error, *inputs)
 
         return own._replace(call=call)
+
+    def _may_hand_over(self, error: Exception) -> bool:
+        """What our kernel objects to may crash native code, if it is odd or that code is old."""
+        if not onnxruntime_backend.is_installed():
+            return False
+        is_risky = self._sample.extreme or onnxruntime_backend.is_outdated()
+        return is_unsupported(error) or not is_risky
 
     def _entering(self, node: Node, call: Callable[..., Flow], *inputs: Any, **extras: Any) -> Flow:
         flow = call(*([np.array(self.forced[node])] if node in self.forced else inputs), **extras)

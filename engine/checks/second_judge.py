@@ -39,10 +39,17 @@ class SecondJudge:
         self.agreed = 0
         self.refusal: Refusal | None = None
         self.closer: Series | None = None  # node by node, where the whole runs disagreed
+        self.too_new: str | None = None  # the opset or the IR version that kept it from judging
+        self.is_trusted = True  # else what it objects to is a doubt, and no proof of a fault
 
     def run(self, samples: int) -> SecondJudge:
         old, new = self._first.old, self._first.new
         if not _has_a_say(old, new):
+            return self
+        self.is_trusted = not onnxruntime_backend.is_outdated()
+        headers = new.graph.header, old.graph.header
+        self.too_new = next(filter(None, map(onnxruntime_backend.too_new, headers)), None)
+        if self.too_new:
             return self
         report("Checking on onnxruntime")
         # One session at a time, since each holds a copy of the weights.
@@ -58,6 +65,13 @@ class SecondJudge:
                 break
             self.agreed += 1
         return self
+
+    def caveats(self) -> Iterator[str]:
+        """What the age of this onnxruntime means for the verdict."""
+        if self.too_new:
+            yield f"{onnxruntime_backend.title()} was not asked: it does not know {self.too_new}."
+        elif not self.is_trusted and (self.refusal or (self.closer and self.closer.fault)):
+            yield f"The fault may lie with {onnxruntime_backend.title()}; upgrade it to find out."
 
     def _differs_closely(self, trial: Trial) -> bool:
         """Only a run that is watched node by node can tell a flip at a threshold from a fault."""

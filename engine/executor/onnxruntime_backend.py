@@ -9,6 +9,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from copy import deepcopy
 from dataclasses import replace
 from functools import cache, lru_cache, partial
 from pathlib import Path
@@ -16,17 +17,20 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from onnx import GraphProto, ModelProto, TensorProto, helper
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, helper
 
 from ..files.writer import put_inline, sizing_tensors, to_model
 from ..ir.graph import Graph, Node, Value, all_nodes, all_values, needed_nodes
-from ..ir.header import Header
+from ..ir.header import FunctionKey, Header, function_key, nested_protos
+from ..ir.schemas import ML_DOMAIN
 from ..ir.tensor import Tensor
 from ..ir.traits import is_random
 from ..ir.types import DTYPES, Type, element_code, type_to_proto
 from ..support.errors import Unsupported, WorkbenchError, printable, quote, suggest
 from ..support.limits import MAX_PROTO_BYTES
+from ..support.names import Names
 from ..support.progress import checkpoint
+from ..support.versions import is_older
 from .binding import Bound, bind
 from .custom import find_custom
 from .randomness import first_streams
@@ -34,6 +38,8 @@ from .reference import numbered
 
 _NODE_SESSIONS = 512
 _APART_BYTES = 1 << 16
+# The release that our kernels are tested against. Older ones lack kernels, and have wrong ones.
+_TRUSTED_RELEASE = "1.32"
 # The tensor types that numpy has too, as onnxruntime names them.
 _NATIVE = {
     f"tensor({TensorProto.DataType.Name(code).lower()})"
@@ -54,6 +60,46 @@ def _onnxruntime() -> Any:
 
 def is_installed() -> bool:
     return importlib.util.find_spec("onnxruntime") is not None
+
+
+def title() -> str:
+    return f"onnxruntime {_onnxruntime().__version__}"
+
+
+def is_outdated() -> bool:
+    """Whether what onnxruntime refuses or computes may be a fault of its own."""
+    return is_older(_onnxruntime(), _TRUSTED_RELEASE)
+
+
+def too_new(header: Header) -> str | None:
+    """The model's opset or IR version, if this onnxruntime loads no model that has it."""
+    for domain in ("", ML_DOMAIN):
+        opset = header.opsets.get(domain, 0)
+        if opset > 0 and not _loads(domain, opset):
+            return f"{domain} opset {opset}".strip()
+    if header.ir_version > 4 and not _loads(ir_version=header.ir_version):
+        return f"IR version {header.ir_version}"
+    return None
+
+
+@lru_cache(maxsize=256)
+def _loads(domain: str = "", opset: int = 7, ir_version: int = 4) -> bool:
+    """It does not say which versions it knows, so it is tried on a model without nodes."""
+    x = helper.make_tensor_value_info("x", TensorProto.FLOAT, [])
+    model = ModelProto(ir_version=ir_version, graph=helper.make_graph([], "empty", [x], [x]))
+    model.opset_import.add(domain=domain, version=opset)
+    try:
+        with_providers(None).open_small(model.SerializeToString())
+    except WorkbenchError:
+        return False
+    return True
+
+
+def _check_versions(header: Header) -> None:
+    if what := too_new(header):
+        raise Unsupported(
+            f"The model uses {what}, which {title()} does not know; upgrade onnxruntime."
+        )
 
 
 def defines(node: Node) -> bool:
@@ -86,7 +132,7 @@ class Runtime:
     def __init__(self, providers: Sequence[Any]) -> None:
         self.providers = providers
         self.graph_sessions: WeakKeyDictionary[Graph, tuple[object, Any]] = WeakKeyDictionary()
-        self._node_session = lru_cache(_NODE_SESSIONS)(self._open_node)
+        self._node_session = lru_cache(_NODE_SESSIONS)(self.open_small)
 
     def run(self, graph: Graph, feeds: Mapping[Value, Any], wanted: Sequence[Value]) -> list[Any]:
         outputs = tuple(dict.fromkeys(wanted))
@@ -105,6 +151,7 @@ class Runtime:
         return self.alone(node, header)
 
     def alone(self, node: Node, header: Header) -> Bound:
+        _check_versions(header)
         model = ModelProto(ir_version=header.ir_version, graph=GraphProto(name="node"))
         model.opset_import.extend(helper.make_opsetid(*item) for item in header.opsets.items())
         model.graph.node.append(numbered(node))
@@ -128,7 +175,8 @@ class Runtime:
 
         One that is used `briefly` does not repack its weights, or keep memory between runs.
         """
-        options = _options()
+        _check_versions(graph.header)
+        graph, options = _without_overloads(graph), _options()
         if briefly:
             options.add_session_config_entry("session.disable_prepacking", "1")
             options.enable_cpu_mem_arena = False
@@ -148,7 +196,7 @@ class Runtime:
         session.weights = arrays  # it may go on reading their memory
         return session
 
-    def _open_node(self, model: bytes) -> Any:
+    def open_small(self, model: bytes) -> Any:
         options = _options()
         # Hundreds of sessions cannot each keep threads and an arena.
         options.intra_op_num_threads, options.enable_cpu_mem_arena = 1, False
@@ -168,6 +216,38 @@ def _options() -> Any:
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
     return options
+
+
+def _without_overloads(graph: Graph) -> Graph:
+    """Each overload gets a name of its own. Before 1.27, onnxruntime runs one of them for all."""
+    functions = graph.header.functions
+    if not any(overload for _, _, overload in functions):
+        return graph
+    taken = Names(name for _, name, _ in functions)
+    names = {key: taken.fresh(f"{key[1]}_{key[2]}") for key in functions if key[2]}
+    renamed = list(map(deepcopy, functions.values()))
+    for function in renamed:
+        _rename(function, names)
+        for proto in nested_protos(function.node):
+            _rename(proto, names)
+    header = replace(graph.header, functions={function_key(f): f for f in renamed})
+    return replace(_with_calls_renamed(graph, names), header=header)
+
+
+def _with_calls_renamed(graph: Graph, names: Mapping[FunctionKey, str]) -> Graph:
+    nodes = list(graph.nodes)
+    for index, node in enumerate(nodes):
+        if node.bodies or node.function_key in names:
+            _rename(proto := deepcopy(node.proto), names)
+            bodies = {name: _with_calls_renamed(body, names) for name, body in node.bodies.items()}
+            nodes[index] = replace(node, proto=proto, bodies=bodies)
+    return replace(graph, nodes=tuple(nodes))
+
+
+def _rename(proto: NodeProto | FunctionProto, names: Mapping[FunctionKey, str]) -> None:
+    if name := names.get(function_key(proto)):
+        setattr(proto, "op_type" if isinstance(proto, NodeProto) else "name", name)
+        proto.ClearField("overload")
 
 
 def _large_weights(graph: Graph) -> dict[str, Tensor]:
