@@ -141,6 +141,8 @@ def _best_known(equal_sizes: Dims) -> MaybeDim:
 def _split(call: Call) -> Sequence[Dims]:
     shape, count = call.dims(), len(call.proto.output)
     axis = axis_in(call.attributes.get("axis", 0), len(shape))
+    if call.attributes.get("num_outputs", count) != count:
+        raise Misfit(f"num_outputs must be its number of outputs, {count}")
     parts = call.attributes.get("split") or (call.entries(1) if call.has(1) else None)
     if parts is None:
         size = dims.ceildiv(shape[axis], count)
@@ -154,6 +156,13 @@ def _split(call: Call) -> Sequence[Dims]:
             f"that add up to the {shape[axis]} entries of axis {axis}"
         )
     return [[*shape[:axis], part, *shape[axis + 1 :]] for part in parts]
+
+
+@shape_rule("SplitToSequence")
+def _split_to_sequence(call: Call) -> Sequence[Dims]:
+    if call.type(1).dims == () and call.ints(1) == [0]:
+        raise Misfit("split is 0, but each part needs at least one entry")
+    return []
 
 
 @shape_rule("Gather")
@@ -172,6 +181,20 @@ def _by_element(call: Call) -> Sequence[Dims]:
     axis_in(call.attributes["axis"], len(call.dims()))
     if len(call.dims(1)) != len(call.dims()):
         raise Misfit("the indices must have the same rank as the data")
+    return []
+
+
+@shape_rule("GatherND")
+def _gather_rows(call: Call) -> Sequence[Dims]:
+    if (batch := call.attributes.get("batch_dims", 0)) < 0:
+        raise Misfit(f"batch_dims is {batch}, but must be at least 0")
+    return []
+
+
+@shape_rule("OneHot")
+def _one_hot(call: Call) -> Sequence[Dims]:
+    if differ(dims.product(call.dims(1)), 1):
+        raise Misfit("depth must be a single number")
     return []
 
 
@@ -305,6 +328,8 @@ def _blocks(call: Call) -> Sequence[Dims]:
     shape, block = call.dims(), call.attributes["blocksize"]
     if len(shape) != 4 or block < 1:
         raise Misfit("it needs an input of shape [N,C,H,W] and a blocksize of at least 1")
+    if block * block >= 2**63:
+        raise Misfit(f"a block of {block} by {block} has more entries than any tensor")
     to_space = call.op == "DepthToSpace"
     factors = (1, block * block, block, block)
     for axis in (1, 2, 3):

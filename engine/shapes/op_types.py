@@ -16,9 +16,9 @@ from ..ir.types import Type, type_from_proto, type_to_proto
 from ..support.errors import WorkbenchError
 from ..support.limits import MAX_RANK
 from . import arithmetic, layout, windows  # noqa: F401 (they fill SHAPE_RULES)
-from .call import SHAPE_RULES, Call, Misfit, Unknown
+from .call import SHAPE_RULES, Call, Dims, Misfit, Unknown
 from .contents import track_contents
-from .standard import Opsets, standard_types
+from .standard import Opsets, output_elements, standard_types
 
 # Their output types depend on the entries of a float input.
 _READ_FLOATS = frozenset({"Cast", "CastLike", "OneHot", "Range", "Resize", "Upsample"})
@@ -53,11 +53,31 @@ def _call_types(
     proto.input.extend(f"input{index}" * (t is not None) for index, t in enumerate(types))
     proto.attribute.extend(map(AttributeProto.FromString, attributes))
     call = Call(proto, types, dict(opsets)[schema.domain], floats)
-    found, problem = standard_types(schema, call, opsets)
-    return (tuple(found), problem) if schema.domain else _by_our_rule(call, found, problem)
+    if schema.domain:
+        found, problem = standard_types(schema, call, opsets)
+        return tuple(found), problem
+    # Ours goes first: on a misfit, such as a stride of 0, an older onnx kills the process.
+    try:
+        ruled = _ask_our_rule(call)
+    except Misfit as misfit:
+        return tuple(map(Type, output_elements(schema, call)[0])), misfit.problem
+    return _combined(call, ruled, *standard_types(schema, call, opsets))
 
 
-def _by_our_rule(call: Call, types: list[Type], problem: Problem | None) -> Typed:
+def _ask_our_rule(call: Call) -> Sequence[Dims | None] | None:
+    """The dims of the first outputs. None if the node lacks what its schema promises."""
+    rule = SHAPE_RULES.get(call.op)
+    try:
+        return rule(call) if rule else ()
+    except Unknown:
+        return ()
+    except (ArithmeticError, LookupError, TypeError, ValueError):
+        return None
+
+
+def _combined(
+    call: Call, ruled: Sequence[Dims | None] | None, types: list[Type], problem: Problem | None
+) -> Typed:
     dtypes_only = tuple(Type(type_.element) for type_ in types)
     if call.op == "Squeeze" and call.type(1).dims == (0,):  # none go in ONNX, all in onnxruntime
         return dtypes_only, problem
@@ -69,17 +89,10 @@ def _by_our_rule(call: Call, types: list[Type], problem: Problem | None) -> Type
         # ONNX ignores keepdims beside a split, and onnxruntime does not, so the rank is open.
         parts = helper.make_sequence_type_proto(type_to_proto(Type(call.type(0).element)))
         return (type_from_proto(parts),), problem
-    try:
-        rule = SHAPE_RULES.get(call.op)
-        for index, found in enumerate((rule(call) if rule else ())[: len(types)]):
-            if found is not None:
-                types[index] = types[index]._replace(dims=tuple(found))
-    except Unknown:
-        pass
-    except Misfit as misfit:
-        return dtypes_only, misfit.problem
-    except (ArithmeticError, LookupError, TypeError, ValueError):
-        # Rules take for granted what the schema promises, such as a required attribute.
+    for index, found in enumerate((ruled or ())[: len(types)]):
+        if found is not None:
+            types[index] = types[index]._replace(dims=tuple(found))
+    if ruled is None:
         problem = problem or Problem(
             "its inputs or attributes are not of the form that the op takes."
         )

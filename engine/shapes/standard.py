@@ -49,8 +49,7 @@ def standard_types(
     # Sequence types outlive this call as protos, so they must not hold our private symbols.
     private = not _formals(schema).gives_container or call.op == "Identity"
     given = {name: t for name, t in zip(node.input, call.types, strict=True) if t is not None}
-    if call.op == "Range":  # exporters give it one-entry lists for scalars, and runtimes take them
-        given = {name: t._replace(dims=()) if t.dims == (1,) else t for name, t in given.items()}
+    given = _as_onnx_takes_them(call, given)
     try:
         found = onnx.shape_inference.infer_node_outputs(
             schema,
@@ -71,6 +70,17 @@ def standard_types(
         symbols = {}
     types = [type_from_proto(found.get(name, TypeProto()), symbols.get) for name in node.output]
     return [t if t.is_known else other for t, other in zip(types, fallback, strict=True)], None
+
+
+def _as_onnx_takes_them(call: Call, given: dict[str, Type]) -> dict[str, Type]:
+    """The inputs' types, altered where ONNX refuses a sound node or an older one crashes on it."""
+    if call.op == "Range":  # exporters give it one-entry lists for scalars, and runtimes take them
+        return {name: t._replace(dims=()) if t.dims == (1,) else t for name, t in given.items()}
+    if call.op == "MaxUnpool" and call.type(1).dims is None:  # the indices have the data's shape
+        return {name: t._replace(dims=t.dims or call.type(0).dims) for name, t in given.items()}
+    if call.op == "Einsum" and "..." in call.attributes.get("equation", ""):  # our rule covers it
+        return {name: Type(t.element) for name, t in given.items()}
+    return given
 
 
 def plain_message(error: Exception) -> str:

@@ -77,10 +77,15 @@ def _spatial_input(call: Call) -> list[MaybeDim]:
     return shape
 
 
+def _of_input_rank(call: Call, index: int, what: str) -> list[MaybeDim]:
+    shape, other = _spatial_input(call), call.dims(index)
+    if len(other) != len(shape):
+        raise Misfit(f"{what} has rank {len(other)}, but needs the input's rank, {len(shape)}")
+    return other
+
+
 def _weight(call: Call, index: int) -> list[MaybeDim]:
-    shape, weight = _spatial_input(call), call.dims(index)
-    if len(weight) != len(shape):
-        raise Misfit(f"the weight has rank {len(weight)}, but needs the input's rank, {len(shape)}")
+    weight = _of_input_rank(call, index, "the weight")
     kernel = call.attributes.get("kernel_shape", weight[2:])
     if shapes_differ(kernel, weight[2:]):
         raise Misfit(
@@ -108,6 +113,25 @@ def _conv(call: Call) -> Sequence[Dims]:
     if call.op != "ConvInteger":
         check_shape(call, 2 if call.op == "Conv" else 8, "the bias", [filters], ": one per filter")
     return [[call.dims()[0], filters, *(_slid(call, w) for w in _windows(call, kernel))]]
+
+
+@shape_rule("DeformConv")
+def _deformed(call: Call) -> Sequence[Dims]:
+    _windows(call, _weight(call, 1)[2:])
+    return []
+
+
+@shape_rule("MaxUnpool")
+def _unpool(call: Call) -> Sequence[Dims]:
+    _of_input_rank(call, 1, "the tensor of indices")
+    return []
+
+
+@shape_rule("MaxRoiPool")
+def _pool_regions(call: Call) -> Sequence[Dims]:
+    if len(call.dims()) != 4 or len(call.attributes.get("pooled_shape", ())) != 2:
+        raise Misfit("it needs an input of shape [N,C,H,W] and a pooled_shape of two sizes")
+    return []
 
 
 @shape_rule("ConvTranspose")
