@@ -32,6 +32,7 @@ from onnx import (
 from ..ir.tensor import Tensor
 from ..ir.types import DTYPES, Array
 from ..support.errors import quote
+from ..support.limits import too_deep
 from .validation import LISTED_AS_BYTES
 
 _NOTE_PREFIX = "workbench.node:"
@@ -40,6 +41,8 @@ _INDENT = "   "
 _MODEL_FIELDS = ("producer_name", "producer_version", "domain", "model_version", "doc_string")
 _ELEMENTS = {code: name.lower() for name, code in TensorProto.DataType.items()}
 _KEYWORDS = {*_ELEMENTS.values(), "seq", "map", "optional", "sparse_tensor", "opaque"}
+_BRACKETS = re.compile(r'"(?:[^"\\]++|\\.)*+"?|#[^\n]*|[(){}]', re.S)  # and what may hide them
+_DEEPEST = 100  # protobuf reads no more levels than this
 _is_word = re.compile(r"(?!(?i:inf|infinity|nan)(_|$))[A-Za-z_]\w*", re.ASCII).fullmatch
 
 
@@ -50,9 +53,19 @@ class Unprintable(Exception):
 def parse(text: str) -> ModelProto:
     if "\0" in text:  # the parser would take it for the end
         raise ValueError("it holds a NUL character")
+    _check_depth(text)
     model = onnx.parser.parse_model(text)
     _apply_notes(model)
     return model
+
+
+def _check_depth(text: str) -> None:
+    """An older parser recurses until it overflows the stack."""
+    depth = 0
+    for token in _BRACKETS.finditer(text):
+        depth += (token[0] in "({") - (token[0] in ")}")
+        if depth > _DEEPEST:
+            raise too_deep()
 
 
 def to_text(model: ModelProto) -> str:

@@ -74,13 +74,18 @@ def _compare(before: Any, after: Any, outer: str) -> Iterator[Loss]:
                 yield Loss(_REMARKS.get(name, "the name"), where)
         elif is_tensor and name.endswith("_data"):
             continue
-        elif field.is_repeated and len(old) != len(new):
+        elif len(olds := _items(old)) != len(news := _items(new)):
             yield Loss(f"the field {name}", where, is_grave=True)
         elif name == "shape" and before.HasField(name) != after.HasField(name):
             yield Loss("the rank", where, is_grave=True)
         else:
-            for pair in zip(old, new, strict=True) if field.is_repeated else [(old, new)]:
+            for pair in zip(olds, news, strict=True):
                 yield from _compare_field(name, *pair, where=where)
+
+
+def _items(content: Any) -> Sequence[Any]:
+    """What a field holds, repeated or not. Each protobuf has its own way to ask which it is."""
+    return [content] if isinstance(content, Message | str | bytes | int | float) else content
 
 
 def _compare_field(name: str, old: Any, new: Any, where: str) -> Iterator[Loss]:

@@ -14,11 +14,13 @@ from onnx import ModelProto
 
 from ..support.errors import WorkbenchError, printable
 from ..support.limits import MAX_PROTO_BYTES, too_deep
+from ..support.versions import is_older
 from . import onnxtxt
 from .formats import JSON, ONNXTXT, TEXTPROTO, decode_text
 from .round_trip import describe, find_losses
 
 _TITLES = {JSON: "ONNX's JSON", TEXTPROTO: "ONNX's textproto", ONNXTXT: "ONNX's text syntax"}
+_FULL_SYNTAX = "1.24"  # the first onnx that reads all that we write
 _JSON_FLOATS = re.compile(r'"(f|floats|float_data|floatData)":\s*(\[[^][]*+|[-+.e\d]+)')
 _LONG_RAW_DATA = re.compile(r'raw_data: "(?=.{65536})(?:[^"\\\n]++|\\.)*+"')
 _PARSER_NOISE = re.compile(
@@ -55,7 +57,18 @@ def parse_text(file: BinaryIO, format_: str, subject: str) -> ModelProto:
             raise too_deep() from None
         raise WorkbenchError(
             f"{subject} is cut off or is not a model in {_TITLES[format_]}: {_reason(error)}."
+            + _if_onnx_is_old(format_)
         ) from None
+
+
+def _if_onnx_is_old(format_: str) -> str:
+    """A parser cannot tell what is wrong from what is only newer than itself."""
+    if not is_older(onnx, _FULL_SYNTAX):
+        return ""
+    newer = "newer element types"
+    if format_ == ONNXTXT:
+        newer = f'quoted sizes such as "n + 1", subnormal floats or {newer}'
+    return f" If it has {newer}, upgrade onnx: {onnx.__version__} may not read those."
 
 
 def _parse(text: str, format_: str) -> ModelProto:
@@ -97,7 +110,8 @@ def format_text(model: ModelProto, format_: str) -> bytes:
     except onnxtxt.Unprintable as error:
         raise WorkbenchError(refusal.format(error)) from None
     except _REFUSALS as error:
-        raise WorkbenchError(refusal.format(f"this graph ({_reason(error)})")) from None
+        cause = refusal.format(f"this graph ({_reason(error)})")
+        raise WorkbenchError(cause + _if_onnx_is_old(format_)) from None
     if grave := [loss for loss in losses if loss.is_grave]:
         raise WorkbenchError(refusal.format(describe(grave)))
     if losses:

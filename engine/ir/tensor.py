@@ -68,7 +68,7 @@ class Tensor:
         if dtype is None:
             raise WorkbenchError(
                 f"Tensor {quote(self.proto.name)} has element type {self.proto.data_type}, which "
-                f"onnx {onnx.__version__} does not know."
+                f"onnx {onnx.__version__} does not know; upgrade onnx."
             )
         return dtype
 
