@@ -64,6 +64,10 @@ def _judge(old: Graph, new: Graph, numbered: Sequence[tuple[int, Step]], given: 
             verdict = replace(verdict, step=_first(steps, lambda graph: bool(test(old, graph))))
         elif check.refusal and steps and verdict.status != "differs":
             verdict = _blame_refusal(verdict, check.refusal, old, steps)
+        elif check.dispute and steps and verdict.status != "differs":
+            with np.errstate(all="ignore"), check.allowance.in_force():
+                found = _bisect(check, *check.dispute, steps)
+            verdict = replace(verdict, step=found.step, node=found.node)
     if verdict.step is None or verdict.status != "differs":
         return verdict
     number = next(number for number, step in numbered if step is verdict.step)

@@ -124,6 +124,12 @@ class Check:
         return next(((*series.fault, series.new) for series in found if series.fault), None)
 
     @property
+    def dispute(self) -> tuple[Trial, Outcome, Runner] | None:
+        """The same for a difference that only an outdated onnxruntime shows."""
+        closer = None if self._judge.is_trusted else self._judge.closer
+        return (*closer.fault, closer.new) if closer and closer.fault else None
+
+    @property
     def refusal(self) -> Refusal | None:
         return self._judge.refusal
 
@@ -171,11 +177,9 @@ class Check:
         return Verdict("unchecked", finding, node=node, notes=(*notes, *self._judge.caveats()))
 
     def _disputed(self) -> Verdict | None:
-        """A difference that only an outdated onnxruntime shows."""
-        closer = self._judge.closer
-        if closer is None or closer.fault is None:
+        if self.dispute is None:
             return None
-        verdict = self.explain(*closer.fault, closer.new)
+        verdict = self.explain(*self.dispute)
         notes = *verdict.notes, "On our executor the outputs agree.", *self._judge.caveats()
         return replace(verdict, status="unchecked", notes=notes)
 

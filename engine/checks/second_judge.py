@@ -39,7 +39,7 @@ class SecondJudge:
         self.agreed = 0
         self.refusal: Refusal | None = None
         self.closer: Series | None = None  # node by node, where the whole runs disagreed
-        self.too_new: str | None = None  # the opset or the IR version that kept it from judging
+        self._excuse: str | None = None  # why it is too old to judge these graphs
         self.is_trusted = True  # else what it objects to is a doubt, and no proof of a fault
 
     def run(self, samples: int) -> SecondJudge:
@@ -47,9 +47,8 @@ class SecondJudge:
         if not _has_a_say(old, new):
             return self
         self.is_trusted = not onnxruntime_backend.is_outdated()
-        headers = new.graph.header, old.graph.header
-        self.too_new = next(filter(None, map(onnxruntime_backend.too_new, headers)), None)
-        if self.too_new:
+        self._excuse = _why_too_old(new.graph) or _why_too_old(old.graph)
+        if self._excuse:
             return self
         report("Checking on onnxruntime")
         # One session at a time, since each holds a copy of the weights.
@@ -68,8 +67,8 @@ class SecondJudge:
 
     def caveats(self) -> Iterator[str]:
         """What the age of this onnxruntime means for the verdict."""
-        if self.too_new:
-            yield f"{onnxruntime_backend.title()} was not asked: it does not know {self.too_new}."
+        if self._excuse:
+            yield f"{onnxruntime_backend.title()} was not asked: {self._excuse}."
         elif not self.is_trusted and (self.refusal or (self.closer and self.closer.fault)):
             yield f"The fault may lie with {onnxruntime_backend.title()}; upgrade it to find out."
 
@@ -87,6 +86,15 @@ def _has_a_say(old: Runner, new: Runner) -> bool:
         return False
     runs_whole = (onnxruntime_backend.runs_whole(r.graph, None, None) for r in (old, new))
     return onnxruntime_backend.is_installed() and all(runs_whole)
+
+
+def _why_too_old(graph: Graph) -> str | None:
+    if what := onnxruntime_backend.too_new(graph.header):
+        return f"it does not know {what}"
+    resized = (node.attributes.get("axes", ()) for node in all_nodes(graph) if node.op == "Resize")
+    if onnxruntime_backend.is_outdated() and any(axis < 0 for axes in resized for axis in axes):
+        return "it may crash on a Resize with negative axes"
+    return None
 
 
 def _runs_of_original(old: Runner, trials: list[Trial]) -> Iterator[tuple[Trial, Run]]:

@@ -325,11 +325,17 @@ def _call(session: Any, feeds: dict[str, Any], options: Any = None) -> list[Any]
     try:
         if all(type_ in _NATIVE or not type_.startswith("tensor") for type_ in types):
             given = {name: _to_runtime(x) if _is_foreign(x) else x for name, x in feeds.items()}
-            return list(session.run(None, given, options))
+            return list(map(_owned, session.run(None, given, options)))
         given = {name: _to_runtime(x) for name, x in feeds.items()}
         return [_from_runtime(x) for x in session.run_with_ort_values(None, given, options)]
     except Exception as error:
         raise _refusal("failed", error) from None
+
+
+def _owned(result: Any) -> Any:
+    """An older release fills a sequence with views of the feeds, and does not keep those alive."""
+    is_sequence = isinstance(result, list)
+    return [x.copy() if isinstance(x, np.ndarray) else x for x in result] if is_sequence else result
 
 
 def _is_foreign(x: Any) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import onnx
 from onnx import GraphProto, NodeProto
 
 from ..files.writer import to_node
@@ -14,15 +15,29 @@ from ..ir.graph import Node
 from ..ir.header import Header
 from ..ir.schemas import NEWEST_OPSET, default_attributes
 from ..support.errors import Unsupported
+from ..support.versions import is_older
 
 # An opset that added attributes whose defaults are not what the op did before, and what it did.
 _IMPLIED = {"RoiAlign": (16, {"coordinate_transformation_mode": "output_half_pixel"})}
+
+# Nodes that the reference of an older onnx gets wrong, most of them without an error.
+_SOUND_RELEASE = "1.24"
+_WRONG_BEFORE: dict[str, Callable[[Node], bool]] = {
+    "Attention": lambda node: True,
+    "CenterCropPad": lambda node: True,
+    "MaxUnpool": lambda node: bool(node.input(2)),
+    "MeanVarianceNormalization": lambda node: node.output.dtype != np.float32,
+    "NegativeLogLikelihoodLoss": lambda node: node.attributes.get("ignore_index") == -1,
+    "TensorScatter": lambda node: node.attributes.get("mode") == "circular",
+    "Unique": lambda node: node.attributes.get("sorted") == 0,
+}
 
 
 def reference_kernel(node: Node, header: Header) -> Callable[..., tuple[Any, ...]]:
     from onnx.reference import ReferenceEvaluator  # slow to import, and most graphs never need it
     from onnx.reference.op_run import RuntimeImplementationError
 
+    _refuse_if_unsound(node)
     proto = numbered(node)
     if not node.domain:
         _spell_out_old_defaults(proto, header.opset)
@@ -43,6 +58,15 @@ def reference_kernel(node: Node, header: Header) -> Callable[..., tuple[Any, ...
         return tuple(next(results) if name else None for name in proto.output)
 
     return kernel
+
+
+def _refuse_if_unsound(node: Node) -> None:
+    is_wrong = _WRONG_BEFORE.get(node.op)
+    if is_wrong and is_older(onnx, _SOUND_RELEASE) and is_wrong(node):
+        raise Unsupported(
+            f"onnx {onnx.__version__} may compute this {node.op} wrongly; upgrade onnx, or use "
+            'backend="onnxruntime"'
+        )
 
 
 def numbered(node: Node) -> NodeProto:

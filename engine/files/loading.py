@@ -22,7 +22,7 @@ from ..support.limits import too_deep
 from . import formats
 from .atomic import as_path
 from .external_data import fingerprint
-from .proto_stream import LARGE_BYTES, Tokens, missing_bytes, read_skeleton
+from .proto_stream import LARGE_BYTES, Tokens, is_too_deep, missing_bytes, read_skeleton
 from .validation import check_functions, check_names
 from .weights import Weights
 
@@ -142,8 +142,8 @@ def _parse(file: BinaryIO, subject: str, tokens: Tokens[Buffer]) -> ModelProto:
     skeleton = read_skeleton(file, tokens)
     try:
         model = ModelProto.FromString(skeleton)
-    except DecodeError as error:
-        if "depth" in str(error).lower():  # protobuf tells its errors apart only by their text
+    except DecodeError:
+        if is_too_deep(skeleton):
             raise too_deep() from None
         if not skeleton.startswith(b"\x08"):
             raise WorkbenchError(f"{subject} is not an ONNX model.") from None

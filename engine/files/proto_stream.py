@@ -11,7 +11,7 @@ import bisect
 import io
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import BinaryIO, Generic, TypeVar
@@ -126,6 +126,22 @@ def missing_bytes(file: BinaryIO) -> int:
     while position < end and (field := _field_at(file, position)):
         position = field[-1]
     return max(position - end, 0)
+
+
+def is_too_deep(skeleton: bytes) -> bool:
+    """Whether subgraphs are nested past the limit. protobuf may not say why it refuses a model."""
+    file, level = io.BytesIO(skeleton), [("model", 0, len(skeleton))]
+    for _ in range(3 * MAX_NESTING + 4):
+        level = [inner for message in level for inner in _routes_from(file, *message)]
+    return any(kind == "graph" for kind, _, _ in level)
+
+
+def _routes_from(file: BinaryIO, kind: str, start: int, end: int) -> Iterator[tuple[str, int, int]]:
+    routes = _ROUTES.get(kind, {})
+    while routes and start < end and (field := _field_at(file, start)) and field[-1] <= end:
+        tag, inner_start, start = field
+        if tag & 7 == _DELIMITED and tag >> 3 in routes:
+            yield routes[tag >> 3], inner_start, start
 
 
 @dataclass

@@ -33,6 +33,7 @@ _REFUSALS = (
     onnx.parser.ParseError,
     ArithmeticError,
     AttributeError,
+    IndexError,
     TypeError,
     ValueError,
 )
