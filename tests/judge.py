@@ -1,5 +1,6 @@
 """onnxruntime and ONNX's checker, as the independent judges of our results."""
 
+import copy
 import functools
 import io
 import tracemalloc
@@ -8,9 +9,12 @@ import zipfile
 
 import numpy as np
 import onnx
+import onnx.inliner
 import onnxruntime as ort
 
 import workbench as wb
+from tests.versions import has, require
+from workbench.engine.ir.header import nested_protos
 
 
 def as_model(graph):
@@ -24,13 +28,36 @@ def parse(text, opset=18):
     return wb.load(onnx.parser.parse_model(text))
 
 
+def for_onnxruntime(graph):
+    """The encoded model, in a form that an older onnxruntime can judge too."""
+    model = as_model(graph)
+    if not has(onnxruntime="1.27") and any(function.overload for function in model.functions):
+        model = onnx.inliner.inline_local_functions(model)
+    if not has(onnxruntime="1.24"):
+        model = _at_opset_23(copy.deepcopy(model))
+    return model.SerializeToString()
+
+
+def _at_opset_23(model):
+    """Opset 24, the builder's default, changed these ops. The others only gained a dtype."""
+    nodes = nested_protos([*model.graph.node, *(n for f in model.functions for n in f.node)])
+    is_changed = any(node.op_type in ("Attention", "Swish", "TensorScatter") for node in nodes)
+    for entry in (e for owner in (model, *model.functions) for e in owner.opset_import):
+        if not entry.domain and entry.version == 24:
+            if is_changed:
+                require(onnxruntime="1.24")
+            entry.version = 23
+    model.ir_version = min(model.ir_version, 11)
+    return model
+
+
 def run_in_onnxruntime(graph, feeds):
     """The outputs by name, with onnxruntime's own optimisations off."""
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
-    session = ort.InferenceSession(as_model(graph).SerializeToString(), options)
+    session = ort.InferenceSession(for_onnxruntime(graph), options)
     names = [output.name for output in session.get_outputs()]
     return dict(zip(names, session.run(None, feeds), strict=True))
 

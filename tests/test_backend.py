@@ -10,6 +10,7 @@ from onnx import helper, numpy_helper
 
 import workbench as wb
 from tests.judge import node_cases, parse
+from tests.versions import needs
 
 # The cases that we do not pass, by a pattern of their names, and how many each stands for.
 KNOWN_FAILURES = {
@@ -66,6 +67,7 @@ def failure(case):
     return None
 
 
+@needs(onnx="1.24")  # older cases expect what the spec has since put right
 @pytest.mark.xdist_group("node cases")
 def test_node_cases():
     failures = {case.name: why for case in node_cases() if (why := failure(case))}
@@ -77,6 +79,7 @@ def test_node_cases():
     assert len(node_cases()) >= 2228
 
 
+@needs(onnx="1.24")
 @pytest.mark.xdist_group("node cases")
 def test_the_other_cases_that_the_backend_fuses_also_pass_node_by_node():
     spelt_out = [case for case in node_cases() if fnmatch.fnmatch(case.name, "*softmax*expanded*")]

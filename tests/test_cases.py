@@ -10,6 +10,7 @@ import pytest
 
 import workbench as wb
 from tests.judge import assert_same_outputs, run_in_onnxruntime, with_peak
+from tests.versions import require
 
 FOLDER = Path(__file__).parent / "cases"
 CASES = json.loads((FOLDER / "index.json").read_text())
@@ -21,6 +22,7 @@ def cases(*checks):
 
 
 def model(case, suffix=""):
+    require(**case.get("needs", {}))
     return onnx.parser.parse_model((FOLDER / f"{case['name']}{suffix}.onnxtxt").read_text())
 
 

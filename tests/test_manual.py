@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from tests.versions import require
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -25,6 +26,8 @@ def code_in(page):
 @pytest.mark.filterwarnings("ignore")  # pages show wrong rules being caught
 @pytest.mark.parametrize("page", list(filter(code_in, PAGES)), ids=lambda page: page.name)
 def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
+    if page.name == "debugging.md":
+        require(onnxruntime="1.24")  # it runs a graph of the builder's default opset there
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "__main__"}
     for number, code in enumerate(code_in(page), 1):

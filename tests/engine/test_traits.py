@@ -6,12 +6,14 @@ import pytest
 
 import workbench as wb
 from tests.judge import node_cases, run_in_onnxruntime
+from tests.versions import needs
 from workbench.engine.ir import traits
 
 GROUPS = {name: ops for name, ops in vars(traits).items() if name.endswith("_OPS")}
 STANDARD = {f"{op.domain}.{op.name}".lstrip(".") for op in onnx.defs.get_all_schemas()}
 
 
+@needs(opset=29)
 @pytest.mark.parametrize("name", [*GROUPS, "FLOPS_PER_ENTRY"])
 def test_a_group_holds_only_ops_that_onnx_defines(name):
     assert set(getattr(traits, name)) - STANDARD == set()

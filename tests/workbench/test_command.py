@@ -10,6 +10,7 @@ import pytest
 
 import workbench as wb
 from tests.judge import archive_that_declares, assert_same_outputs, parse, run_in_onnxruntime
+from tests.versions import needs
 from workbench._command import launch, parsing
 from workbench._command.main import main
 
@@ -90,7 +91,7 @@ def test_optimize_says_when_it_could_not_check(command):
     ("models", "expected"),
     [
         ("relu.onnx relu.onnx", 0),
-        ("mlp", 0),
+        pytest.param("mlp", 0, marks=needs(onnxruntime="1.24")),
         ("relu.onnx abs.onnx", 1),
         ("custom.onnx abs.onnx", 2),
     ],

@@ -3,7 +3,7 @@ import pytest
 
 import workbench as wb
 from tests.engine.builder.support import assert_computes, assert_refused, fed, floats
-from tests.judge import assert_valid, run_in_onnxruntime
+from tests.judge import assert_valid, for_onnxruntime, run_in_onnxruntime
 
 A = floats(2, 3, 4, 5)
 # The second shape, the axis, and the shape with which numpy does the same.
@@ -60,7 +60,7 @@ def test_pdpd_runs_with_onnxruntimes_own_optimisations():
 
     b = wb.Builder()
     y = b.Add(fed(b, a=A) @ b.weight(np.eye(5, dtype="f")), floats(3), broadcast="pdpd", axis=1)
-    session = onnxruntime.InferenceSession(b.build(y).to_onnx().SerializeToString())
+    session = onnxruntime.InferenceSession(for_onnxruntime(b.build(y)))
     np.testing.assert_allclose(session.run(None, {"a": A})[0], A + floats(3)[:, None, None])
 
 

@@ -4,6 +4,7 @@ import pytest
 import workbench as wb
 from tests.engine.builder.support import assert_refused, floats
 from tests.judge import assert_valid
+from tests.versions import require
 
 SHAPES = {"x": [1, 2, 56, 56], "w": [4, 2, 3, 3], "v": [10], "m": [2, 3], "s": [3, 1, 4]}
 
@@ -117,6 +118,8 @@ MISTAKES = {
 
 @pytest.mark.parametrize("line", MISTAKES)
 def test_a_mistake_is_refused_on_its_line(line):
+    if "Expm1" in line:
+        require(opset=29)
     b = wb.Builder()
     names = {name: b.input(name, shape) for name, shape in SHAPES.items()}
     names |= {"i": b.input("i", [10], "int32"), "b": b, "wb": wb, "floats": floats}

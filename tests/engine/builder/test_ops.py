@@ -81,14 +81,13 @@ def test_a_method_has_the_help_and_signature_of_its_schema():
 
 
 def test_ipython_completes_and_probes_without_changing_anything():
-    from IPython.core.completer import Completer
+    from IPython.core.completer import IPCompleter
     from IPython.core.formatters import DisplayFormatter
 
     b = wb.Builder()
     x = b.input("x", [2])
-    assert ".ConvTranspose" in [
-        m.removeprefix("b") for m in Completer({"b": b}).attr_matches("b.Con")
-    ]
+    matches = IPCompleter(namespace={"b": b}).attr_matches("b.Con")
+    assert ".ConvTranspose" in [match.removeprefix("b") for match in matches]
     assert DisplayFormatter().format(x)[0] == {"text/plain": "x: float32[2]"}
     assert not hasattr(b, "_repr_html_") and not hasattr(b, "shape") and b.nodes == ()
 

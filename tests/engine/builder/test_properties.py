@@ -7,6 +7,7 @@ import workbench as wb
 from tests.engine.builder.random_graphs import RandomGraph
 from tests.engine.builder.support import rebuilt
 from tests.judge import assert_same_outputs, assert_valid, run_in_onnxruntime
+from tests.versions import require
 from workbench.engine.ir import dims
 
 SEEDS = range(20)
@@ -33,6 +34,8 @@ def test_inferred_shapes_are_the_executed_ones(seed):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_save_then_load_is_equal(seed, tmp_path):
     graph, path = random_graph(seed).graph, tmp_path / f"graph{FORMATS[seed % 4]}"
+    if path.suffix == ".onnxtxt":
+        require(onnx="1.22")  # for quoted sizes
     graph.save(path)
     loaded = wb.load(path)
     assert [value.shape for value in loaded.outputs] == [value.shape for value in graph.outputs]

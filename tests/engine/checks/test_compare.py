@@ -6,6 +6,7 @@ import pytest
 
 import workbench as wb
 from tests.judge import parse, run_in_onnxruntime
+from tests.versions import needs
 
 XY = "(float[N,8] x) => (float[N,8] y)"
 
@@ -366,6 +367,7 @@ def test_inputs_that_do_not_fit_are_refused(inputs):
         wb.compare(graph("y = Relu(x)"), graph("y = Relu(x)"), inputs)
 
 
+@needs(onnxruntime="1.24")  # for the builder's default opset
 @pytest.mark.parametrize("name", ["conv_net", "transformer_block", "rnn"])
 def test_one_model_on_two_backends(name):
     assert wb.compare(getattr(wb.examples, name)()).status == "same"

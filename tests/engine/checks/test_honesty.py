@@ -5,6 +5,7 @@ import pytest
 
 import workbench as wb
 from tests.judge import parse, run_in_onnxruntime
+from tests.versions import needs
 from workbench.engine.executor import binding, onnxruntime_backend
 from workbench.engine.executor.kernels import table
 
@@ -23,6 +24,7 @@ def wrong_cosine(monkeypatch):
     binding._bind_once.cache_clear()
 
 
+@needs(onnxruntime="1.32")
 def test_a_wrong_kernel_cannot_agree_with_itself(wrong_cosine):
     verdict, _ = optimize_with_warning(wrong_cosine)
     assert (verdict.status, verdict.step.name) == ("differs", "const_elimination")
@@ -42,6 +44,7 @@ def in_bfloat16_and_back(b, x):
     return b.Max(x, 0.0) + b.Cast(b.Atan(b.Cast(x * 0.0, to="bfloat16")), to="float32")
 
 
+@needs(onnxruntime="1.32")
 def test_a_pass_whose_result_onnxruntime_cannot_run_is_blamed():
     graph = parse("g (float[2] x) => (float[2] y) { a = Relu(x) n = Neg(a) y = Neg(n) }", 22)
     once = wb.optimize(graph, [in_bfloat16_and_back], check=False).graph
@@ -51,6 +54,18 @@ def test_a_pass_whose_result_onnxruntime_cannot_run_is_blamed():
     assert (verdict.status, verdict.step.name) == ("differs", "in_bfloat16_and_back")
     assert "cannot load Atan" in warning
     assert wb.compare(graph, once).status == "unchecked"
+
+
+def test_what_only_an_outdated_onnxruntime_objects_to_is_a_doubt(wrong_cosine, monkeypatch):
+    monkeypatch.setattr(onnxruntime_backend, "is_outdated", lambda: True)
+    relu = parse("g (float[2] x) => (float[2] y) { y = Relu(x) }", 22)
+    for graph, pass_, name in [
+        (wrong_cosine, "const_elimination", "const_elimination"),
+        (relu, in_bfloat16_and_back, "in_bfloat16_and_back"),
+    ]:
+        verdict, warning = optimize_with_warning(graph, [pass_])
+        assert (verdict.status, verdict.step.name) == ("unchecked", name)
+        assert "upgrade it" in warning
 
 
 def test_random_draws_are_the_same_in_onnxruntime():

@@ -3,6 +3,7 @@
 import numpy as np
 
 from tests.engine.executor.fuzz import Use, fuzz
+from tests.versions import needs
 
 DTYPES = ("float32", "float16", "int64", "bool")
 
@@ -29,6 +30,7 @@ def test_slice(d):
     return Use("Slice", [x, *map(int64, (starts, ends, axes, steps))])
 
 
+@needs(onnxruntime="1.32")
 @fuzz(150)
 def test_pad(d):
     x, mode = d.wild(d.shape(1), d.pick(*DTYPES)), d.pick("constant", "edge", "reflect", "wrap")
@@ -100,6 +102,7 @@ def test_range(d):
     return Use("Range", [d.array([], dtype) for _ in range(3)])
 
 
+@needs(onnxruntime="1.32")
 @fuzz(60)
 def test_one_hot_truncates_floats(d):
     x = d.array(d.shape(0, 2), d.pick("float32", "int64"))

@@ -8,6 +8,7 @@ import pytest
 import workbench as wb
 from tests.engine.executor.fuzz import FLOATS, Dice, Use, as_model, assert_agrees, fuzz
 from tests.judge import assert_same_outputs, parse, run_in_onnxruntime
+from tests.versions import needs, require
 from workbench.engine.executor.kernels.activations import erf
 
 UNARY = [
@@ -49,6 +50,7 @@ def broadcastable(d, shape):
     return [d.pick(size, size, 1) for size in shape[d.int(0, len(shape)) :]]
 
 
+@needs(onnxruntime="1.32")
 @fuzz(250)
 def test_unary(d):
     return Use(d.pick(*UNARY), [d.wild(d.shape(), d.pick(*FLOATS))], opset=d.pick(13, 21))
@@ -66,6 +68,7 @@ def test_activations_with_attributes(d):
     return Use(op, [d.wild(d.shape(), d.pick("float32", "float16"))], attributes, 24)
 
 
+@needs(onnxruntime="1.32")
 @fuzz(300)
 def test_binary(d):
     op = d.pick(
@@ -130,6 +133,7 @@ def test_softmax(d):
     return Use(op, [x], d.pick({}, {"axis": d.axis(shape)}), d.pick(11, 12, 13))
 
 
+@needs(onnxruntime="1.32")
 @fuzz(300)
 def test_reductions(d):
     op, shape, opset = f"Reduce{d.pick(*REDUCTIONS)}", d.shape(1), d.pick(11, 13, 18)
@@ -177,6 +181,7 @@ def test_normalisations(d):
     )
 
 
+@needs(onnxruntime="1.32")
 @fuzz(100)
 def test_matmul_and_gemm(d):
     (m, k, n), dtype = (d.pick(0, 1, 2, 3, 5, 8, 9) for _ in "mkn"), d.pick(*FLOATS)
@@ -201,6 +206,7 @@ def test_einsum(d):
     return Use("Einsum", operands, {"equation": equation})
 
 
+@needs(onnxruntime="1.32")
 @fuzz(100)
 def test_attention(d):
     batch, shared, queries, keys, width, past = d.ints(1, 3, 6)
@@ -219,6 +225,7 @@ def test_attention(d):
     return Use("Attention", inputs, attributes, 23, 3 if past else 1)
 
 
+@needs(onnxruntime="1.32")
 @fuzz(150)
 def test_recurrent(d):
     op, gates, functions = d.pick(("RNN", 1, 1), ("GRU", 3, 2), ("LSTM", 4, 3))
@@ -247,6 +254,7 @@ def test_recurrent(d):
     return Use(op, inputs, attributes, d.pick(7, 14), 3 if op == "LSTM" else 2, atol=1e-5)
 
 
+@needs(onnxruntime="1.32")
 @fuzz(150)
 def test_quantise_and_dequantise(d):
     opset, shape, dtype = d.pick(10, 13, 19, 21), d.shape(1), d.pick("int8", "uint8")
@@ -287,6 +295,7 @@ def test_erf_is_accurate_near_zero_and_reaches_one():
         assert (erf(-far) == -1).all()
 
 
+@needs(onnxruntime="1.32")
 @fuzz(60)
 def test_arrays_that_are_worked_on_in_blocks_or_by_rows(d):
     shape = [d.int(1, 3), *d.pick([700, 130], [70, 1030], [64, 5], [1, 140001])]
@@ -323,6 +332,7 @@ def test_nan_and_infinity_stay_in_their_own_rows():
     assert_agrees(Use("Softmax", [x]), {"y0": powers / powers.sum(-1, keepdims=True)})
 
 
+@needs(opset=29)
 @pytest.mark.parametrize("leading", [[], [3], [2, 3], [2, 1, 4], [0, 3]])
 @pytest.mark.parametrize("dtype", ["float32", "float16", "int32"])
 @pytest.mark.parametrize("flip", [0, 1])
@@ -336,6 +346,7 @@ def test_gemm_29_takes_any_rank(leading, dtype, flip):
     assert_agrees(Use("Gemm", [a, b, c], attributes, 29), {"y0": expected.astype(dtype)})
 
 
+@needs(opset=29)
 @pytest.mark.parametrize(
     ("opset", "shapes", "message"),
     [
@@ -360,6 +371,8 @@ def test_gemm_refuses_ranks_that_show_only_in_a_run(opset, shapes, message):
 )
 def test_a_short_attention_mask(opset, columns, dtype, boolean, attributes, outputs):
     """onnxruntime refuses one, so it is given the whole mask that the spec makes of it."""
+    if outputs == 4:
+        require(onnxruntime="1.24")
     d = Dice(1)
     inputs = [d.array([2, 2, length, 4], dtype) / 2 for length in (3, 5, 5)]
     mask = np.ones([3, columns], bool) if boolean else d.array([3, columns], dtype)

@@ -9,6 +9,7 @@ from onnx import numpy_helper
 import workbench as wb
 from tests.engine.executor.fuzz import Use, as_model, fuzz
 from tests.judge import assert_same_outputs, parse, run_in_onnxruntime
+from tests.versions import needs
 
 NUMBERS = ("float32", "float32", "float64", "int64", "int32")
 TRANSFORMS = ("NONE", "LOGISTIC", "SOFTMAX", "SOFTMAX_ZERO", "PROBIT")
@@ -91,6 +92,7 @@ def test_tree_regressor(d):
     return ml("TreeEnsembleRegressor", [x], {"n_targets": count, **attributes}, version, atol=1e-3)
 
 
+@needs(onnxruntime="1.32")
 @fuzz(300)
 def test_tree_classifier(d):
     count, x = d.pick(2, 2, 3, 4), tree_rows(d)
@@ -144,6 +146,7 @@ def test_a_tree_with_a_cycle_is_refused():
         wb.load(model).run(feeds)
 
 
+@needs(onnxruntime="1.32")
 @fuzz(150)
 def test_linear_models(d):
     count = d.int(1, 4)
@@ -173,6 +176,7 @@ def test_svm_regressor(d):
     return ml("SVMRegressor", [rows(d, 3, "float32", (np.nan, np.inf))], attributes)
 
 
+@needs(onnxruntime="1.32")
 @fuzz(250)
 def test_svm_classifier(d):
     count = d.int(2, 5)

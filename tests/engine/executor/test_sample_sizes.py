@@ -6,6 +6,7 @@ import pytest
 import workbench as wb
 from tests.engine.passes.sketches import model_of
 from tests.judge import run_in_onnxruntime
+from tests.versions import needs, require
 from workbench.engine.sampling.seeded import draw_inputs
 
 DECODER = (
@@ -30,12 +31,15 @@ def shapes(inputs, body, seed=0, **request):
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("names", [("past", "total"), ("T", "T"), ("?", "?"), ("past", '"past+1"')])
 def test_a_mask_covers_the_past_and_the_new_tokens(names, seed):
+    if '"' in names[1]:
+        require(onnx="1.22")
     inputs = "float[N,new] x, float[N,{}] cache, float[N,{}] mask".format(*names)
     (_, new), (_, past), (_, total) = shapes(inputs, DECODER[1], seed)
     assert total == past + new
     assert past > 0
 
 
+@needs(onnx="1.22")  # for a quoted size
 def test_a_name_that_reads_as_a_formula_is_a_hint():
     (short,), (long,) = shapes('float[n] a, float["2*n + 1"] b', "y = Concat<axis = 0>(a, b)")
     assert long == 2 * short + 1

@@ -8,6 +8,7 @@ import pytest
 import workbench as wb
 from tests.engine.executor.fuzz import Use, as_model, assert_agrees, fuzz
 from tests.judge import run_in_onnxruntime
+from tests.versions import needs
 from workbench.engine.support.errors import Unsupported
 
 TEXTS = ("", " ", "a", "A", "a b", " a  b c ", "a,b,,c", ",a,", "a\tb\n", "the cat", "The", "ab")
@@ -40,6 +41,7 @@ def test_string_normalizer_keeps_accents():
     assert_agrees(use, {"y0": np.array(["été", "οδοσ"], object)})
 
 
+@needs(onnxruntime="1.32")
 @fuzz(200)
 def test_tf_idf(d):
     pools = [d.rng.permutation(list(itertools.product(range(3), repeat=n))) for n in (1, 2, 3)]

@@ -3,6 +3,7 @@
 import numpy as np
 
 from tests.engine.executor.fuzz import FLOATS, Use, fuzz
+from tests.versions import needs
 
 
 def window(d, rank, dilate=True):
@@ -47,6 +48,7 @@ def test_conv_on_inputs_that_take_several_blocks(d):
     return Use("Conv", [x, w, d.array([len(w)])], {"group": group, **attributes})
 
 
+@needs(onnxruntime="1.32")
 @fuzz(200)
 def test_conv_transpose(d):
     group, (channels, filters), rank = d.pick(1, 1, 3), d.ints(1, 3, 2), d.pick(1, 2, 2, 3)
@@ -74,6 +76,7 @@ def test_quantised_conv(d):
     return Use("QLinearConv", [*inputs, d.array([len(w)], "int32")], attributes)
 
 
+@needs(onnxruntime="1.32")
 @fuzz(300)
 def test_pooling(d):
     op, opset = d.pick("MaxPool", "AveragePool", "LpPool"), d.pick(8, 12, 19, 22)

@@ -21,6 +21,7 @@ from tests.engine.files.samples import (
     weighted_model,
 )
 from tests.judge import assert_valid, node_cases, run_in_onnxruntime
+from tests.versions import require
 
 pytestmark = pytest.mark.filterwarnings("error", "ignore:The onnxtxt format is experimental")
 each_format = pytest.mark.parametrize("extension", EXTENSIONS)
@@ -106,7 +107,8 @@ def test_the_models_in_the_onnx_wheel_come_back_equal():
 def test_the_backend_node_cases_come_back_equal():
     assert len(node_cases()) > 1000
     for case in node_cases():
-        assert wb.load(case.model).to_onnx() == case.model, case.name
+        saved_again = wb.load(case.model).to_onnx().SerializeToString()
+        assert saved_again == case.model.SerializeToString(), case.name
 
 
 @pytest.mark.parametrize("extension", EXTENSIONS[1:])
@@ -125,7 +127,9 @@ def test_everything_that_a_model_holds_comes_back(tmp_path):
 
 
 @each_format
-def test_names_survive(through):
+def test_names_survive(through, extension):
+    if extension == ".onnxtxt":
+        require(onnx="1.22")  # for quoted sizes
     names = ["x", *ODD_NAMES]
     nodes = [
         helper.make_node("Neg", [a], [b], name=b) for a, b in zip(names, ODD_NAMES, strict=False)
@@ -148,7 +152,9 @@ def test_names_appear_in_the_picture(through):
 
 
 @each_format
-def test_a_graph_of_constants_keeps_every_bit(through):
+def test_a_graph_of_constants_keeps_every_bit(through, extension):
+    if extension == ".onnxtxt":
+        require(onnx="1.23")  # for subnormal floats
     floats = [np.nan, np.inf, -np.inf, -0.0, 0.05001, 0.05, 3.4028235e38, 1e-45]
     arrays = {
         "f": np.array(floats, np.float32),

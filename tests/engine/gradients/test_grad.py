@@ -5,6 +5,7 @@ import pytest
 
 import workbench as wb
 from tests.judge import assert_same_outputs, assert_valid, parse, run_in_onnxruntime
+from tests.versions import require
 from workbench.engine.editing.step import steps_of
 
 X, Y = np.float32([[1, 2], [3, -1], [0, 2]]), np.float32([1, 0, 2])
@@ -112,6 +113,8 @@ def test_mistakes_are_named(loss, wrt, message):
 
 @pytest.mark.parametrize("op", ["Softsign", "MeanVarianceNormalization"])
 def test_an_op_whose_body_would_not_serve_has_a_rule(op):
+    if op == "MeanVarianceNormalization":
+        require(onnx="1.24")  # to run it in float64
     x, way = np.random.default_rng(0).normal(size=(2, 2, 3, 4, 5))
     b = wb.Builder(opset=13)
     loss = b.ReduceSum(b.Sin(getattr(b, op)(b.input("x", x.shape, "float64"))), keepdims=0)

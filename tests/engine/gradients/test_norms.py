@@ -5,6 +5,7 @@ import pytest
 
 import workbench as wb
 from tests.judge import assert_valid
+from tests.versions import require
 
 X, FACTORS = np.random.default_rng(0).standard_normal((2, 2, 3, 4))
 
@@ -15,6 +16,7 @@ def standardised(x, axes, inside=0.0, outside=0.0):
 
 
 def gradient(build, x, opset=24):
+    require(opset=opset)
     b = wb.Builder(opset=opset)
     y = build(b, b.input("x", x.shape, x.dtype))
     loss = b.ReduceSum(b.Cast(y, to="float64") * FACTORS, keepdims=0)

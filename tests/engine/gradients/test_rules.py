@@ -5,6 +5,7 @@ import pytest
 
 import workbench as wb
 from tests.judge import assert_same_outputs, assert_valid, run_in_onnxruntime
+from tests.versions import require
 from workbench.engine.gradients.rules import RULES
 
 IMAGE, MATRIX, CUBE = (2, 4, 6, 5), (3, 4), (2, 3, 4)
@@ -187,6 +188,8 @@ def finite_difference(graph, feeds, direction, step=1e-6):
 @pytest.mark.parametrize(("build", "shapes"), CASES)
 def test_a_rule_agrees_with_finite_differences(build, shapes, symbolic):
     graph, feeds = weighted_sum(build, shapes, "float64", symbolic)
+    if "MeanVarianceNormalization" in graph.ops:
+        require(onnx="1.24")  # to run it in float64
     gradients = wb.grad(graph, "loss", feeds).run(feeds)
     rng = np.random.default_rng(1)
     for name, x in feeds.items():
@@ -203,6 +206,8 @@ def test_a_backward_graph_is_valid_and_runs_in_onnxruntime(build, shapes):
     backward = wb.grad(graph, "loss", feeds)
     assert not backward.problems
     assert_valid(backward)
+    if {"AveragePool", "LpNormalization"} & set(graph.ops):
+        require(onnxruntime="1.32")
     assert_same_outputs(backward.run(feeds), run_in_onnxruntime(backward, feeds), 1e-3, 1e-4)
 
 

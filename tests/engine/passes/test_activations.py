@@ -6,6 +6,7 @@ import pytest
 
 from tests.engine.passes.fusing import fused, graph_of, refused, w
 from tests.judge import assert_same_outputs, run_in_onnxruntime
+from tests.versions import require
 
 SHAPE = ["N", 3]
 ONE = np.ones((1, 1, 1), "float32")  # of a higher rank than SHAPE
@@ -52,6 +53,8 @@ def relu6(b, x, high=6.0):
 )
 def test_an_activation_is_fused(name, ops, make):
     result = fused(name, ops, make, SHAPE)
+    if "prelu" in name:
+        require(onnxruntime="1.32")  # an older PRelu makes NaN of infinity
     feeds = {"x0": np.float32([[np.nan, np.inf, -np.inf], [0, 1e-30, -3]])}
     expected = run_in_onnxruntime(graph_of(make, SHAPE), feeds)
     assert_same_outputs(run_in_onnxruntime(result, feeds), expected)

@@ -5,6 +5,7 @@ import workbench as wb
 from tests.engine.passes.fusing import fused, graph_of, refused, w
 from tests.engine.passes.sketches import model_of, rewritten
 from tests.judge import assert_same_outputs, run_in_onnxruntime
+from tests.versions import needs
 
 LOWEST = float(np.finfo(np.float32).min)
 HEADS = [[2, 2, 3, 4]] * 3
@@ -121,6 +122,7 @@ def test_it_needs_its_opset_and_a_type_that_runs():
     refused("fuse_attention", "float64", attend, *HEADS, dtype="float64")
 
 
+@needs(onnxruntime="1.32")
 def test_a_stated_number_of_heads_goes_with_the_repeat_of_the_keys():
     body = """u = Unsqueeze(k, #[2]) e = Expand(u, #[1, 2, 2, 3, 2]) r = Reshape(e, #[1, 4, 3, 2])
         y = Attention<q_num_heads = 4, kv_num_heads = 4>(q, r, r)"""

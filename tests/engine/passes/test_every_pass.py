@@ -10,6 +10,7 @@ from onnx import TensorProto, helper
 import workbench as wb
 from tests import passes_page
 from tests.judge import assert_same_outputs, assert_valid, run_in_onnxruntime
+from tests.versions import require
 from workbench.engine import passes as package
 from workbench.engine.ir.types import type_to_proto
 from workbench.engine.passes.catalogue import THEMES
@@ -41,6 +42,8 @@ def check(pass_, model, more_feeds=None):
     if pass_.kind != "interface":
         assert list(result.graph.input) == list(model.graph.input)
         assert list(result.graph.output) == list(model.graph.output)
+    if pass_.name == "dequantize_quantize_pair_elimination":
+        require(onnxruntime="1.24")  # for a QuantizeLinear of opset 23 or later
     if pass_.kind == "exact":
         feeds = sample_inputs(wb.load(model)) | (more_feeds or {})
         assert_same_outputs(run_in_onnxruntime(result, feeds), run_in_onnxruntime(model, feeds))

@@ -13,6 +13,7 @@ from tests.engine.executor.fuzz import assert_shapes_inferred
 from tests.engine.passes.fold_cases import MAKERS, Draw, model_of_use
 from tests.engine.passes.sketches import model_of, reasons
 from tests.judge import parse, run_in_onnxruntime
+from tests.versions import require
 from workbench.engine.passes.foldable import (
     FOLDABLE_OPS,
     NOT_IN_ONNXRUNTIME,
@@ -21,6 +22,12 @@ from workbench.engine.passes.foldable import (
 )
 
 USES = 4 * int(os.environ.get("WORKBENCH_FUZZ_ROUNDS", "1"))
+# An older onnxruntime or onnx.reference lacks these, gets them wrong, or crashes on them.
+FAULTY_IN_OLDER_RELEASES = {
+    *("CenterCropPad", "ConvTranspose", "GatherND", "LayerNormalization", "LpNormalization"),
+    *("MatMul", "MaxUnpool", "OneHot", "Pad", "QuantizeLinear", "ReduceLogSum", "ReduceLogSumExp"),
+    *("ReduceMin", "Resize"),
+}
 ROUTES = ["noop_elimination", "fold_shapes", "const_elimination"]
 
 # Each has a gap for nodes that make `w` from `v`.
@@ -96,6 +103,8 @@ def assert_shapes_right(model, wanted):
 
 
 def judged_uses(op, opset):
+    if op in FAULTY_IN_OLDER_RELEASES:
+        require(onnx="1.24", onnxruntime="1.32")
     for seed in range(20 * USES):
         model = model_of_use(Draw((seed, opset), op, opset))
         if wanted := judged(model):
@@ -184,6 +193,7 @@ def test_a_call_is_folded_if_all_in_its_function_may_be(op, is_folded):
     ],
 )
 def test_a_node_that_stays_says_why(opset, body, reason):
+    require(opset=opset)
     assert reason in reasons(model_of("", body, opset=opset), "const_elimination")
 
 

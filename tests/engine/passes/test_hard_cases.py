@@ -8,6 +8,7 @@ from onnx import helper, numpy_helper
 import workbench as wb
 from tests.engine.passes.sketches import model_of, rewritten
 from tests.judge import assert_same_outputs, assert_valid, parse, run_in_onnxruntime
+from tests.versions import needs
 
 
 def floats(*shape):
@@ -66,6 +67,7 @@ def test_the_elements_of_a_sequence_have_sizes_of_their_own():
     assert_survives(model(text), x=floats(2), u=floats(3))
 
 
+@needs(onnxruntime="1.32")
 def test_a_range_of_floats_whose_last_step_ends_on_the_limit():
     text = """(float[1] x) => (int64[1] y) <float start = {0.1}, float limit = {0.4}>
         { r = Range(start, limit, start)  t = Add(r, x)  y = Shape(t) }"""

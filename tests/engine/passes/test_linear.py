@@ -4,6 +4,7 @@ import pytest
 import workbench as wb
 from tests.engine.passes.fusing import fused, graph_of, refused, w
 from tests.judge import run_in_onnxruntime
+from tests.versions import needs
 
 SHIFTS = [lambda y, c: y + c, lambda y, c: c + y, lambda y, c: y - c, lambda y, c: c - y]
 
@@ -160,6 +161,7 @@ def test_other_one_hots_stay():
     refused("fuse_onehot_matmul_to_gather", "axis 0", one_hot(axis=0), [15], dtype="int64")
 
 
+@needs(opset=29)
 @pytest.mark.parametrize(
     ("shape", "turned", "result"),
     [([4], 0, (5,)), ([4], 1, (5,)), (["N", 3, 4], 0, ("N", 3, 5)), ([2, 4, 3], 1, (2, 3, 5))],
@@ -171,6 +173,7 @@ def test_a_gemm_of_opset_29_takes_any_rank(shape, turned, result):
     assert graph_of(make, shape, opset=29).outputs[0].shape == result
 
 
+@needs(opset=29)
 @pytest.mark.parametrize("rows", [[4], [1, 1, 4]])
 def test_a_gemm_that_reads_no_matrix_keeps_its_reshapes(rows):
     def make(b, x):

@@ -2,6 +2,7 @@ import pytest
 
 from tests.engine.passes.fusing import fused, graph_of, refused, w
 from tests.engine.passes.sketches import rewritten
+from tests.versions import needs
 
 NORM = "fuse_layernorm_or_instancenorm"
 
@@ -48,6 +49,7 @@ def test_an_empty_value_stays_as_onnxruntime_would_refuse_it():
     refused(NORM, "empty", lambda b, x: normalised(b, x, [1, 2]), [6, 0, 2])
 
 
+@needs(onnxruntime="1.32")
 def test_the_normalised_axis_may_be_symbolic():
     ops = "Shape Expand LayerNormalization"
     fused(NORM, ops, lambda b, x: normalised(b, x, [-1]), [2, "D"], sizes=(1, 3))

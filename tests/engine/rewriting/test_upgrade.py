@@ -5,6 +5,7 @@ import pytest
 import workbench as wb
 from tests.engine.passes.sketches import assert_equivalent, feeds_of, model_of
 from tests.judge import assert_same_outputs, assert_valid, run_in_onnxruntime
+from tests.versions import needs, require
 
 
 def upgraded(model, opset=24):
@@ -113,12 +114,15 @@ def test_an_op_without_a_new_form_is_named():
     ],
 )
 def test_a_function_is_upgraded_for_what_each_call_leaves_out(opset, inputs, inner, calls):
+    if inner.startswith("Split"):
+        require(onnxruntime="1.32")  # an older one takes an input that is left out for given
     header = f'<domain: "local", opset_import: ["": {opset}]>'
     function = f"{header} F <axes> ({inputs}) => (b) {{ b = {inner} }}"
     model = model_of("float[1,3,1,2] x", calls, "y, z", opset, function)
     assert_equivalent(upgraded(model), model)
 
 
+@needs(opset=29)
 @pytest.mark.parametrize("periodic", [0, 1])
 def test_a_hamming_window_keeps_its_coefficients(periodic):
     model = model_of("", f"y = HammingWindow<periodic = {periodic}>(#9)")

@@ -11,6 +11,7 @@ import pytest
 import workbench as wb
 from tests.engine.passes.sketches import model_of
 from tests.judge import assert_same_outputs, assert_valid, run_in_onnxruntime
+from tests.versions import needs
 from workbench.engine.shapes.constraints import has_split_names, separate_sizes
 
 INPUTS = "float[S,2] a, float[S,2] b, bool c = {1}"
@@ -100,6 +101,7 @@ def test_axes_of_two_names_that_meet_in_a_broadcast_may_differ():
     assert run_in_onnxruntime(result, feeds(3, 1))["gap"].tolist() == [2, 0]
 
 
+@needs(onnx="1.22")  # for a quoted size
 def test_a_name_is_not_read_as_a_formula():
     model = model_of('float[S,2] a, float["S + 1",2] b', GAP, "gap")
     result = wb.optimize(model, check=False).graph

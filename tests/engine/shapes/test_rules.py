@@ -7,6 +7,7 @@ import pytest
 
 import workbench as wb
 from tests.judge import assert_valid, run_in_onnxruntime
+from tests.versions import require
 from workbench.engine.ir import dims
 
 ROUNDS = 25
@@ -137,6 +138,8 @@ CALLS = [conv, conv_transpose, pool, resize, elementwise, matmul, gemm, einsum, 
 
 @pytest.mark.parametrize("make", [*CALLS, slice_, layout])
 def test_inferred_sizes_are_the_executed_ones(make):
+    if make is resize:
+        require(onnxruntime="1.32")  # an older one crashes on negative axes
     judged = 0
     for seed in range(ROUNDS):
         rng, b, known = np.random.default_rng(seed), wb.Builder(opset=22), {}
