@@ -95,6 +95,12 @@ class Edits:
             self._edit(Change(reason, swap={old: replace(old, name=name)}))
         return self._b.wire(old)
 
+    def redeclare(self, old: Value, like: Value) -> Handle:
+        """Give an input or a weight the type and the contents of `like`."""
+        new = replace(like, name=old.name, id=old.id, learnable=old.learnable and like.learnable)
+        self._edit(Change(f"change {quote(old.name)} to {like.type}", swap={old: new}))
+        return self._b.wire(old)
+
     def name_output(self, value: Value, name: str) -> Handle:
         """An input keeps its own name, as does a value that is already an output under another."""
         value = self._b.visible(value)

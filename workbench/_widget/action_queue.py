@@ -6,10 +6,11 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
+from typing import Protocol
 
-from ..engine.support.progress import Cancelled, Job
+from ..engine.support.progress import Job
 from .state.background import Background
 from .state.workspace import Workspace
 
@@ -17,9 +18,9 @@ Action = Callable[[], object]
 Progress = tuple[str, float | None]  # what is being done, and how much of it is done
 
 THREAD_NAME = "workbench"
-_QUIET_SECONDS = 0.4  # work that ends sooner shows no progress bar
-_REPORT_SECONDS = 0.1
-_PAINT_SECONDS = 0.25  # side work holds back this long after an action, while its picture travels
+QUIET_SECONDS = 0.4  # work that ends sooner shows no progress bar
+REPORT_SECONDS = 0.1
+PAINT_SECONDS = 0.25  # side work holds back this long after an action, while its picture travels
 
 
 def _later(seconds: float, action: Action) -> threading.Timer:
@@ -29,16 +30,23 @@ def _later(seconds: float, action: Action) -> threading.Timer:
     return timer
 
 
+class _Timer(Protocol):
+    def cancel(self) -> None: ...
+
+
+Later = Callable[[float, Action], _Timer]  # a queue's `later`
+
+
 class Delay:
     """Submits an action after a wait. Starting it again starts the wait anew."""
 
-    def __init__(self, submit: Callable[[Action], None], action: Action) -> None:
-        self._due = partial(submit, action)
-        self._timer: threading.Timer | None = None
+    def __init__(self, later: Later, action: Action) -> None:
+        self._later, self._action = later, action
+        self._timer: _Timer | None = None
 
     def start(self, seconds: float) -> None:
         self.cancel()
-        self._timer = _later(seconds, self._due)
+        self._timer = self._later(seconds, self._action)
 
     def cancel(self) -> None:
         if self._timer is not None:
@@ -103,7 +111,7 @@ class ActionQueue:
         self._workspace, self._background = workspace, background
         self._redraw = redraw
         self._show_progress = show_progress
-        self._queue: deque[Action] = deque()
+        self._queue: deque[tuple[Action, bool]] = deque()  # and whether it is the user's
         self._turn = threading.RLock()
         self._actions = _WorkThread(self._do_actions)
         self._side_threads: dict[object, _WorkThread] = {}  # by kind
@@ -113,11 +121,11 @@ class ActionQueue:
         self._closed = False
         self._painted_by = 0.0
 
-    def submit(self, action: Action) -> None:
+    def submit(self, action: Action, by_user: bool = True) -> None:
         """For the browser: return at once. An error becomes the workspace's message."""
-        self._painted_by = time.monotonic() + _PAINT_SECONDS
+        self._painted_by = time.monotonic() + PAINT_SECONDS
         if not self._closed:
-            self._queue.append(action)
+            self._queue.append((action, by_user))
             self._actions.wake()
 
     def call(self, action: Action) -> None:
@@ -125,6 +133,9 @@ class ActionQueue:
         with self._turn:
             action()
             self._draw()
+
+    def later(self, seconds: float, action: Action) -> _Timer:
+        return _later(seconds, partial(self.submit, action, by_user=False))
 
     def cancel(self) -> None:
         """Stop the action in hand, with those behind it; if there is none, the side work."""
@@ -145,23 +156,19 @@ class ActionQueue:
     def _do_actions(self) -> bool:
         with self._turn, self._watched("Working") as report:
             while self._queue:
-                self._attempt(self._next_action, report)
-            if not self._closed and not self._attempt(self._draw, report):
-                self._attempt(self._draw, report)  # to show why the first try failed
+                with suppress(IndexError):  # Cancel has just emptied the queue
+                    self._attempt(report, *self._queue.popleft())
+            if not self._closed and not self._attempt(report, self._draw):
+                self._attempt(report, self._draw)  # to show why the first try failed
         return False
 
-    def _next_action(self) -> None:
-        try:
-            action = self._queue.popleft()
-        except IndexError:  # Cancel has just emptied the queue
-            raise Cancelled from None
-        action()
-
-    def _attempt(self, action: Action, report: Callable[[str, float | None], None]) -> bool:
+    def _attempt(
+        self, report: Callable[[str, float | None], None], action: Action, by_user: bool = False
+    ) -> bool:
         self._job = Job(report)
         try:
             with self._job.running():
-                return self._workspace.attempt(action)
+                return self._workspace.attempt(action, by_user)
         finally:
             self._job = None
 
@@ -195,7 +202,7 @@ class ActionQueue:
         def show() -> None:
             nonlocal due
             with self._progress_lock:
-                due = time.monotonic() + _REPORT_SECONDS
+                due = time.monotonic() + REPORT_SECONDS
                 if latest is not None:
                     self._progress[timer] = latest
                 elif self._progress.pop(timer, None) is None:
@@ -208,7 +215,7 @@ class ActionQueue:
             if time.monotonic() >= due:
                 show()
 
-        timer = _later(_QUIET_SECONDS, show)
+        timer = _later(QUIET_SECONDS, show)
         try:
             yield report
         finally:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import sys
+from functools import partial
 from typing import TYPE_CHECKING
 
 from IPython.display import display
 
-from .action_queue import ActionQueue, Delay, Progress
+from .action_queue import Action, ActionQueue, Delay, Progress
+from .inline_queue import InlineQueue
 from .panels.canvas import Canvas
 from .panels.controls import Controls
 from .state.session import Session
@@ -21,20 +24,28 @@ PLAY_SECONDS = 1.2  # for each step, once its picture is there
 class Screen:
     def __init__(self, session: Session) -> None:
         self.session = session
-        workspace = session.workspace
-        self.actions = ActionQueue(workspace, session.background, self._draw, self._show_progress)
+        parts = session.workspace, session.background, self._draw, self._show_progress
+        self.actions: ActionQueue | InlineQueue
+        signals: dict[str, Action] = {}
+        if "google.colab" in sys.modules:  # it drops the widget updates that threads send
+            self.actions = InlineQueue(*parts, lambda seconds: self.canvas.set_alarm(seconds))
+            signals["ring"] = self.actions.ring
+        else:
+            self.actions = ActionQueue(*parts)
+        signals["painted"] = partial(self.actions.submit, self._painted, by_user=False)
         self._controls = Controls(self.actions.submit)
-        self.canvas = Canvas(session, self._controls, self._painted)
+        self.canvas = Canvas(session, self._controls, signals)
         self.root = self._controls.box(
             "wb-bench", self._controls.box("wb-grid", self.canvas.widget)
         )
         self.grid: PanelGrid | None = None
-        self._preview = StaticPreview(self.canvas, self.actions.submit)
-        self._next_step = Delay(self.actions.submit, workspace.play_on)
+        self._preview = StaticPreview(self.canvas, self.actions.later)
+        self._next_step = Delay(self.actions.later, session.workspace.play_on)
 
     def display(self) -> None:
         self.actions.call(lambda: None)
-        bundle = self.root._repr_mimebundle_() | {"text/plain": "Graph Workbench"}
+        view = {"version_major": 2, "version_minor": 0, "model_id": self.root.model_id}
+        bundle = {"application/vnd.jupyter.widget-view+json": view, "text/plain": "Graph Workbench"}
         display(bundle, raw=True)  # type: ignore[no-untyped-call]
         self._preview.display()
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 from IPython.core.getipython import get_ipython
@@ -10,7 +9,7 @@ from IPython.display import DisplayHandle
 
 from ..renderers.cells import picture_bundle
 from ..renderers.markup import GREY, block, escape, span
-from .action_queue import Action, Delay
+from .action_queue import Delay, Later
 from .panels.canvas import Canvas
 
 _TRAIL_SECONDS = 1.0
@@ -29,19 +28,21 @@ class StaticPreview:
     loading and running MathJax, which would hold up the painting.
     """
 
-    def __init__(self, canvas: Canvas, submit: Callable[[Action], None]) -> None:
+    def __init__(self, canvas: Canvas, later: Later) -> None:
         self._canvas = canvas
         self._handle: Any = None
         self._shown: list[int] = []
         self._awaited: list[int] = []
         self._trails = False
-        self._update_soon = Delay(submit, self.update)
+        self._metadata = {"workbench": canvas.widget.preview_class}  # how the viewer finds it
+        self._update_soon = Delay(later, self.update)
 
     def display(self) -> None:
         """Add it to the cell. Every copy is one display, so they change together."""
         self._handle = self._handle or DisplayHandle()  # type: ignore[no-untyped-call]
         self._trails, self._shown, self._awaited = _is_watched(), [], []
-        self._handle.display({"text/plain": ""} if self._trails else self._bundle(), raw=True)
+        bundle = {"text/plain": ""} if self._trails else self._bundle()
+        self._handle.display(bundle, raw=True, metadata=self._metadata)
         self.follow()
 
     def follow(self) -> None:
@@ -54,7 +55,8 @@ class StaticPreview:
     def update(self) -> None:
         self._update_soon.cancel()
         if self._handle is not None and self._shown != self._keys():
-            self._handle.update(self._bundle(), raw=True)
+            self._handle.update(bundle := self._bundle(), raw=True, metadata=self._metadata)
+            self._canvas.widget.send({"preview": bundle})  # for a page that has been reloaded
 
     def _keys(self) -> list[int]:
         return [pane["key"] for pane in self._canvas.widget.panes]

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any
 from IPython.core.getipython import get_ipython
 
 from ..engine.checks.history import History
-from ..engine.ir.graph import Graph, Node, Value
+from ..engine.ir.graph import Graph, Node, Value, count_ops
 from ..engine.rewriting.base import Pass
+from ..engine.support.display import Bundle
 from ..engine.support.errors import WorkbenchError, plural, quote, suggest
+from ..renderers.cells import bundle
 from ..renderers.graphviz_process import warm_up
 from .state.document import Openable
 
@@ -121,8 +123,12 @@ class Workbench:
         else:
             self._open.display()
 
+    def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> Bundle:
+        """For a host without ipywidgets, such as marimo: the picture."""
+        return {"text/plain": repr(self)} if self._open is None else bundle(self.graph)
+
     def __repr__(self) -> str:
         if self._open is None:
             return "<Workbench, closed>"
         name = self._open.session.workspace.document.name
-        return f"<Workbench on {quote(name)}: {plural(len(self.graph.ops), 'op')}>"
+        return f"<Workbench on {quote(name)}: {plural(count_ops(self.graph), 'op')}>"

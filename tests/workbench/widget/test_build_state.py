@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from tests.judge import run_in_onnxruntime
 from tests.workbench.widget.driving import add, awaited, click, fill
-from workbench._widget.state.fields import read_literal, read_shape
+from workbench._widget.state.fields import read_literal, read_shape, write_shape
 from workbench._widget.state.session import Session
 
 
@@ -163,3 +164,151 @@ def test_typed_text_is_read_and_never_run():
     for text in ("print(1)", "1 +", "[" * 500, "-'a'", ""):
         with pytest.raises(wb.WorkbenchError):
             read_literal(text, "x")
+
+
+@pytest.mark.parametrize(
+    "text", ["N x 3 x 8 x 8", "Nx3x8x8", "N×3×8×8", "‹N × 3 × 8 × 8›", "(N, 3, 8, 8,)", "N x3 8X8"]
+)
+def test_a_shape_is_read_as_people_write_it(text):
+    assert read_shape(text) == ["N", 3, 8, 8]
+
+
+def test_an_x_in_a_name_stays_there():
+    assert read_shape("NxCxHxW") == ["N", "C", "H", "W"]
+    assert read_shape("batchx3xmax_len") == ["batch", 3, "max_len"]
+    names = ["box", "x", "idx2", "Nx", "x1", "Experts", "seq2x"]
+    assert read_shape(", ".join(names)) == names
+    shape = ["past + 1", "Nx3", None, "x", "conv1x1", 0]
+    assert read_shape(write_shape(shape)) == shape
+    with pytest.raises(wb.WorkbenchError, match="one name or two sizes"):
+        read_shape("batchx3")
+
+
+def test_the_code_runs_as_pasted_whatever_lies_in_the_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    graph = wb.examples.conv_net()
+    np.savez("weights.npz")
+    session = Session(graph)
+    exec(awaited(session, session.build.code), scope := {})
+    assert scope["g"].to_onnx() == graph.to_onnx()
+
+
+def test_the_code_defines_g_before_an_output_is_marked(session):
+    add(session, "Relu")
+    exec(awaited(session, session.build.code), scope := {})
+    assert [value.name for value in scope["g"].outputs] == ["Relu"]
+
+
+@pytest.mark.parametrize(
+    ("op", "shape", "typed"),
+    [
+        ("BatchNormalization", "2, 6, 5, 5", {}),
+        ("InstanceNormalization", "2, 6, 5", {}),
+        ("GroupNormalization", "2, 6, 5", {"num_groups": "3"}),
+        ("LayerNormalization", "2, 6, 5", {"axis": "1"}),
+        ("RMSNormalization", "2, 6", {}),
+        ("PRelu", "2, 6, 5", {}),
+        ("Conv", "2, 6, 2, 9", {"group": "3"}),
+        ("Conv", "2, 6, 9", {"kernel_shape": "5"}),
+        ("ConvTranspose", "2, 6, 5, 5", {"group": "2"}),
+        ("MatMul", "2, 6, 5", {}),
+        ("Gemm", "2, 6", {"transA": "1", "transB": "1"}),
+        ("Linear", "2, 6, 5", {}),
+        ("LSTM", "2, 6, 5", {"direction": "bidirectional"}),
+        ("GRU", "2, 6, 5", {"hidden_size": "4"}),
+    ],
+)
+def test_a_form_makes_weights_with_which_its_op_runs(op, shape, typed):
+    session = Session(wb.Builder(opset=23))
+    add(session, "input", name="x", shape=shape)
+    session.build.start(op)
+    fill(session, **typed)
+    session.build.make_weights()
+    session.build.finish()
+    session.build.toggle_output()
+    x = np.random.default_rng(0).normal(size=read_shape(shape)).astype("float32")
+    (y,) = run_in_onnxruntime(session.workspace.graph.to_onnx(), {"x": x}).values()
+    assert np.isfinite(y).all() and 0.01 < y.std() < 10
+
+
+def test_a_bias_follows_the_shape_that_its_weight_is_given(session):
+    session.build.start("Conv")
+    session.build.make_weights()
+    session.build.fill("shape1", "5 x 3 x 1 x 1")
+    session.build.finish()
+    assert [weight.shape for weight in session.workspace.graph.weights] == [(5, 3, 1, 1), (5,)]
+
+
+def test_a_refusal_names_the_field_and_a_negative_variance_is_pointed_out(session):
+    add(session, "weight", name="four", shape="4")
+    add(session, "weight", name="three", values="1, -1, 1")
+    session.build.start("BatchNormalization")
+    for title in ("four", "three", "three", "three"):
+        click(session, title)
+    assert "scale has shape [4], but needs [3]" in session.build.preview().mistake
+    assert "NaN" in session.build.dialog.caution(session.workspace.graph)
+
+
+@pytest.mark.parametrize(
+    ("clicks", "operands"),
+    [("A", "CA"), ("CA", "CA"), ("AB", "AB"), ("C", "CC")],
+)
+def test_a_click_on_a_second_operand_keeps_the_first(clicks, operands):
+    session = Session()
+    for name in "ABC":
+        add(session, "input", name=name, shape="4")
+    add(session, "Sub", *clicks)
+    assert "".join(value.name for value in session.view.selection.inputs) == operands
+
+
+def edit(session, item, **typed):
+    session.view.select_in_graph(item)
+    session.build.start_editing()
+    fill(session, **typed)
+    session.build.finish()
+
+
+def test_an_input_and_a_weight_can_be_edited():
+    b = wb.Builder()
+    graph = b.build(b.input("x", [1, 2]) @ b.weight(np.eye(2, dtype="float32"), "w"))
+    session = Session(graph.to_onnx())
+    edit(session, "x", name="rows", shape="N x 2")
+    edit(session, "w", shape="2, 3", values="1 2 3 4 5 6")
+    edit(session, "w", name="table")
+    graph = wb.load(session.workspace.graph.to_onnx())
+    assert (graph.outputs[0].shape, graph.weights[0].name) == (("N", 3), "table")
+    (y,) = run_in_onnxruntime(graph.to_onnx(), {"rows": np.ones((2, 2), "float32")}).values()
+    assert y.tolist() == [[5, 7, 9]] * 2
+    with pytest.raises(wb.WorkbenchError, match="would break MatMul"):
+        edit(session, "rows", shape="N, 5")
+
+
+def test_a_large_weight_keeps_its_entries_through_an_edit():
+    b, array = wb.Builder(), np.arange(200, dtype="float32")
+    session = Session(b.build(-b.weight(array, "w")))
+    edit(session, "w", shape="2, 100", dtype="float16")
+    weight = session.workspace.graph.weights[0].array
+    np.testing.assert_array_equal(weight, array.reshape(2, 100).astype("float16"), strict=True)
+
+
+def test_the_edit_form_follows_undo_and_closes_with_its_node(session):
+    add(session, "LeakyRelu", alpha="0.25")
+    edit(session, "LeakyRelu", alpha="0.5")
+    session.build.start_editing()
+    session.workspace.undo()
+    assert session.build.dialog.entries["=alpha"] == "0.25"
+    session.build.delete()
+    assert session.build.dialog is None
+    session.build.start("Relu")
+    session.workspace.open(wb.examples.mlp())
+    assert session.build.dialog is None
+
+
+def test_delete_on_an_outputs_card_takes_only_the_mark(session):
+    add(session, "Relu")
+    session.build.toggle_output()
+    session.view.select(session.workspace.graph.outputs[0])
+    session.build.delete()
+    assert (session.workspace.graph.ops, session.workspace.graph.outputs) == (["Relu"], ())
+    with pytest.raises(wb.WorkbenchError, match="Select that op"):
+        session.build.delete()

@@ -40,12 +40,29 @@ def test_the_report_is_saved(session, tmp_path):
     assert session.workspace.document.rewrites[0].name in (tmp_path / "a.html").read_text()
 
 
-def test_a_file_is_replaced_only_when_asked_twice(session, tmp_path):
+def test_only_another_button_replaces_a_file(session, tmp_path):
     (tmp_path / "a.onnx").write_text("precious")
     confirm(session, "Save", "a.onnx")
+    session.files.confirm()  # a double click
     assert (tmp_path / "a.onnx").read_text() == "precious"
-    session.files.confirm()
+    session.files.replace()
     assert wb.load("a.onnx").ops == session.workspace.graph.ops
+
+
+def test_the_answer_is_for_the_file_that_was_asked_about(session, tmp_path):
+    for name in ("a.onnx", "b.onnx"):
+        (tmp_path / name).write_text("precious")
+    confirm(session, "Save", "a.onnx")
+    session.files.type_path("b.onnx")
+    session.files.replace()
+    assert (tmp_path / "b.onnx").read_text() == "precious"
+
+
+def test_a_double_click_on_open_does_not_save(session):
+    wb.examples.arithmetic().save("a.onnx")
+    confirm(session, "Open", "a.onnx")
+    session.files.confirm()
+    assert (session.files.confirming, session.workspace.message) == (None, None)
 
 
 @pytest.mark.parametrize(

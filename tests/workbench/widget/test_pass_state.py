@@ -163,3 +163,16 @@ def test_side_work_that_nobody_asks_for_is_dropped(session):
     session.background.drop_unasked()
     finish_background(session)
     assert done == ["new"]
+
+
+def test_a_users_rule_that_raises_shows_its_error(session):
+    @wb.rule(lambda op, x: op.Sigmoid(x))
+    def mine(b, x):
+        return 1 / 0
+
+    session.passes.offer([mine])
+    session.passes.failures()
+    click(session, "Sigmoid")
+    misses = awaited(session, lambda: session.passes.misses_here(session.view.selection))
+    assert "ZeroDivisionError" in misses[0].reason
+    assert "ZeroDivisionError" in session.passes.failures()[0]

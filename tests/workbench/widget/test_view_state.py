@@ -77,3 +77,22 @@ def test_the_selection_outlives_a_pass_unless_its_node_goes():
     click(session, "Sigmoid")
     session.passes.apply_all()
     assert session.view.selection is None
+
+
+@pytest.mark.parametrize("as_diff", [False, True])
+@pytest.mark.parametrize("wanted", ["layer.30/attention/Softmax", "layer.20/attention/MatMul"])
+def test_side_by_side_both_panes_go_to_a_node_and_removed_ones_are_found(deep, as_diff, wanted):
+    @wb.rule(lambda op, x: op.Softmax(x))
+    def drop(b, x):
+        return x
+
+    history = wb.optimize(deep, [drop], check=False)
+    session = Session(wb.diff(deep.to_onnx(), history.graph.to_onnx()) if as_diff else history)
+    view = session.view
+    view.side_by_side = True
+    view.search(wanted)
+    view.next_match()
+    assert wanted in view.selection.name
+    for pane in view.panes():
+        shown = pane.scene.cards[view.parts_at(pane, view.selection)[0]]
+        assert wanted.partition("/")[0] in shown.node.name

@@ -13,7 +13,7 @@ import nbclient
 import nbformat
 import numpy as np
 import pytest
-from ipywidgets.widgets.widget import _instances
+from ipywidgets.widgets import widget
 
 import workbench as wb
 from tests.workbench.widget.driving import settle
@@ -22,6 +22,7 @@ from workbench.engine.ir.graph import all_nodes
 from workbench.engine.support.progress import checkpoint
 from workbench.renderers.graphviz_process import LayoutError
 
+OPEN_WIDGETS = widget._instances if hasattr(widget, "_instances") else widget.Widget.widgets
 MARKUP = "<b x='\">"
 
 
@@ -166,7 +167,7 @@ def test_without_a_layout_the_ops_are_listed(painted, monkeypatch):
 
 
 def test_closing_frees_the_graphs_and_every_widget(painted):
-    widgets = len(_instances)
+    widgets = len(OPEN_WIDGETS)
     bench = painted(wb.examples.conv_net().to_onnx())
     session = bench._screen.session
     do(bench, session.passes.apply_all)
@@ -177,7 +178,7 @@ def test_closing_frees_the_graphs_and_every_widget(painted):
     settle()
     gc.collect()
     assert [ref() for ref in held] == [None] * 3
-    assert len(_instances) == widgets
+    assert len(OPEN_WIDGETS) == widgets
     with pytest.raises(wb.WorkbenchError, match="closed"):
         bench.selection = None
 
@@ -199,3 +200,14 @@ def test_with_no_browser_a_cell_leaves_the_latest_picture():
     assert "Softmax" in preview.data["image/svg+xml"]
     assert "<img" in preview.data["text/html"]
     assert notebook.cells[1].outputs == []
+
+
+def test_a_host_without_widgets_gets_the_picture(painted):
+    assert "Softmax" in painted(wb.examples.mlp())._repr_mimebundle_()["image/svg+xml"]
+
+
+def test_op_counts_agree_when_there_are_bodies(painted):
+    bench = painted(wb.examples.rnn())
+    count = sum(node.op_type != "Constant" for node in all_nodes(bench.graph))
+    shown = " ".join([repr(bench), repr(bench.graph), *(sheet.html for sheet in sheets(bench))])
+    assert set(re.findall(r"(\d+) ops?\b", shown)) == {str(count)} != {str(len(bench.graph.ops))}

@@ -3,6 +3,24 @@
 // Jupyter's socket drops a message of 10 MB, and most models are larger.
 const CHUNK_BYTES = 4 << 20;
 
+/** Where a pointer is in the element under it, as fractions: down, then across. */
+function fractions({ target, clientX, clientY }) {
+  const { left, top } = target.getBoundingClientRect();
+  const [y, x] = [clientY - top - target.clientTop, clientX - left - target.clientLeft];
+  return [y / target.clientHeight, x / target.clientWidth];
+}
+
+/** `navigator.clipboard` is missing on plain HTTP and refused in frames, where notebooks often are. */
+function copy(button) {
+  const area = Object.assign(document.createElement("textarea"), { value: button.dataset.copy });
+  button.after(area);
+  area.select();
+  button.textContent = document.execCommand("copy") ? "Copied" : "Not copied";
+  area.remove();
+  button.focus({ preventScroll: true });
+  setTimeout(() => (button.textContent = "Copy"), 2000);
+}
+
 function render({ model, el }) {
   hearDespiteLateStart(model);
   el.classList.add("wb-sheet");
@@ -41,7 +59,7 @@ function render({ model, el }) {
 
   // Not scrollIntoView, which would scroll the notebook too.
   function reveal() {
-    const current = el.querySelector('.wb-scroll [aria-current="true"]');
+    const current = el.querySelector('.wb-scroll button[aria-current="true"]');
     const key = current && identity(current);
     if (current && key !== revealed) {
       const part = current.closest(".wb-scroll");
@@ -51,7 +69,32 @@ function render({ model, el }) {
       }
     }
     revealed = key;
+    const cell = el.querySelector('td[aria-current="true"]');
+    if (cell) {
+      const part = cell.closest(".wb-numbers");
+      part.scrollLeft = cell.offsetLeft + (cell.offsetWidth - part.clientWidth) / 2;
+      part.scrollTop = cell.offsetTop + (cell.offsetHeight - part.clientHeight) / 2;
+    }
   }
+
+  // Python reads the entry under the pointer. Only one question is on its way at a time.
+  let pointer = null;
+  let asked = null;
+  function ask() {
+    asked = pointer;
+    if (asked) model.send({ ...asked, asking: true });
+  }
+  function hear({ answer }) {
+    const reading = el.querySelector(".wb-reading");
+    if (reading) reading.textContent = pointer ? answer : "";
+    if (pointer === asked) asked = null;
+    else ask();
+  }
+  el.addEventListener("pointermove", (event) => {
+    const action = event.target.dataset?.ask;
+    pointer = action ? { action, args: fractions(event) } : null;
+    if (!asked) ask();
+  });
 
   async function upload(input, file) {
     for (let start = 0; start === 0 || start < file.size; start += CHUNK_BYTES) {
@@ -78,6 +121,8 @@ function render({ model, el }) {
   el.addEventListener("click", (event) => {
     const button = event.target.closest("button[data-do]");
     if (button) call(button);
+    else if (event.target.matches("img[data-do]")) call(event.target, fractions(event));
+    else if (event.target.matches("button[data-copy]")) copy(event.target);
   });
   el.addEventListener("change", ({ target }) => {
     if (target.type === "checkbox") call(target, [target.checked]);
@@ -85,8 +130,12 @@ function render({ model, el }) {
     else if (target.files.length) upload(target, target.files[0]);
   });
   model.on("change:html", draw);
+  model.on("msg:custom", hear);
   draw();
-  return () => model.off("change:html", draw);
+  return () => {
+    model.off("change:html", draw);
+    model.off("msg:custom", hear);
+  };
 }
 
 export default { render };

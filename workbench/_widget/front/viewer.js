@@ -239,8 +239,11 @@ class Viewer {
     if (how !== "reveal" || !this.targets) return this.centreOn(ids);
     if (!this.moved && this.stale.has("panes")) this.centreOn(this.targets);
     const boxes = this.panes.map((pane, i) => pane.around(ids[i]));
-    const i = boxes.findIndex((box, i) => box && !this.panes[i].shows(box, this.scale));
-    if (i >= 0) this.bringToMiddle(this.panes[i], boxes[i]);
+    if (boxes.every((box, i) => !box || this.panes[i].shows(box, this.scale))) return;
+    // Side by side, one place is at different points of the two pictures.
+    const i = boxes.findIndex(Boolean);
+    this.bringToMiddle(this.panes[i], boxes[i]);
+    this.panes.forEach((pane, i) => boxes[i] && (pane.centre = middle(boxes[i])));
   }
 
   centreOn(ids = []) {
@@ -354,10 +357,12 @@ class Viewer {
       Enter: event.shiftKey ? null : () => selected && this.send("open", selected),
       Escape: () => (selected ? this.select(null) : this.stage.blur()),
     };
-    const withControl = { z: tell("undo"), Z: tell("redo"), y: tell("redo") };
-    const direction = DIRECTIONS[event.key];
+    const withControl = { z: tell(event.shiftKey ? "redo" : "undo"), y: tell("redo") };
+    // A letter's case says nothing: Caps Lock raises it, and Cmd with Shift does not.
+    const key = event.key.length === 1 ? event.key.toLowerCase() : event.key;
+    const direction = DIRECTIONS[key];
     const arrow = direction && (() => this.arrow(direction, event.shiftKey, selected));
-    const act = event.ctrlKey || event.metaKey ? withControl[event.key] : arrow ?? plain[event.key];
+    const act = event.ctrlKey || event.metaKey ? withControl[key] : arrow ?? plain[key];
     if (!act) return;
     event.preventDefault();
     event.stopPropagation();
@@ -386,11 +391,24 @@ function render({ model, el }) {
   const viewer = new Viewer(model, el);
   const traits = ["panes", "marks", "aim"];
   const listeners = traits.map((name) => [`change:${name}`, () => viewer.changed(name)]);
+  let alarm;
+  const setAlarm = () => {
+    const { seconds } = model.get("alarm");
+    clearTimeout(alarm);
+    if (seconds === undefined) return;
+    alarm = setTimeout(() => model.send({ action: "ring", args: [] }), 1000 * seconds);
+  };
+  listeners.push(["change:alarm", setAlarm]);
+  listeners.push(["msg:custom", ({ preview }) => keepSavedPicture(model, preview)]);
   for (const [name, listener] of listeners) model.on(name, listener);
+  setAlarm();
 
-  // The picture that a saved notebook shows is hidden for as long as this view lives.
+  // The picture that a saved notebook shows is hidden for as long as this view and its kernel live.
   const hiding = make("style", "", el);
-  hiding.textContent = `.${model.get("preview_class")} { display: none; }`;
+  const preview = model.get("preview_class");
+  el.classList.add(`wb-shows-${preview}`);
+  const alive = `:root:has(.wb-shows-${preview}:not(.jupyter-widgets-disconnected))`;
+  hiding.textContent = `${alive} .${preview} { display: none; }`;
 
   const resizes = new ResizeObserver(() => {
     el.closest(".wb-bench")?.addEventListener("keydown", keepKey);
@@ -400,6 +418,7 @@ function render({ model, el }) {
   viewer.changed("panes", "aim");
   return () => {
     resizes.disconnect();
+    clearTimeout(alarm);
     hiding.remove();
     for (const [name, listener] of listeners) model.off(name, listener);
   };

@@ -17,8 +17,8 @@ def _source(name: str) -> str:
     return resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
 
 
-def _module(name: str) -> str:
-    return _source("late_start.js") + _source(name)
+def _module(*names: str) -> str:
+    return "".join(map(_source, ("late_start.js", *names)))
 
 
 class _Calling(anywidget.AnyWidget):
@@ -40,7 +40,9 @@ class _Calling(anywidget.AnyWidget):
         arguments = message["args"]
         if message.get("uploaded"):
             arguments, self._upload = [*arguments, bytes(self._upload)], bytearray()
-        self._actions[message["action"]](*arguments)
+        answer = self._actions[message["action"]](*arguments)
+        if message.get("asking"):
+            self.send({"answer": answer})
 
     def close(self) -> None:
         self._actions = {}  # anywidget makes a class for each instance, which may outlive it
@@ -50,12 +52,13 @@ class _Calling(anywidget.AnyWidget):
 class Viewer(_Calling):
     """Pans, zooms and highlights one picture, or two side by side. It carries the style sheet."""
 
-    _esm = _module("viewer.js")
+    _esm = _module("saved_picture.js", "viewer.js")
     _css = _source("workbench.css")
 
     panes: Any = traitlets.List().tag(sync=True)  # for each: key, title, svg, note
     marks: Any = traitlets.List().tag(sync=True)  # for each: selected, matches, dim, fills
     aim: Any = traitlets.Dict().tag(sync=True)  # where to look: how, ids for each pane, serial
+    alarm: Any = traitlets.Dict().tag(sync=True)  # when to call "ring": seconds, serial
     preview_class = traitlets.Unicode().tag(sync=True)  # of the output to hide while this is live
 
     @traitlets.default("preview_class")

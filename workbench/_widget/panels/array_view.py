@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import math
 import struct
 import zlib
 from typing import Any
@@ -12,13 +13,12 @@ import numpy as np
 from ...engine.executor.stats import Stats, summarise
 from ...engine.ir.types import Array
 from ...renderers.markup import escape
-from ..state.array_slice import Slice
-from .html import calling, div, note, pairs, preformatted, slider, span
+from ..state.array_slice import PAGE, Slice
+from .html import button, calling, div, note, pairs, preformatted, slider, span
 
 _BINS = 32
 _HISTOGRAM_SAMPLE = 1 << 20
 _MAP_PIXELS = 256
-_TABLE_SIDE = 12
 _FEW = 8  # so few entries are read faster than their histogram or range
 _BELOW, _ZERO, _ABOVE = (33, 102, 172), (247, 247, 247), (200, 82, 30)
 _NOT_FINITE = (214, 0, 214)
@@ -45,7 +45,7 @@ def stats_text(stats: Stats) -> str:
 
 
 def value_html(value: Any, chosen: Slice) -> str:
-    """Its pickers call the sheet's actions "slice_axis" and "slice_index"."""
+    """Its controls call the actions of a `Contents`."""
     if isinstance(value, list):
         items = [(f"[{i}]", escape(brief(item))) for i, item in enumerate(value[:50])]
         return note(f"A sequence of {len(value):,}.") + pairs(items)
@@ -60,9 +60,9 @@ def value_html(value: Any, chosen: Slice) -> str:
             [
                 _statistics(stats) if is_numeric and value.size > 1 else "",
                 histogram(value, stats) if value.size > _FEW else "",
-                _picker(value.shape, chosen) if value.ndim > 2 else "",
-                heat_map(plane, stats) if is_numeric and plane.size > 1 else "",
-                _numbers(plane),
+                _picker(chosen) if value.ndim > 2 else "",
+                heat_map(plane, stats, is_live=True) if is_numeric and plane.size > 1 else "",
+                _numbers(plane, chosen),
             ]
         )
 
@@ -93,8 +93,11 @@ def histogram(array: Array, stats: Stats) -> str:
     )
 
 
-def heat_map(plane: Array, stats: Stats) -> str:
-    """Blue below zero and orange above, on the whole array's scale. NaN and inf are magenta."""
+def heat_map(plane: Array, stats: Stats, is_live: bool = False) -> str:
+    """Blue below zero and orange above, on the whole array's scale. NaN and inf are magenta.
+
+    A live one reads out the entry under the pointer, and a click goes to that entry.
+    """
     cells = _pooled(np.abs(plane) if plane.dtype.kind == "c" else plane)
     level = np.nan_to_num(cells / (stats.magnitude or 1)).clip(-1, 1)[..., None]
     colours = _ZERO + np.abs(level) * (np.where(level < 0, _BELOW, _ABOVE) - np.array(_ZERO))
@@ -104,19 +107,37 @@ def heat_map(plane: Array, stats: Stats) -> str:
     about = (
         f"Heat map of {plane.shape[0]:,} by {plane.shape[1]:,}. Blue is below zero, orange above."
     )
-    return (
-        f'<img class="wb-heat" alt="{about}" title="{about}" style="height:{height}px" '
+    extra = f'{calling(["entry_at"])} data-ask="read_at"' if is_live else f'title="{about}"'
+    image = (
+        f'<img class="wb-heat" alt="{about}" {extra} style="height:{height}px" '
         f'src="data:image/png;base64,{data}">'
     )
+    return image + div("wb-reading wb-code") * is_live
 
 
 def _pooled(plane: Array) -> Array:
     """Each pixel takes its block's largest magnitude, so that no spike or NaN falls between."""
     for axis in (0, 1):
-        starts = np.arange(0, plane.shape[axis], -(-plane.shape[axis] // _MAP_PIXELS))
+        starts = np.arange(0, plane.shape[axis], _block(plane.shape[axis]))
         low, high = (_real(pick.reduceat(plane, starts, axis)) for pick in (np.minimum, np.maximum))
         plane = np.where(-low > high, low, high)
     return plane
+
+
+def _block(size: int) -> int:
+    """How many entries along an axis share a pixel."""
+    return -(-size // _MAP_PIXELS)
+
+
+def place_under(plane: Array, down: float, across: float) -> tuple[int, int]:
+    """The row and column of the entry that colours a point, given in fractions of the heat map."""
+    starts = []
+    for size, share in zip(plane.shape, (down, across), strict=True):
+        pixels = -(-size // _block(size))
+        starts.append(min(max(int(share * pixels), 0), pixels - 1) * _block(size))
+    block = plane[starts[0] :, starts[1] :][: _block(plane.shape[0]), : _block(plane.shape[1])]
+    row, column = divmod(int(np.abs(_real(block)).argmax()), block.shape[1])  # a NaN wins
+    return starts[0] + row, starts[1] + column
 
 
 def _png(pixels: Array) -> bytes:
@@ -128,8 +149,8 @@ def _png(pixels: Array) -> bytes:
     return b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, [b"IHDR" + header, b"IDAT" + lines, b"IEND"]))
 
 
-def _picker(shape: tuple[int, ...], chosen: Slice) -> str:
-    rank, shown = len(shape), chosen.axes(len(shape))
+def _picker(chosen: Slice) -> str:
+    shape, shown = chosen.shape, chosen.axes
 
     def axis_list(side: int, name: str) -> tuple[str, str]:
         options = "".join(
@@ -137,25 +158,53 @@ def _picker(shape: tuple[int, ...], chosen: Slice) -> str:
             "</option>"
             for axis, size in enumerate(shape)
         )
-        call = calling(["slice_axis", side, rank])
+        call = calling(["slice_axis", side])
         return name, f'<select aria-label="{name}" {call}>{options}</select>'
 
     def index_slider(axis: int) -> tuple[str, str]:
-        index, call = chosen.index(axis, shape[axis]), ["slice_index", axis]
+        index, call = chosen.entry[axis], ["slice_index", axis]
         return f"axis {axis} at {index}", slider(f"Index on axis {axis}", call, index, shape[axis])
 
-    sliders = [index_slider(axis) for axis in range(rank) if axis not in shown and shape[axis] > 1]
-    return pairs([axis_list(0, "rows"), axis_list(1, "columns"), *sliders])
+    fixed = (axis for axis, size in enumerate(shape) if axis not in shown and size > 1)
+    return pairs([axis_list(0, "rows"), axis_list(1, "columns"), *map(index_slider, fixed)])
 
 
-def _numbers(plane: Array) -> str:
-    def cell(x: Any) -> str:
-        text = number(x)
-        kind = ' class="wb-bad"' if text in ("nan", "inf", "-inf") else ""
-        return f"<td{kind}>{escape(text, 40)}</td>"
+def _numbers(plane: Array, chosen: Slice) -> str:
+    rows, columns = (
+        range(at // PAGE * PAGE, size)[:PAGE]
+        for at, size in zip(chosen.place, plane.shape, strict=True)
+    )
 
-    corner = plane[:_TABLE_SIDE, :_TABLE_SIDE]
-    lines = "".join(f"<tr>{''.join(map(cell, line))}</tr>" for line in corner)
-    cut = "The first {} × {} of {:,} × {:,}.".format(*corner.shape, *plane.shape)
-    table = f'<div class="wb-numbers" tabindex="0"><table>{lines}</table></div>'
-    return table + (note(cut) if corner.size < plane.size else "")
+    def cell(row: int, column: int) -> str:
+        text = number(plane[row, column])
+        kind = ' class="wb-bad"' * (text in ("nan", "inf", "-inf"))
+        is_marked = chosen.marked and (row, column) == chosen.place
+        state = f' aria-current="true" data-index="{list(chosen.entry)}"' * is_marked
+        return f"<td{kind}{state}>{escape(text, 40)}</td>"
+
+    has_rows, has_columns = len(chosen.shape) > 1, bool(chosen.shape)
+    head = "<th></th>" * has_rows + "".join(f"<th>{column}</th>" for column in columns)
+    lines = [head] * has_columns + [
+        f"<th>{row}</th>" * has_rows + "".join(cell(row, column) for column in columns)
+        for row in rows
+    ]
+    table = "".join(f"<tr>{line}</tr>" for line in lines)
+    pager = _pager(rows, columns, plane.shape) if math.prod(chosen.shape) > PAGE else ""
+    return f'<div class="wb-numbers" tabindex="0"><table>{table}</table></div>{pager}'
+
+
+def _pager(rows: range, columns: range, sizes: tuple[int, ...]) -> str:
+    turns = [
+        ("↑", "Earlier rows", -1, 0, rows.start > 0),
+        ("↓", "Later rows", 1, 0, rows.stop < sizes[0]),
+        ("←", "Earlier columns", 0, -1, columns.start > 0),
+        ("→", "Later columns", 0, 1, columns.stop < sizes[1]),
+    ]
+    # One that cannot turn keeps its place, so that the others do not move under the mouse.
+    buttons = (
+        button(sign, ["page", down, across], title, "" if can else "wb-spent")
+        for sign, title, down, across, can in turns
+        if sizes[bool(across)] > PAGE
+    )
+    label = 'aria-label="Go to an index" placeholder="Go to index"'
+    return div("wb-line wb-pager", *buttons, f'<input type="text" {label} {calling(["entry"])}>')

@@ -6,10 +6,11 @@ import re
 from functools import partial
 
 from ..state.build_state import BuildState
-from ..state.dialogs import Dialog, OpDialog
+from ..state.dialogs import Dialog
+from ..state.op_dialog import OpDialog
 from ..state.workspace import Workspace
 from .controls import Controls, FieldList
-from .html import note, row, scrolling, span, title_line
+from .html import button, note, row, scrolling, span, title_line
 
 # How most of ONNX's summaries start, which would be all that a row has room for.
 _PREAMBLE = re.compile(r"^(Performs|Calculates|Computes|Returns)( the| a)?( element-wise binary)? ")
@@ -27,8 +28,9 @@ class BuildPanel:
             controls.button("Weight", partial(build.start, "weight"), icon="plus"),
         )
         self._choosing = controls.box("wb-tab", sources, self._search, self._palette)
-        self._title, self._preview = controls.sheet("", {}), controls.sheet("wb-preview", {})
-        self._form = FieldList(controls, build.fill)
+        self._title = controls.sheet("", {"weights": build.make_weights})
+        self._preview = controls.sheet("wb-preview", {})
+        self._form = FieldList(controls, build.fill, build.finish)
         self._finish = controls.button("Add", build.finish, "wb-primary")
         cancel = controls.button("Cancel", build.stop)
         ends = controls.box("wb-buttons wb-even", self._finish, cancel)
@@ -59,10 +61,16 @@ class BuildPanel:
         return scrolling("", self._build.query, *rows or [note("No such op.")])
 
     def _draw_form(self, dialog: Dialog) -> None:
+        graph = self._workspace.graph
         hint = "Pick the inputs here, or click the picture." * isinstance(dialog, OpDialog)
-        self._title.html = title_line(dialog.title, hint)
-        self._form.show(dialog, dialog.fields(self._workspace.graph))
+        offer = button("Make its weights", ["weights"], "New ones, in shapes and ranges that fit")
+        has_offer = isinstance(dialog, OpDialog) and bool(dialog.missing_weights(graph))
+        self._title.html = title_line(dialog.title, hint) + offer * has_offer
+        self._form.show(dialog, dialog.fields(graph))
         outputs, mistake = self._build.preview()
-        types = (note(f"→ {value.type}", "wb-code wb-same") for value in outputs[:4])
-        self._preview.html = note(mistake, "wb-mistake") if mistake else "".join(types)
-        self._controls.write(self._finish, description=dialog.verb, disabled=bool(mistake))
+        lines = [note(f"→ {value.type}", "wb-code wb-same") for value in outputs[:4]]
+        if caution := dialog.caution(graph):
+            lines.append(note(caution, "wb-unchecked"))
+        self._preview.html = note(mistake, "wb-mistake") if mistake else "".join(lines)
+        verb = "Apply" if dialog.edited else "Add"
+        self._controls.write(self._finish, description=verb, disabled=bool(mistake))

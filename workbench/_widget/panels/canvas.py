@@ -8,7 +8,7 @@ from typing import Any
 from ...engine.support.errors import WorkbenchError, listed
 from ...engine.support.progress import Cancelled
 from ...renderers.svg import scene_svg
-from ..action_queue import Action
+from ..front.widgets import Actions
 from ..state.session import Session
 from ..state.view_state import Pane
 from .controls import Controls
@@ -18,13 +18,13 @@ _EMPTY = "Nothing here yet. Add an input under Build, or press Open for a model 
 
 
 class Canvas:
-    def __init__(self, session: Session, controls: Controls, painted: Action) -> None:
+    def __init__(self, session: Session, controls: Controls, signals: Actions) -> None:
+        """`signals` are what the viewer says by itself: "painted", and "ring" after an alarm."""
         self._session, self._controls = session, controls
         self._drawn: dict[int, dict[str, Any]] = {}  # by pane
         view = session.view
         self.widget = controls.viewer(
             {
-                "painted": painted,
                 "pick": session.pick,
                 "open": lambda pane, part: view.open(view.find(pane, part)),
                 "deselect": partial(view.select, None),
@@ -33,8 +33,12 @@ class Canvas:
                 "undo": session.workspace.undo,
                 "redo": session.workspace.redo,
                 "delete": session.build.delete,
-            }
+            },
+            signals,
         )
+
+    def set_alarm(self, seconds: float) -> None:
+        self.widget.alarm = {"seconds": seconds, "serial": self.widget.alarm.get("serial", 0) + 1}
 
     def static_picture(self) -> tuple[str, str]:
         """All that is in view as one SVG; or else no SVG, and the note on why there is none."""
@@ -49,7 +53,7 @@ class Canvas:
         self._drawn = {pane.key: self._drawn.get(pane.key) or _content(pane) for pane in panes}
         aim = self.widget.aim
         if aim.get("serial") != view.aim.serial:
-            ids = [pane.parts(view.aim.item) or self._change(pane) for pane in panes]
+            ids = [view.parts_at(pane, view.aim.item) or self._change(pane) for pane in panes]
             aim = {"serial": view.aim.serial, "how": view.aim.how, "ids": ids}
         marks = [self._marks(pane) for pane in panes]
         self._controls.write(self.widget, panes=list(self._drawn.values()), marks=marks, aim=aim)

@@ -18,6 +18,7 @@ Widget = Any  # ipywidgets has no type annotations
 
 # ipywidgets hands every label to MathJax, which takes these two for the start of a formula.
 _NO_FORMULAS = str.maketrans({"$": "\N{FULLWIDTH DOLLAR SIGN}", "\\": "\\\N{WORD JOINER}"})
+_TOOLTIP = "tooltip" if hasattr(ipywidgets.Text, "tooltip") else "description_tooltip"  # before 8
 
 
 class Controls:
@@ -66,13 +67,14 @@ class Controls:
         widget.on_msg(lambda _widget, _content, _buffers: self._submit(entered))
         return widget
 
-    def sheet(self, classes: str, actions: Actions) -> Widget:
+    def sheet(self, classes: str, actions: Actions, at_once: Actions | None = None) -> Widget:
+        """Those `at_once` do not wait their turn, and must change nothing."""
         # MathJax would read the `$` in a name as the start of a formula.
         classes += " mathjax_ignore tex2jax_ignore"
-        return self.make(Sheet, classes, actions=self._queued(actions))
+        return self.make(Sheet, classes, actions={**self._queued(actions), **(at_once or {})})
 
-    def viewer(self, actions: Actions) -> Widget:
-        return self.make(Viewer, "wb-canvas", actions=self._queued(actions))
+    def viewer(self, actions: Actions, at_once: Actions) -> Widget:
+        return self.make(Viewer, "wb-canvas", actions={**self._queued(actions), **at_once})
 
     def write(self, widget: Widget, **traits: Any) -> None:
         self._writing.now = True
@@ -108,11 +110,13 @@ class Controls:
 
 
 class FieldList:
-    """A text box or a drop-down list for each field."""
+    """A text box or a drop-down list for each field. Enter in a text box submits the form."""
 
-    def __init__(self, controls: Controls, changed: Callable[[str, Any], object]) -> None:
+    def __init__(
+        self, controls: Controls, changed: Callable[[str, Any], object], submit: Action
+    ) -> None:
         self._controls = controls
-        self._changed = changed
+        self._changed, self._submit = changed, submit
         self._subject: object = None
         self._widgets: dict[str, Widget] = {}
         self.widget = controls.box("wb-form")
@@ -138,9 +142,9 @@ class FieldList:
         changed = partial(self._changed, field.key)
         traits = {
             "description": printable(field.label, 60).translate(_NO_FORMULAS),
-            "tooltip": printable(field.about, 600) or None,
+            _TOOLTIP: printable(field.about, 600) or None,
             "value": field.value,
         }
         if field.choices is None:
-            return self._controls.input(ipywidgets.Text, changed, **traits)
+            return self._controls.text(changed, self._submit, **traits)
         return self._controls.input(ipywidgets.Dropdown, changed, options=field.choices, **traits)

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 from ... import examples
+from ...engine.support.errors import quote
 from ..state.file_actions import FileActions
 from .controls import Controls
 from .html import button, span, upload
@@ -27,7 +30,13 @@ class FilesPanel:
         self._confirm = controls.button("", files.confirm, "wb-primary")
         self._choices = controls.sheet(
             "wb-choices",
-            {"upload": files.open_upload, "example": files.open_example, "kind": files.choose_kind},
+            {
+                "upload": files.open_upload,
+                "example": files.open_example,
+                "kind": files.choose_kind,
+                "replace": files.replace,
+                "keep": files.keep,
+            },
         )
         self.widget = controls.box("wb-files", self._path, self._confirm, self._choices)
 
@@ -36,8 +45,16 @@ class FilesPanel:
         if self._suggestions != files.suggestions:
             self._suggestions = files.suggestions
             self._controls.write(self._path, value=files.path)
-        self._confirm.description = "Replace" if files.confirming else f"{files.mode} file"
-        self._choices.html = _sources() if files.mode == "Open" else _kinds(files.path)
+        self._confirm.description = f"{files.mode} file"
+        if files.confirming is not None:
+            self._choices.html = _question(files.confirming)
+        else:
+            self._choices.html = _sources() if files.mode == "Open" else _kinds(files.path)
+
+
+def _question(path: Path) -> str:
+    answers = button("Replace", ["replace"], kind="wb-primary") + button("Keep it", ["keep"])
+    return f'<span role="alert">{span(f"{quote(path)} exists.", "wb-unchecked")}</span>{answers}'
 
 
 def _sources() -> str:

@@ -28,7 +28,7 @@ class _Panel(Protocol):
 
 
 class PanelGrid:
-    def __init__(self, session: Session, controls: Controls, cancel: Action) -> None:
+    def __init__(self, session: Session, controls: Controls, cancel: Action | None) -> None:
         self._session, self._controls = session, controls
         workspace, view, run = session.workspace, session.view, session.run
         self.status = Status(workspace, controls, cancel)

@@ -51,6 +51,10 @@ def button(text: str, call: Call, title: str = "", kind: str = "") -> str:
     return f'<button class="wb-button {kind}" {calling(call, title)}>{escape(text)}</button>'
 
 
+def copy_button(text: str) -> str:
+    return f'<button class="wb-button wb-copy" data-copy="{html.escape(text)}">Copy</button>'
+
+
 def row(content: str, call: Call, current: bool = False, kind: str = "", title: str = "") -> str:
     """A line of a list, which is a button as a whole."""
     state = ' aria-current="true"' if current else ""
@@ -83,8 +87,9 @@ def pairs(entries: Iterable[tuple[str, str]]) -> str:
     return div("wb-pairs", *(span(label, "wb-muted") + div("", value) for label, value in entries))
 
 
-def preformatted(text: str, kind: str = "wb-code") -> str:
-    return f'<pre class="{kind}">{chr(10).join(map(escape, text.splitlines()))}</pre>'
+def preformatted(text: str, kind: str = "wb-code", limit: int = 2000) -> str:
+    lines = "\n".join(escape(line, limit) for line in text.splitlines())
+    return f'<pre class="{kind}">{lines}</pre>'
 
 
 def capped(rows: Sequence[str], total: int) -> str:

@@ -6,23 +6,23 @@ import inspect
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ...engine.editing.step import Step
-from ...engine.ir.graph import Graph, Node, Value, all_nodes
+from ...engine.ir.graph import Graph, Node, Value, all_nodes, count_ops
 from ...engine.ir.schemas import default_attributes
-from ...engine.support.errors import WorkbenchError, listed, plural
+from ...engine.support.errors import listed, plural
 from ...renderers.labels import slot_name, type_label
-from ...renderers.markup import duration, escape
+from ...renderers.markup import escape
 from ...renderers.navigation import entrances
-from ..state.array_slice import Slice
 from ..state.session import Session
 from ..state.view_state import Scope
-from .array_view import brief, number, value_html
+from .array_view import brief, number
 from .changes import weights_html
+from .contents import Contents
 from .controls import Controls
 from .html import (
     button,
@@ -35,7 +35,6 @@ from .html import (
     row,
     scrolling,
     section,
-    slider,
     span,
     tail,
     title_line,
@@ -50,10 +49,10 @@ class Inspector:
     def __init__(self, session: Session, controls: Controls) -> None:
         self._workspace, self._background = session.workspace, session.background
         self._view, self._build = session.view, session.build
-        self._passes, self._run = session.passes, session.run
+        self._passes = session.passes
         self._links: dict[int, Node | Value] = {}  # what the rows lead to, by id
-        self._contents = lru_cache(1)(self._read)  # a large array takes a while to read
-        view, run, passes = session.view, session.run, session.passes
+        self._contents = Contents(session.run, session.values)
+        view, passes = session.view, session.passes
         self.widget = controls.sheet(
             "wb-inspector",
             {
@@ -66,10 +65,9 @@ class Inspector:
                 "output": session.build.toggle_output,
                 "apply": passes.apply_here,
                 "why": passes.ask_why_not,
-                "iteration": run.go_to_iteration,
-                "slice_axis": run.show_axis,
-                "slice_index": run.show_index,
+                **self._contents.actions,
             },
+            self._contents.questions,
         )
 
     def _show(self, record_id: int) -> None:
@@ -109,7 +107,7 @@ class Inspector:
         else:
             name = item.name
             content = span(slot, "wb-strong") * bool(slot) + tail(name)
-            content += span(type_label(item.type), "wb-muted wb-cut")
+            content += span(type_label(item.type, whole=True), "wb-muted wb-shape", 2000)
         return row(content, ["show", item.id], item is self._view.selection, "wb-reference", name)
 
     def _listed(
@@ -119,7 +117,7 @@ class Inspector:
         return heading(title) + capped(rows, len(items)) if items else ""
 
     def _model(self, graph: Graph) -> Iterator[str]:
-        about = f"{plural(len(graph.ops), 'op')}, {plural(len(graph.weights), 'weight')}"
+        about = f"{plural(count_ops(graph), 'op')}, {plural(len(graph.weights), 'weight')}"
         yield title_line(graph.name or "Graph", f"{about}, opset {graph.opset}")
         problems = self._background.get(("problems", graph), lambda: graph.problems).value or ()
         yield capped([note(problem, "wb-bad") for problem in problems[:5]], len(problems))
@@ -155,9 +153,7 @@ class Inspector:
             buttons += self._edit_buttons(node)
         yield div("wb-buttons", *buttons)
         yield from self._rewrites(node) if is_current else ()
-        if node.outputs and node.output:
-            yield from self._runs(node)
-            yield self._held(node.output)
+        yield from self._contents.of_node(node, graph.header)
         yield _attributes(node, graph)
         slot = partial(slot_name, node, header=graph.header)
         yield self._listed("Inputs", node.inputs, slot)
@@ -171,10 +167,11 @@ class Inspector:
         if not self._build.can_edit(item):
             return []
         value = item.output if isinstance(item, Node) else item
-        marking = "Unmark output" if value in self._workspace.graph.outputs else "Mark as output"
-        editing = [button("Edit", ["edit"], "Change its attributes and inputs")]
-        rest = [button(marking, ["output"]), button("Delete", ["delete"])]
-        return editing + rest if isinstance(item, Node) else rest
+        outputs, is_own = self._workspace.graph.outputs, isinstance(item, Node)
+        is_own = is_own or self._build.is_source(item)
+        mark = button("Unmark output" if value in outputs else "Mark as output", ["output"])
+        edit, delete = button("Edit", ["edit"]), button("Delete", ["delete"])
+        return [edit * is_own, mark, delete * (is_own and item not in outputs)]
 
     def _rewrites(self, node: Node) -> Iterator[str]:
         if here := self._passes.passes_here(node).value:
@@ -201,30 +198,8 @@ class Inspector:
         yield title_line(kind, value.name) + note(value.type, "wb-code")
         if self._view.current(value.id) is value:
             yield div("wb-buttons", *self._edit_buttons(value))
-        yield from self._runs(makers[0]) if makers else ()
-        yield self._held(value) or note("Press Run, under the Run tab, to see its numbers.")
+        yield from self._contents.of_value(value)
         yield self._listed("Made by", makers) + self._listed("Read by", [*readers.values()][::-1])
-
-    def _runs(self, node: Node) -> Iterator[str]:
-        if runs := self._run.runs_of(node):
-            seconds = duration(sum(event.seconds for event in runs))
-            yield heading(f"Result · {seconds}" + f" in {len(runs):,} runs" * (len(runs) > 1))
-        if len(runs) > 1:
-            at = self._run.reached(runs)
-            label = "iteration " + ", ".join(map(str, runs[at].iteration))
-            yield pairs([(label, slider("Iteration", ["iteration", node.id], at, len(runs)))])
-
-    def _held(self, value: Value) -> str:
-        run = self._run
-        progress = run.trace, run.trace is not None and len(run.trace.events), run.cursor
-        return self._contents(value, run.slice, progress)
-
-    def _read(self, value: Value, chosen: Slice, _progress: object) -> str:
-        try:
-            is_known, held = self._run.held_by(value)
-            return value_html(held, chosen) if is_known else ""
-        except WorkbenchError as error:  # its weights file is missing
-            return note(error, "wb-bad")
 
 
 def _attributes(node: Node, graph: Graph) -> str:

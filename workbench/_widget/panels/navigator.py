@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ...engine.ir.graph import Graph
+from ...engine.ir.graph import Graph, count_ops
 from ...engine.support.errors import plural
 from ...renderers.markup import escape
 from ..state.run_state import RunState
@@ -37,10 +37,10 @@ class Navigator:
 
     def _place(self) -> Iterator[str]:
         view = self._view
-        for depth, label in enumerate(["Model", *(entry[0] for entry in view.trail)][:-1]):
+        for depth, label in enumerate(["Model", *(entry.label for entry in view.trail)][:-1]):
             yield button(label, ["leave", depth], kind="wb-link") + span("›", "wb-muted")
         if view.trail:
-            yield span(view.trail[-1][0], "wb-strong")
+            yield span(view.trail[-1].label, "wb-strong")
         elif self._workspace.position != self._workspace.end:
             yield button("Back to the result", ["result"], kind="wb-link")
         if view.settings.around:
@@ -50,7 +50,7 @@ class Navigator:
             yield span(f"within {radius}", "wb-muted")
             yield button("+", ["around", radius + 1], "Wider", "wb-quiet")
         elif isinstance(graph := view.subject, Graph):
-            yield span(plural(len(graph.ops), "op"), "wb-muted")
+            yield span(plural(count_ops(graph), "op"), "wb-muted")
 
     def _options(self) -> Iterator[str]:
         document, view = self._workspace.document, self._view

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from ...engine.ir.graph import Graph, Node
+from ...engine.ir.graph import Graph, Node, count_ops
 from ...engine.support.errors import plural
 from ...renderers.comparison import Comparison
 from ...renderers.oplist import SIGNS, Fold, ListLine, OpRow, describe, op_lines
@@ -43,10 +43,10 @@ class OpListPanel:
     def draw(self) -> None:
         subject, self._nodes = self._load(), []
         if isinstance(subject, Graph):
-            heads = [plural(len(subject.ops), "op")]
+            heads = [plural(count_ops(subject), "op")]
         else:
             sides = ("Before", subject.before), ("After", subject.after)
-            heads = [f"{side}: {plural(len(graph.ops), 'op')}" for side, graph in sides]
+            heads = [f"{side}: {plural(count_ops(graph), 'op')}" for side, graph in sides]
         head = div("wb-pair wb-heads", *(span(text) for text in heads))
         page = [*self._page(len(heads) == 2)]
         lists = div("wb-lists", head, scrolling("", (id(subject), self._start), *page))

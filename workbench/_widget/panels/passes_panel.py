@@ -55,6 +55,7 @@ class PassesPanel:
             found = [note(outcome.error), button("Count again", ["retry"])]
         elif not found:
             found = [note("Looking…" if outcome.pending else "No pass finds anything to change.")]
+        found += [note(failure, "wb-mistake") for failure in passes.failures()]
         everything = [self._entry("pipeline", p, counts) for p in passes.pipeline.values()]
         ticked = note(f"Apply all runs the {len(passes.ticked)} ticked passes, in this order.")
         self._lists.html = div(

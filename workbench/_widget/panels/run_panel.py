@@ -38,7 +38,7 @@ class RunPanel:
             "event": run.go_to,
             "output": lambda index: view.reveal(workspace.graph.outputs[index]),
         }
-        self._form = FieldList(controls, run.type_in)
+        self._form = FieldList(controls, run.type_in, run.run_all)
         sources = controls.sheet("wb-buttons", actions)
         sources.html = upload("Upload .npy/.npz", ["upload"], ".npy,.npz") + button(
             "New samples", ["samples"], "Forget what was given, draw new samples and run"
@@ -72,7 +72,7 @@ class RunPanel:
 
     def _field(self, value: Value) -> Field:
         run, name = self._run, value.name
-        source = "given" if name in run.given else "default" if value.default else "sample"
+        source = "given" if run.is_given(value) else "default" if value.default else "sample"
         about = f"{name}: {value.type}. Type numbers, or the name of a variable of the notebook."
         return Field(name, name, run.typed.get(name, ""), None, f"{source} {value.type}", about)
 
@@ -91,7 +91,7 @@ class RunPanel:
         if trace.error:
             yield note(trace.error, "wb-bad")
         elif trace.first_nan:
-            yield note(f"{trace.first_nan.node.label} gives NaN.", "wb-bad")
+            yield note(f"{trace.first_nan.node.label} is the first to give NaN.", "wb-bad")
 
     def _outputs(self, trace: Trace) -> str:
         outputs = trace.graph.outputs

@@ -55,21 +55,21 @@ class Timeline:
         workspace, document = self._workspace, self._workspace.document
         if (step := workspace.step) is None:
             where = "Result" if workspace.position else "Start"
-            counts = (document.edits, "building step"), (len(document.rewrites), "rewrite")
-            made = ", then ".join(plural(*counted) for counted in counts if counted[0])
+            built = document.building_steps
+            counts = (built, "building step"), (len(document.steps) - built, "rewrite")
+            made = " and ".join(plural(*counted) for counted in counts if counted[0])
             return span(where, "wb-strong") + span(made, "wb-muted")
         verdict = self._checks.step_verdict()
         said = div("wb-grow", span(f"{step.name}: ", "wb-strong"), span(step.reason, limit=400))
         place = span(
-            "{:,} of {:,}".format(*document.numbered(workspace.position)), "wb-muted wb-whole"
+            "Step {:,} of {:,}".format(*document.numbered(workspace.position)), "wb-muted wb-whole"
         )
         return place + said + (badge(verdict, ["tell"]) if verdict else "")
 
     def _step_rows(self) -> Iterator[str]:
         workspace, document = self._workspace, self._workspace.document
         position, steps, groups = workspace.position, document.steps, document.groups
-        guilty = None if (verdict := self._checks.fault) is None else verdict.step
-        fault = steps.index(guilty) + 1 if guilty in steps else -1
+        faults = [steps.index(step) + 1 for step in self._checks.guilty_steps() if step in steps]
         here = sum(group.stop <= position for group in groups)
         first, last = max(here - _GROUPS_AROUND, 0), here + _GROUPS_AROUND
         yield row(span("Start"), ["go", 0], position == 0)
@@ -77,8 +77,10 @@ class Timeline:
         for group in groups[first:last]:
             name = span(steps[group.start - 1].name, "wb-grow wb-cut wb-strong")
             count = span(f"{len(group):,}", "wb-count")
-            target = fault if fault in group else group.start
-            yield row(name + span("✗", "wb-bad") * (fault in group) + count, ["go", target])
+            fault = next(filter(group.__contains__, faults), None)
+            yield row(
+                name + span("✗", "wb-bad") * bool(fault) + count, ["go", fault or group.start]
+            )
             near = range(position - _STEPS_AROUND, position + _STEPS_AROUND + 1)
             for number in filter(group.__contains__, near if position in group else ()):
                 reason = steps[number - 1].reason

@@ -29,7 +29,10 @@ class Toolbar:
         self._redo = controls.button("Redo", session.workspace.redo, icon="redo")
         view, hint = session.view, "Search name, op or shape"
         search = controls.text(view.search, view.next_match, classes="wb-search", placeholder=hint)
-        self._verdict = controls.sheet("wb-verdict", {"tell": session.checks.tell_of_all})
+        checks = session.checks
+        self._verdict = controls.sheet(
+            "wb-verdict", {"tell": checks.tell_of_all, "doubt": checks.tell_of_doubt}
+        )
         buttons = *self._modes.values(), self._undo, self._redo
         self.widget = controls.box("wb-toolbar", *buttons, search, self._verdict)
 
@@ -40,36 +43,48 @@ class Toolbar:
         write(self._redo, disabled=not workspace.future, tooltip=f"Redo {undone}")
         for mode, widget in self._modes.items():
             self._controls.flag(widget, "wb-chosen", mode == self._session.files.mode)
-        outcome = self._session.checks.verdict()
-        name = span(workspace.document.name, "wb-muted wb-name")
-        self._verdict.html = name + (badge(outcome, ["tell"]) if outcome else "")
+        self._verdict.html = span(workspace.document.name, "wb-muted wb-name") + self._badges()
+
+    def _badges(self) -> str:
+        """A verdict that a later change has set aside stays in sight, unless it was "same"."""
+        outcome, doubt = self._session.checks.verdict(), self._session.checks.doubt()
+        if doubt is None:
+            return badge(outcome, ["tell"]) if outcome else ""
+        subject = "before an edit: " if doubt.document.diff is None else "the two models: "
+        since = badge(outcome, ["tell"], "rewrites since: ") if outcome else ""
+        return badge(doubt.outcome, ["doubt"], subject) + since
 
 
-def badge(outcome: Deferred[Verdict], call: list[object]) -> str:
+def badge(outcome: Deferred[Verdict], call: list[object], subject: str = "") -> str:
     """A verdict in a few words. Its sentence is the tooltip."""
     if (verdict := outcome.value) is not None:
         words = _WORDS[verdict.status]
-        detail = f" (max diff {verdict.largest:.2g})" if verdict.largest else ""
-        content = span(f"{STATUS_SIGNS[verdict.status]} {words}") + span(detail, "wb-detail")
+        detail = f" (max diff {verdict.largest:.2g})" if verdict.largest and not subject else ""
+        content = span(f"{STATUS_SIGNS[verdict.status]} {subject}{words}") + span(
+            detail, "wb-detail"
+        )
         kind = f"wb-button wb-badge wb-{verdict.status}"
         return f'<button class="{kind}" {calling(call, str(verdict))}>{content}</button>'
     if outcome.pending:
         return span("Checking…", "wb-badge wb-muted")
     return button(
-        "? not checked", call, f"{outcome.error} Click to retry.", "wb-badge wb-unchecked"
+        f"? {subject}not checked", call, f"{outcome.error} Click to retry.", "wb-badge wb-unchecked"
     )
 
 
 class Status:
     """It floats over the picture, so that nothing moves under the mouse when it appears."""
 
-    def __init__(self, workspace: Workspace, controls: Controls, cancel: Action) -> None:
+    def __init__(self, workspace: Workspace, controls: Controls, cancel: Action | None) -> None:
         self._workspace, self._controls = workspace, controls
         self._message = controls.sheet("wb-message", {"dismiss": partial(workspace.say, None)})
         self._doing = controls.make(ipywidgets.Label)
         self._bar = controls.make(ipywidgets.FloatProgress, max=1.0)
-        stop = controls.make(ipywidgets.Button, description="Cancel")
-        stop.on_click(lambda _: cancel())  # at once, not in its turn
+        if cancel is None:
+            stop = controls.make(ipywidgets.Label, value="Interrupt to stop")
+        else:
+            stop = controls.make(ipywidgets.Button, description="Cancel")
+            stop.on_click(lambda _: cancel())  # at once, not in its turn
         self._progress = controls.box("wb-progress wb-hidden", self._doing, self._bar, stop)
         self.widget = controls.box("wb-status", self._progress, self._message)
 

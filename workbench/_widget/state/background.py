@@ -91,8 +91,9 @@ class Background:
             pass
         except Exception as error:
             self._keep(key, Deferred(error=error_text(error)))
-        with self._lock:
-            del self._running[key]
+        finally:
+            with self._lock:
+                del self._running[key]
         return True
 
     def cancel(self) -> None:

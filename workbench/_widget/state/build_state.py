@@ -10,17 +10,20 @@ from ...engine.builder.builder import Builder, journal_of
 from ...engine.builder.forms import ANY_OP, OpForm
 from ...engine.builder.handle import Handle, as_tuple, unwrap
 from ...engine.builder.op_methods import op_forms
-from ...engine.codegen.code import code_to_show
-from ...engine.ir.graph import Node, Value, own_values
-from ...engine.support.errors import WorkbenchError
+from ...engine.costs import costs
+from ...engine.ir.graph import Graph, Node, Value, own_values
+from ...engine.support.errors import WorkbenchError, bytes_text
 from .background import Background, Deferred
-from .dialogs import Dialog, InputDialog, OpDialog, WeightDialog
+from .dialogs import Dialog, InputDialog, WeightDialog
+from .document import Document
 from .fields import Lookup
+from .op_dialog import OpDialog
 from .view_state import ViewState
 from .workspace import Workspace
 
 # The palette starts with these, before all the rest by name.
 _EVERYDAY = "Add Sub Mul Div MatMul Gemm Conv Relu Sigmoid Tanh Softmax Reshape Transpose Concat"
+_MOST_LISTED_BYTES = 256 << 20  # of weights, which go to temporary files for the code to read
 
 
 class Preview(NamedTuple):
@@ -36,6 +39,7 @@ class BuildState:
         self._background, self._variable = background, variable
         self.query = ""
         self.dialog: Dialog | None = None
+        workspace.on_document.append(self._follow_document)
 
     # The palette
 
@@ -62,36 +66,56 @@ class BuildState:
         if name in ("input", "weight"):
             self.dialog = InputDialog() if name == "input" else WeightDialog()
             return
-        graph, selection = self._workspace.graph, self._view.selection
+        graph = self._workspace.graph
+        self.dialog = OpDialog(op_forms(graph.header)[name], self._likely_input(graph))
+
+    def _likely_input(self, graph: Graph) -> Value | None:
+        """Not a selected weight: that was just added, to go in second."""
+        selection = self._view.selection
+        selected = self._value_of(selection) if isinstance(selection, Node | Value) else None
         latest = [*graph.inputs[:1], *(n.output for n in graph.nodes[-1:] if n.outputs)]
-        first = self._value_of(selection) if isinstance(selection, Node | Value) else None
-        self.dialog = OpDialog(op_forms(graph.header)[name], first or next(reversed(latest), None))
+        if selected and not (selected.is_constant and latest):
+            return selected
+        return next(reversed(latest), None)
 
     def start_best_match(self) -> None:
         if found := self.palette():
             self.start(found[0].name)
 
     def start_editing(self) -> None:
-        node = self._view.selected_node()
-        form = op_forms(self._workspace.graph.header).get(node.op_type)
-        self.dialog = OpDialog(form if form and form.domain == node.domain else ANY_OP, node=node)
+        self.dialog = self._dialog_for(self._editable())
         self._view.tab = "Build"
+
+    def _dialog_for(self, item: Node | Value) -> Dialog:
+        if isinstance(item, Value):
+            return WeightDialog(item) if item.is_constant else InputDialog(item)
+        form = op_forms(self._workspace.graph.header).get(item.op_type)
+        return OpDialog(form if form and form.domain == item.domain else ANY_OP, node=item)
+
+    def _follow_document(self, replaced: Document) -> None:
+        """A form shows what is there now, or closes."""
+        if self.dialog is None or replaced.original is not self._workspace.document.original:
+            self.dialog = None
+        elif (old := self.dialog.edited) and (now := self._view.current(old.id)) is not old:
+            self.dialog = self._dialog_for(now) if now and self.can_edit(now) else None
 
     def stop(self) -> None:
         self.dialog = None
 
     def fill(self, key: str, value: Any) -> None:
         if self.dialog is not None:
-            self.dialog.entries[key] = value
-            if isinstance(self.dialog, OpDialog) and key.startswith("in"):
-                self.dialog.active = (int(key[2:]) + 1) % self.dialog.slots
+            self.dialog.fill(key, value)
+
+    def make_weights(self) -> None:
+        if isinstance(self.dialog, OpDialog):
+            self.dialog.make_weights(self._workspace.graph)
 
     def offer(self, item: Node | Value) -> bool:
         """Fill the waiting input with what was clicked. False if none is waiting."""
         value = self._value_of(item)
         if not isinstance(self.dialog, OpDialog) or not self.dialog.slots or value is None:
             return False
-        self.fill(f"in{self.dialog.active}", value.id)
+        self.dialog.click(value)
         return True
 
     def preview(self) -> Preview:
@@ -119,10 +143,23 @@ class BuildState:
         graph = self._workspace.graph
         return item in (graph.nodes if isinstance(item, Node) else own_values(graph))
 
+    def is_source(self, item: Node | Value) -> bool:
+        """Whether it is an input or a weight. Any other value is changed through its op."""
+        graph = self._workspace.graph
+        return item in graph.inputs or item in graph.weights
+
     def delete(self) -> None:
-        """What read a deleted node reads that node's first input instead."""
+        """What read a deleted node reads that node's first input instead.
+
+        An output's card stands for the mark, so only that goes.
+        """
         item = self._editable()
-        self._edit(lambda b: b.delete(item, reconnect=True))
+        if item in self._workspace.graph.outputs:
+            self.toggle_output()
+        elif isinstance(item, Value) and not item.is_constant and not self.is_source(item):
+            raise WorkbenchError("A value goes with the op that makes it. Select that op.")
+        else:
+            self._edit(lambda b: b.delete(item, reconnect=True))
 
     def toggle_output(self) -> None:
         value, outputs = self._value_of(self._editable()), self._workspace.graph.outputs
@@ -131,7 +168,7 @@ class BuildState:
 
     def code(self) -> Deferred[str]:
         graph = self._view.graphs[0] if self._workspace.step else self._workspace.graph
-        return self._background.get(("code", graph), partial(code_to_show, graph))
+        return self._background.get(("code", graph), partial(_code, graph))
 
     def _editable(self) -> Node | Value:
         item = self._view.selection
@@ -151,6 +188,12 @@ class BuildState:
             graph = journal_of(b).graph()
             workspace.commit(workspace.document.edited(steps[-1].reason, graph, steps))
         return made
+
+
+def _code(graph: Graph) -> str:
+    if (size := costs(graph).weight_bytes) > _MOST_LISTED_BYTES:
+        raise WorkbenchError(f"Its weights take {bytes_text(size)}. Save it as a .py file instead.")
+    return graph.to_code()
 
 
 def _values(made: Any) -> list[Value]:

@@ -4,18 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...engine.checks.blame import judge
 from ...engine.checks.compare import compare
 from ...engine.checks.history import History
 from ...engine.checks.single_steps import StepChecker
 from ...engine.checks.verdict import Verdict
+from ...engine.editing.step import Step
 from .background import Background, Deferred, Key
 from .document import Document
 from .run_state import RunState
 from .view_state import ViewState
 from .workspace import Workspace
+
+
+class Doubt(NamedTuple):
+    document: Document
+    outcome: Deferred[Verdict]
 
 
 class CheckState:
@@ -24,28 +30,40 @@ class CheckState:
     ) -> None:
         self._workspace, self._view, self._background, self._run = workspace, view, background, run
         # A checker keeps recorded values, which hold for one baseline and one set of inputs.
-        self._checker = lru_cache(1)(lambda *_: StepChecker(run.complete_feeds()))
+        self._checker = lru_cache(1)(lambda start, _: StepChecker(run.complete_feeds(start)))
 
     def verdict(self) -> Deferred[Verdict] | None:
         """Of the rewrites since the last edit, or of a diff. None if there is nothing to check."""
         document = self._workspace.document
-        if not document.has_change:
-            return None
-        if document.verdict is not None:
-            return Deferred(document.verdict)
-        return self._background.get(*self._verdict_work(document))
+        return self._verdict_on(document) if document.has_change else None
 
-    @property
-    def fault(self) -> Verdict | None:
-        """The verdict, if it is in and says "differs"."""
-        outcome = self.verdict()
-        verdict = None if outcome is None else outcome.value
-        return verdict if verdict is not None and verdict.status == "differs" else None
+    def doubt(self) -> Doubt | None:
+        """The worst verdict from before an edit, or on a diff that has been worked on since.
+
+        None if they all say "same".
+        """
+        earlier = self._workspace.document.earlier
+        doubts = [Doubt(document, self._verdict_on(document)) for document in earlier]
+        doubts = [doubt for doubt in doubts if not doubt.outcome.value]
+        return min(doubts, key=lambda doubt: not _differs(doubt.outcome), default=None)
+
+    def guilty_steps(self) -> list[Step]:
+        document = self._workspace.document
+        outcomes = [*map(self._verdict_on, document.earlier), self.verdict()]
+        return [v.step for outcome in outcomes if (v := _differs(outcome)) is not None and v.step]
+
+    def cautions(self) -> list[str]:
+        """What someone who saves the graph should know of its outputs."""
+        outcome, document = self.verdict(), self._workspace.document
+        doubts = [self.doubt(), outcome and Doubt(document, outcome)]
+        found = (doubt for doubt in doubts if doubt and not doubt.outcome.value)
+        return [_caution(doubt, is_latest=doubt.document is document) for doubt in found]
 
     def step_verdict(self) -> Deferred[Verdict] | None:
         """Of the step in view alone. None for an edit, which is meant to change the numbers."""
-        step, document = self._workspace.step, self._workspace.document
-        if step is None or self._workspace.position <= document.edits:
+        workspace = self._workspace
+        step, document = workspace.step, workspace.document.rewriting_at(workspace.position)
+        if step is None or document is None:
             return None
         key = document.baseline, self._run.revision
         check = partial(self._checker(*key).check, step)
@@ -54,21 +72,35 @@ class CheckState:
     def history(self) -> History:
         """The rewrites since the last edit, with their verdict even if that takes a wait."""
         document = self._workspace.document
-        if (verdict := document.verdict) is None:
-            verdict = self._background.now(*self._verdict_work(document))
+        if document.opened is not None and not document.has_change:
+            verdict = Verdict("unchecked", "No pass has run since the graph was edited by hand.")
+        else:
+            verdict = self.wait_for(document)
         return History(document.baseline, document.graph, document.rewrites, verdict=verdict)
+
+    def wait_for(self, document: Document) -> Verdict:
+        if document.verdict is not None:
+            return document.verdict
+        return self._background.now(*self._verdict_work(document))
 
     def tell_of_step(self) -> None:
         self._tell(self.step_verdict())
 
     def tell_of_all(self) -> None:
+        self._show(self.verdict())
+
+    def tell_of_doubt(self) -> None:
+        doubt = self.doubt()
+        self._show(doubt and doubt.outcome)
+
+    def _show(self, outcome: Deferred[Verdict] | None) -> None:
         """For a fault, also go to the guilty step and select the first node that differs."""
-        if (fault := self.fault) is not None:
+        if (fault := _differs(outcome)) is not None:
             if fault.step in self._workspace.document.steps:
                 self._workspace.go_to(self._workspace.document.steps.index(fault.step) + 1)
             if fault.node is not None:
                 self._view.reveal(fault.node)
-        self._tell(self.verdict())
+        self._tell(outcome)
 
     def _tell(self, outcome: Deferred[Verdict] | None) -> None:
         if outcome is not None and outcome.value is not None:
@@ -76,9 +108,30 @@ class CheckState:
         else:
             self._background.retry()
 
+    def _verdict_on(self, document: Document) -> Deferred[Verdict]:
+        if document.verdict is not None:
+            return Deferred(document.verdict)
+        return self._background.get(*self._verdict_work(document))
+
     def _verdict_work(self, document: Document) -> tuple[Key, Callable[[], Verdict]]:
         key = "verdict", document, self._run.revision
-        return key, partial(_judge, document, self._run.complete_feeds())
+        return key, partial(_judge, document, self._run.complete_feeds(document.baseline))
+
+
+def _differs(outcome: Deferred[Verdict] | None) -> Verdict | None:
+    """The verdict, if it is in and says so."""
+    verdict = None if outcome is None else outcome.value
+    return verdict if verdict is not None and verdict.status == "differs" else None
+
+
+def _caution(doubt: Doubt, is_latest: bool) -> str:
+    between = "the rewrites" if is_latest else "the rewrites before an edit"
+    if doubt.document.diff is not None:
+        between = "going from the first model to the second"
+    if _differs(doubt.outcome) is not None:
+        return f"Take care: {between} made its outputs differ."
+    why = "the check has not finished" if doubt.outcome.pending else "they were not checked"
+    return f"Take care: {between} may have changed its outputs; {why}."
 
 
 def _judge(document: Document, feeds: dict[str, Any] | None) -> Verdict:

@@ -33,6 +33,10 @@ class Document:
     edits: int = 0  # so many steps lead up to the last edit; passes made all the later ones
     verdict: Verdict | None = None  # one that came with a History
     diff: Diff | None = None  # `original` and `graph` are then two models, with no steps between
+    # What was open just before an edit or, for a diff, any change. Those start a new comparison,
+    # and a fault that an earlier one found is still in the graph.
+    earlier: tuple[Document, ...] = ()
+    opened: Graph | None = None  # as it was opened, once it has been edited by hand
 
     @property
     def rewrites(self) -> tuple[Step, ...]:
@@ -67,23 +71,36 @@ class Document:
             start = groups[-1].stop
         return groups
 
+    def rewriting_at(self, position: int) -> Document | None:
+        """The document whose rewrites the step is among. None for an edit."""
+        documents = (*self.earlier, self)
+        return next((doc for doc in documents if doc.edits < position <= len(doc.steps)), None)
+
     def numbered(self, position: int) -> tuple[int, int]:
         """A step's number, and out of how many. Rewrites count from 1 again, as a verdict does."""
-        if position <= self.edits:
-            return position, self.edits
-        return position - self.edits, len(self.rewrites)
+        if (document := self.rewriting_at(position)) is not None:
+            return position - document.edits, len(document.rewrites)
+        before = sum(len(doc.rewrites) for doc in self.earlier if doc.edits < position)
+        return position - before, self.building_steps
+
+    @property
+    def building_steps(self) -> int:
+        return self.edits - sum(len(document.rewrites) for document in self.earlier)
 
     def rewritten(self, did: str, graph: Graph, steps: Sequence[Step]) -> Document:
-        start = self._as_start()
+        start = self if self.diff is None else self._closed()
         return replace(start, did=did, graph=graph, steps=(*start.steps, *steps), verdict=None)
 
     def edited(self, did: str, graph: Graph, steps: Sequence[Step]) -> Document:
-        after = self.rewritten(did, graph, steps)
-        return replace(after, edits=len(after.steps))
+        after = self._closed().rewritten(did, graph, steps)
+        first = self.opened or (self.baseline if self.diff is None else self.graph)
+        return replace(after, edits=len(after.steps), opened=first)
 
-    def _as_start(self) -> Document:
-        """Work on a diff goes on from its newer model."""
-        return self if self.diff is None else replace(self, original=self.graph, diff=None)
+    def _closed(self) -> Document:
+        """With its comparison set aside. Work on a diff goes on from its newer model."""
+        earlier = (*self.earlier, self) if self.has_change else self.earlier
+        start = self.original if self.diff is None else self.graph
+        return replace(self, original=start, diff=None, earlier=earlier)
 
 
 def open_document(source: Openable, name: str = "") -> Document:
@@ -93,6 +110,7 @@ def open_document(source: Openable, name: str = "") -> Document:
         start, end, steps = source.original, source.graph, tuple(source.steps)
         return Document(name or end.name, did, start, end, steps, verdict=source.verdict)
     if isinstance(source, Diff):
+        name = name or " → ".join(filter(None, map(_file_name, source.files)))
         return Document(name or "diff", did, source.before, source.after, diff=source)
     if isinstance(builder := Builder() if source is None else source, Builder):
         return _built(name, did, journal_of(builder).graph(), journal_of(builder).steps)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from ...engine.support.errors import WorkbenchError, quote, suggest
@@ -15,6 +15,10 @@ Lookup = Callable[[str], Any]  # of the notebook's variables
 MAX_TYPED = 100_000  # characters in one field
 
 _WORDS = {"nan": math.nan, "inf": math.inf, "true": True, "false": False}
+_QUOTED = r"""'[^']+'|"[^"]+\""""
+_SHAPE_WORD = re.compile(rf"{_QUOTED}|[,×]|[^\s,×]+")
+# An x that stands for "times": after a number, between a name and a number, or between capitals.
+_TIMES = re.compile(r"(?<=[\d?])x|(?<=\w)x(?=[\d?])|(?<=[A-Z])x(?=[A-Z])|(?<=\d)[X*](?=\d)")
 
 
 class Field(NamedTuple):
@@ -67,15 +71,49 @@ def _literal(node: ast.expr) -> Any:
 
 
 def read_shape(text: str) -> list[int | str | None]:
-    """'N, 3, ?' is ["N", 3, None]. No text at all is a scalar's shape."""
-    sizes: list[int | str | None] = []
-    for part in filter(None, re.split(r"[\s,×]+|(?<=\d)x(?=\d)", text.strip().strip("[]()"))):
-        if re.fullmatch(r"[0-9]{1,18}", part):
-            sizes.append(int(part))
-        elif part in ("?", "None"):
-            sizes.append(None)
-        elif part.strip("'\"").isidentifier():
-            sizes.append(part.strip("'\""))
-        else:
-            raise WorkbenchError(f"A size is a whole number, a name or ?, not {quote(part)}.")
-    return sizes
+    """'N, 3, ?' and 'N x 3 x ?' are ["N", 3, None]. No text at all is a scalar's shape."""
+    spaced = re.sub(r"(?<=[\w?])\s+x(?=\d)", " x ", text.strip().strip("[]()‹›"))
+    words = _SHAPE_WORD.findall(spaced)
+    # Between commas, an x is a name.
+    sizes = [
+        word
+        for before, word, after in zip([",", *words], words, [*words[1:], ","], strict=False)
+        if word not in ",×" and (word not in ("x", "X", "*") or "," in (before, after))
+    ]
+    return [_read_size(size) for word in sizes for size in _split_at_x(word, len(sizes) > 1)]
+
+
+def _split_at_x(word: str, has_others: bool) -> list[str]:
+    """'Nx3x8' is three sizes, and 'max_len' is one."""
+    parts = [word] if word[0] in "'\"" else [part for part in _TIMES.split(word) if part]
+    if word.isidentifier() and len(parts) == 1:
+        return [word]
+    if word.isidentifier() and len(parts) == 2 and parts[0] != parts[0].upper():
+        if has_others:
+            return [word]
+        raise WorkbenchError(
+            f"Is {quote(word)} one name or two sizes? Write {', '.join(parts)} for two, or put "
+            "the name in quotes."
+        )
+    return parts
+
+
+def _read_size(word: str) -> int | str | None:
+    if re.fullmatch(r"[0-9]{1,18}", word):
+        return int(word)
+    if word in ("?", "None"):
+        return None
+    if word.isidentifier() or re.fullmatch(_QUOTED, word):
+        return word.strip("'\"")
+    raise WorkbenchError(f"A size is a whole number, a name or ?, not {quote(word)}.")
+
+
+def write_shape(shape: Iterable[object]) -> str:
+    """As `read_shape` reads it."""
+
+    def written(size: object) -> str:
+        if isinstance(size, str) and (not size.isidentifier() or _TIMES.search(size)):
+            return f'"{size}"'
+        return "?" if size is None else str(size)
+
+    return ", ".join(map(written, shape))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-from ...engine.explain import NearMiss, why_not
+from ...engine.explain import NearMiss, is_own, why_not
 from ...engine.ir.graph import Graph, Node
 from ...engine.passes.catalogue import find_pass, passes
 from ...engine.passes.pipeline import run_pipeline
@@ -66,6 +66,15 @@ class PassState:
             for among in [tuple(p for p in self.pipeline.values() if (p.name in default) == wanted)]
         )
         return first if first.value is None else Deferred(first.value | (rest.value or {}))
+
+    def failures(self) -> list[str]:
+        """Why each of the user's own passes cannot run on the graph, which has no count to show."""
+        graph, own = self._workspace.graph, tuple(filter(is_own, self.pipeline.values()))
+        if not (own and graph.outputs):
+            return []
+        return (
+            self._background.get(("counts", graph, own), partial(_failures, graph, own)).value or []
+        )
 
     def passes_here(self, node: Node) -> Deferred[list[Pass]]:
         counts = self.counts()
@@ -131,6 +140,16 @@ def example_document(pass_: Pass) -> Document:
 
 def _count(graph: Graph, among: tuple[Pass, ...]) -> dict[str, int]:
     return {pass_.name: count for pass_, count in count_rewrites(graph, among).items()}
+
+
+def _failures(graph: Graph, among: tuple[Pass, ...]) -> list[str]:
+    driver, failures = Driver(graph), []
+    for pass_ in (pass_ for pass_ in among if pass_.whole is None):
+        try:
+            driver.count(pass_)
+        except PassFailed as error:
+            failures.append(error.sentence)
+    return failures
 
 
 def _read_option(text: str) -> Any:

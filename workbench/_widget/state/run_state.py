@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import bisect
 import io
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,14 +13,15 @@ from ...engine.executor.feed_files import read_feeds
 from ...engine.executor.feeds import check_feeds
 from ...engine.executor.trace import Event, Trace
 from ...engine.files.arrays import refused_as
-from ...engine.ir.graph import Node, Value, all_graphs
+from ...engine.ir.graph import Graph, Value, all_graphs
 from ...engine.sampling.seeded import draw_inputs
-from ...engine.support.errors import WorkbenchError, plural, quote
+from ...engine.support.errors import WorkbenchError, listed, plural, quote
 from ...engine.support.progress import report
 from ...renderers.colouring import MEASURES, Colouring, colouring
 from ...renderers.scene import Scene
-from .array_slice import Slice
+from .array_slice import Slices
 from .fields import Lookup, is_variable, read_literal
+from .first_nan import BadEntry, first_bad_entry
 from .view_state import ViewState
 from .workspace import Workspace
 
@@ -38,7 +38,8 @@ class RunState:
         self.revision = 0  # counts the changes to `complete_feeds`
         self.cursor: Event | None = None  # where stepping stands
         self.colour = ""  # one of MEASURES, the name of an annotation, or nothing
-        self.slice = Slice()
+        self.slices = Slices()
+        self.bad_entry: BadEntry | None = None  # what First NaN found in this run
         self._trace: Trace | None = None
         self._fed: dict[str, Any] = {}  # what the last run took from the user
 
@@ -80,9 +81,12 @@ class RunState:
         self.revision += 1
         self.run_all()
 
-    def complete_feeds(self) -> dict[str, Any] | None:
+    def is_given(self, value: Value) -> bool:
+        """What was given for another graph, or before an edit, may not fit any more."""
+        return value.name in self.given and self._fits(value, self.given[value.name])
+
+    def complete_feeds(self, graph: Graph) -> dict[str, Any] | None:
         """The user's inputs, for a check to use, if they are all that the graph needs."""
-        graph = self._workspace.document.baseline
         try:
             fed = check_feeds(graph, self._fed)
         except WorkbenchError:  # they were meant for another graph
@@ -110,19 +114,23 @@ class RunState:
         except WorkbenchError:
             return False
 
-    def _feeds(self) -> dict[str, Any]:
+    def _own_feeds(self) -> dict[str, Any]:
+        """What the user has typed and given, with variables as they are now."""
         graph, fed = self._workspace.graph, {}
         for value in graph.inputs:
             if text := self.typed.get(value.name, "").strip():
                 fed[value.name] = self._read(value, text)
-            elif value.name in self.given and self._fits(value, self.given[value.name]):
+            elif self.is_given(value):
                 fed[value.name] = self.given[value.name]
-        checked = {value.name: feed for value, feed in check_feeds(graph, fed).items()}
+        return {value.name: feed for value, feed in check_feeds(graph, fed).items()}
+
+    def _feeds(self) -> dict[str, Any]:
+        graph, fed = self._workspace.graph, self._own_feeds()
         if fed or self._fed:
             self._fed = fed
             self.revision += 1
         complete = all(value.name in fed for value in graph.inputs)
-        return fed if complete else {**draw_inputs(graph, self.seed, feeds=checked), **fed}
+        return fed if complete else {**draw_inputs(graph, self.seed, feeds=fed), **fed}
 
     def _read(self, value: Value, text: str) -> Any:
         if is_variable(text):
@@ -138,7 +146,7 @@ class RunState:
 
     def step(self, by: int = 1) -> None:
         """Go to the next node's run, inside loops too, or back to the one before."""
-        trace = self._start() if self.trace is None else self.trace
+        trace = self._resumed()
         number = max(by if self.cursor is None else self.cursor.number + by + 1, 1) - 1
         if number == len(trace.events):
             trace.step()
@@ -153,23 +161,28 @@ class RunState:
             self.cursor = trace.events[number]
             self._workspace.go_to(self._workspace.end)
             self._view.reveal(self.cursor.node)
+            self._workspace.say(None)
 
     def go_to_first_nan(self) -> None:
-        """Masks hold infinities by design, so one is shown only where there is no NaN."""
-        trace = self._start() if self.trace is None else self.trace
+        trace = self._resumed()
         self._advance(trace, until_nan=True)
-        event = trace.first_nan or trace.first_nonfinite
-        if event is None:
+        if (bad := first_bad_entry(trace)) is None:
             self._report(trace)
             self._workspace.say("No value holds a NaN or an infinity on these inputs.")
             return
-        self.colour = "nan"
-        self.go_to(event.number)
-        what = "NaN" if trace.first_nan else "infinity (there is no NaN)"
-        self._workspace.say(f"The first {what} comes from {event.node.label}.")
+        self.colour, self.bad_entry = "nan", bad
+        for _, held, index in (*bad.operands, bad.entry):
+            if index is not None:
+                self.slices.keep(self.slices[held.shape].going_to(index))
+        if bad.event is None:
+            self._workspace.go_to(self._workspace.end)
+            self._view.reveal(bad.entry.value)
+        else:
+            self.go_to(bad.event.number)
+        self._workspace.say(bad.sentence)
 
     def colour_by(self, colour: str) -> None:
-        if colour in MEASURES and self.trace is None:
+        if colour in MEASURES and (self.trace is None or self._is_stale(self.trace)):
             self.run_all()
         self.colour = colour
 
@@ -190,46 +203,27 @@ class RunState:
         cards = (card for card in scene.cards.values() if card.kind in ("node", "scope"))
         return [card.id for card in cards if not card.bodies and ran.isdisjoint(card.nodes)]
 
-    def runs_of(self, node: Node) -> Sequence[Event]:
-        """Each time that a node ran: more than once, in a loop."""
-        value = next(filter(None, node.outputs), None)
-        return self.trace.events_of(value) if self.trace is not None and value else ()
-
-    def reached(self, runs: Sequence[Event]) -> int:
-        """Which of a node's runs is the latest as of the cursor."""
-        limit = math.inf if self.cursor is None else self.cursor.number
-        return max(bisect.bisect_right(runs, limit, key=lambda event: event.number) - 1, 0)
-
-    def go_to_iteration(self, node_id: int, run: str) -> None:
-        node = self._view.current(node_id)
-        if isinstance(node, Node) and int(run) < len(runs := self.runs_of(node)):
-            self.cursor = runs[int(run)]
-
-    def held_by(self, value: Value) -> tuple[bool, Any]:
-        """Whether a value's contents are known, and they: in a loop, as of the cursor."""
+    def _resumed(self) -> Trace:
         trace = self.trace
-        if tensor := value.tensor:
-            return True, tensor.array(keep=False)
-        if trace is not None and trace.known_value(value):
-            runs = trace.events_of(value)
-            return True, trace[value, self.reached(runs)] if runs else trace[value]
-        return value.default is not None, value.default and value.default.array(keep=False)
+        return self._start() if trace is None or self._is_stale(trace) else trace
 
-    def show_axis(self, side: int, rank: int, axis: str) -> None:
-        self.slice = self.slice.showing(side, int(axis), rank)
-
-    def show_index(self, axis: int, index: str) -> None:
-        self.slice = self.slice.at(axis, int(index))
+    def _is_stale(self, trace: Trace) -> bool:
+        """Whether a cell has changed one of its inputs since."""
+        feeds = self._own_feeds().items()
+        return not all(name in trace and _is_same(trace[name], feed) for name, feed in feeds)
 
     def _start(self) -> Trace:
-        trace = self._workspace.graph.trace(self._feeds(), paused=True, seed=self.seed)
-        self._trace, self.cursor = trace, None
+        graph = self._workspace.graph
+        self._forget()
+        trace = self._trace = graph.trace(self._feeds(), paused=True, seed=self.seed)
         self._workspace.go_to(self._workspace.end)
-        self._workspace.say(None)
+        unfit = [v.name for v in graph.inputs if v.name in self.given and v.name not in self._fed]
+        names = listed(map(quote, unfit), 4)
+        self._workspace.say(names and f"What was given for {names} no longer fits, so is not used.")
         return trace
 
     def _advance(self, trace: Trace, until_nan: bool) -> None:
-        total = len(trace.graph.ops) or 1
+        total = len(trace.graph.ops) or 1  # a loop may take it past that
         while not (until_nan and trace.first_nan) and trace.step():
             done = len(trace.events)
             report(f"Running: {plural(done, 'node')}", done / total if done <= total else None)
@@ -240,7 +234,18 @@ class RunState:
             raise WorkbenchError(str(trace.error))
 
     def _forget(self) -> None:
-        self._trace = self.cursor = None
+        self._trace = self.cursor = self.bad_entry = None
+
+
+def _is_same(a: Any, b: Any) -> bool:
+    """To the bit, so that a NaN is the same as itself."""
+    if isinstance(a, list) and isinstance(b, list):
+        return len(a) == len(b) and all(map(_is_same, a, b))
+    if not (isinstance(a, np.ndarray) and isinstance(b, np.ndarray)):
+        return bool(a == b)
+    if a.dtype.kind == "O" or (a.dtype, a.shape) != (b.dtype, b.shape):
+        return np.array_equal(a, b)
+    return a.tobytes() == b.tobytes()
 
 
 def _shaped(typed: Any, value: Value) -> Any:

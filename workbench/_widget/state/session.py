@@ -13,6 +13,7 @@ from .check_state import CheckState
 from .document import Openable
 from .fields import look_up
 from .file_actions import FileActions
+from .held_values import HeldValues
 from .pass_state import PassState
 from .run_state import RunState
 from .view_state import ViewState
@@ -29,6 +30,7 @@ class Session:
         self.build = BuildState(workspace, view, background, variable)
         self.passes = PassState(workspace, view, background)
         self.run = RunState(workspace, view, variable)
+        self.values = HeldValues(view, self.run)
         self.checks = CheckState(workspace, view, background, self.run)
         self.files = FileActions(workspace, view, self.run, self.checks)
 

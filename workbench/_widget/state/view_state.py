@@ -29,6 +29,13 @@ class Scope(NamedTuple):
     nodes: Sequence[Node] = ()  # what it hides
 
 
+class Entered(NamedTuple):
+    label: str
+    node: Node  # that has the body, or calls the function
+    graph: Graph
+    left: View  # to go back to
+
+
 Item: TypeAlias = Node | Value | Scope
 
 
@@ -67,7 +74,7 @@ class ViewState:
         self._panes = FIFOCache[tuple[object, ...], list[Pane]](_SCENES_KEPT)
         # Each redraw asks for these again. The caches are our own, so that closing frees them.
         self._records = lru_cache(1)(_records_by_id)
-        self._search = lru_cache(1)(search)
+        self._search = lru_cache(1)(_search)
         self._compare = lru_cache(1)(Comparison.of)
         self._views = [View(), View()]  # of one graph, and of two side by side
         self.tab: str | None = "Passes" if workspace.graph.nodes else "Build"
@@ -80,7 +87,7 @@ class ViewState:
     def _reset(self) -> None:
         """Start afresh, for another model."""
         self._views = [View(direction=self._views[0].direction)] * 2
-        self.trail: list[tuple[str, Graph, View]] = []  # what was entered, and the view left for it
+        self.trail: list[Entered] = []
         self.selection: Item | None = None
         self.side_by_side = self._workspace.document.diff is not None
         self.aim = Aim()
@@ -101,7 +108,7 @@ class ViewState:
     def subject(self) -> Graph | Comparison:
         workspace = self._workspace
         if self.trail:
-            return self.trail[-1][1]
+            return self.trail[-1].graph
         if workspace.position == 0:
             return workspace.document.original
         if workspace.step is not None or (self.side_by_side and workspace.document.has_change):
@@ -202,13 +209,21 @@ class ViewState:
         if self.trail and not any(pane.parts(item) for pane in self.panes()):
             self.leave(0)
         self.selection = item
-        cards = [pane.scene.cards[part] for pane in self.panes() for part in pane.parts(item)]
-        if not any(card.scope is None for card in cards):
+        cards = [[p.scene.cards[part] for part in self.parts_at(p, item)] for p in self.panes()]
+        if not all(any(card.scope is None for card in side) for side in cards):
             nodes = [node for graph in self.graphs for node in _nodes_showing(graph, item)]
             ids = tuple(node.id for node in nodes[:1])
-            around = ids if self.settings.around or not cards else ()
+            around = ids if self.settings.around or not all(cards) else ()
             self.settings = replace(self._settled_view(), reveal=ids, around=around)
         self.aim = Aim(item, "reveal")
+
+    def parts_at(self, pane: Pane, item: Item | None) -> list[str]:
+        """Where a pane shows an item or, side by side, what stands in its place."""
+        subject = self.subject
+        if isinstance(subject, Graph) or not isinstance(item, Node | Value):
+            return pane.parts(item)
+        nodes = (node for graph in self.graphs for node in _nodes_showing(graph, item))
+        return pane.parts(item) or pane.parts((n := next(nodes, None)) and subject.counterpart(n))
 
     def _named(self, wanted: object) -> Node | Value:
         """The node or value of the latest graph that a user's object or name stands for."""
@@ -233,7 +248,7 @@ class ViewState:
 
     @property
     def matches(self) -> list[Node | Value]:
-        return self._search(self.graphs[0], self.query)
+        return self._search(self.subject, self.query)
 
     def next_match(self) -> None:
         if matches := self.matches:
@@ -260,7 +275,7 @@ class ViewState:
     def enter(self, node: Node, name: str) -> None:
         inner = entrances(self.graphs[0], node)[name]
         label = printable(name if name == node.op_type else f"{node.op_type} {name}", 40)
-        self.trail.append((label, inner, self._views[0]))
+        self.trail.append(Entered(label, node, inner, self._views[0]))
         self.fold_all()
 
     def leave(self, depth: int | None = None) -> None:
@@ -271,7 +286,7 @@ class ViewState:
             return
         depth = max(len(self.trail) - 1, 0) if depth is None else depth
         if depth < len(self.trail):
-            self._views[0] = replace(self.trail[depth][2], direction=self._views[0].direction)
+            self._views[0] = replace(self.trail[depth].left, direction=self._views[0].direction)
             del self.trail[depth:]
             self.selection, self.aim = None, Aim()
 
@@ -296,6 +311,15 @@ class ViewState:
         """The view with all that is open now listed as open, so that it stays so."""
         drawn, asked = self.panes()[-1].scene.view, self.settings
         return replace(drawn, around=asked.around, radius=asked.radius)
+
+
+def _search(subject: Graph | Comparison, query: str) -> list[Node | Value]:
+    """Side by side, the ops that were removed are found too."""
+    if isinstance(subject, Graph):
+        return search(subject, query)
+    marks = subject.marks[0] if query else {}
+    removed = [item for item in search(subject.before, query) if marks.get(item.id) == "removed"]
+    return search(subject.after, query) + removed
 
 
 def _records_by_id(graph: Graph) -> dict[int, Node | Value]:

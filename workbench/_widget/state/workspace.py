@@ -52,8 +52,13 @@ class Workspace:
             raise WorkbenchError("The graph has no output yet. Select a node and mark it as one.")
         return self.graph
 
-    def attempt(self, action: Callable[[], object]) -> bool:
-        """Do an action for the mouse: if it fails, the reason becomes the message."""
+    def attempt(self, action: Callable[[], object], by_user: bool = True) -> bool:
+        """Do an action for the mouse: if it fails, the reason becomes the message.
+
+        An error stays up until the user's next action.
+        """
+        if by_user and self.message is not None and self.message.is_error:
+            self.message = None
         try:
             action()
         except Cancelled:
