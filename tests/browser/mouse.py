@@ -14,6 +14,20 @@ def show(lab, page, *cells):
     return Bench(page)
 
 
+def run_in_new_cell(page, code):
+    """Its output area."""
+    page.evaluate(
+        """() => {
+            const notebook = jupyterapp.shell.currentWidget.content;
+            notebook.activeCellIndex = notebook.widgets.length - 1;
+        }"""
+    )
+    command(page, "notebook:insert-cell-below")
+    command(page, "notebook:replace-selection", text=code)
+    command(page, "notebook:run-cell")
+    return page.locator(".jp-Cell.jp-mod-active .jp-OutputArea")
+
+
 class Bench:
     def __init__(self, page, index=0):
         self.page = page

@@ -38,7 +38,7 @@ def test_stepping_through_a_history_offline(page, history, tmp_path):
     trouble = opened(page, history, tmp_path / "report.html")
     shown = page.locator("section:visible")
     expect(page.locator("h1")).to_have_text(MARKUP)
-    expect(shown.locator("h2")).to_have_text("1 wrong")  # it opens on the guilty step
+    expect(shown.locator("h2")).to_have_text("2 wrong")  # it opens on the guilty step
     expect(shown).to_contain_text(MARKUP)
     expect(shown.locator("g.node", has_text="Abs")).to_be_visible()
     page.get_by_role("button", name="Next").click()

@@ -403,12 +403,7 @@ function render({ model, el }) {
   for (const [name, listener] of listeners) model.on(name, listener);
   setAlarm();
 
-  // The picture that a saved notebook shows is hidden for as long as this view and its kernel live.
-  const hiding = make("style", "", el);
-  const preview = model.get("preview_class");
-  el.classList.add(`wb-shows-${preview}`);
-  const alive = `:root:has(.wb-shows-${preview}:not(.jupyter-widgets-disconnected))`;
-  hiding.textContent = `${alive} .${preview} { display: none; }`;
+  const stopHiding = hideSavedPicture(model, el);
 
   const resizes = new ResizeObserver(() => {
     el.closest(".wb-bench")?.addEventListener("keydown", keepKey);
@@ -419,7 +414,7 @@ function render({ model, el }) {
   return () => {
     resizes.disconnect();
     clearTimeout(alarm);
-    hiding.remove();
+    stopHiding();
     for (const [name, listener] of listeners) model.off(name, listener);
   };
 }
