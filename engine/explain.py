@@ -11,7 +11,7 @@ from .ir.graph import Graph, Node, all_nodes
 from .ir.problems import check_opset
 from .passes.catalogue import find_pass, passes
 from .rewriting.base import Miss, Pass
-from .rewriting.driver import Driver, PassFailed
+from .rewriting.driver import Driver, PassFailed, count_rewrites
 from .shapes.constraints import separate_sizes, split_names
 from .support.errors import WorkbenchError, listed, plural, printable, quote, raised
 from .support.progress import checkpoint
@@ -96,21 +96,33 @@ def why_not(graph: Graph, node: Node, among: Iterable[Pass] = passes) -> list[Ne
 
     The node may be the root of a pattern, or inside it. A user's pass that fails gives its error.
     """
-    driver, nearest = Driver(graph), {}
+    driver, tried = Driver(graph), [pass_ for pass_ in among if pass_.whole is None]
     editor = Editor(driver.editor.graph())
-    for pass_ in (pass_ for pass_ in among if pass_.whole is None):
-        try:
-            if is_own(pass_):
-                driver.count(pass_, node)  # some faults show only once a rewrite is made
-            misses = [miss for miss in _dry_run(pass_, editor) if _involves(miss, node)]
-            if misses and not driver.count(pass_, node):
-                nearest[pass_.name] = min(misses, key=lambda miss: _distance(miss, node))
-        except WorkbenchError as error:
-            if is_own(pass_):  # one of ours needs options, or the graph is beyond it
-                reason = error.sentence if isinstance(error, PassFailed) else str(error)
-                nearest[pass_.name] = Miss(reason, flaws=-1)
-    ordered = sorted(nearest.items(), key=lambda named: _distance(named[1], node))
-    return [NearMiss(miss.node, miss.reason, name) for name, miss in ordered]
+    found = [(p.name, miss) for p in tried if (miss := _nearest(p, node, editor, driver))]
+    found.sort(key=lambda named: _distance(named[1], node))
+    telling = [named for named in found if not _may_be_chance(named[1], node)]
+    if telling or (found and count_rewrites(graph, [p for p in tried if p.kind == "exact"], node)):
+        found = telling
+    return [NearMiss(miss.node, miss.reason, name) for name, miss in found]
+
+
+def _nearest(pass_: Pass, node: Node, editor: Editor, driver: Driver) -> Miss | None:
+    try:
+        if is_own(pass_):
+            driver.count(pass_, node)  # some faults show only once a rewrite is made
+        misses = [miss for miss in _dry_run(pass_, editor) if _involves(miss, node)]
+        if not misses or driver.count(pass_, node):
+            return None
+    except WorkbenchError as error:
+        reason = error.sentence if isinstance(error, PassFailed) else str(error)
+        # One of ours needs options, or the graph is beyond it.
+        return Miss(reason, flaws=-1) if is_own(pass_) else None
+    return min(misses, key=lambda miss: _distance(miss, node))
+
+
+def _may_be_chance(miss: Miss, node: Node) -> bool:
+    """Two ops that do not quite fit, of which `node` is not the root: worth a word if all fails."""
+    return miss.flaws > 0 and len(miss.nodes) <= 2 and _distance(miss, node)[1]
 
 
 def is_own(pass_: Pass) -> bool:

@@ -48,6 +48,7 @@ def test_the_builder_takes_the_opsets_that_onnx_knows():
         ("float[3,2] x", "MaxRoiPool<pooled_shape: ints = []>(x, x)", "pooled_shape"),
         ("float[1,N,2,2] x", "DepthToSpace<blocksize = 4294967296>(x)", "more entries"),
         ("float[2,2] x, int64[2,1] i", "GatherND<batch_dims = -7>(x, i)", "at least 0"),
+        ("float[1,2,2] x", "Attention<q_num_heads = 2, kv_num_heads = 0>(x, x, x)", "at least 1"),
         ("float[2] x", "OneHot(x, nothing, x)", "single number"),
         ("float[2] x", "SplitToSequence(x, zero)", "at least one"),
         ("float[2] x", "Split<num_outputs = 4294967296>(x)", "number of outputs"),
@@ -55,7 +56,7 @@ def test_the_builder_takes_the_opsets_that_onnx_knows():
 )
 def test_a_misfit_that_would_crash_an_older_onnx_is_a_problem(inputs, node, words):
     weights = "<int64 zero = {0}, float[0] nothing = {}>"
-    (problem,) = parse(f"g ({inputs}) => (y) {weights} {{ y = {node} }}", 22).problems
+    (problem,) = parse(f"g ({inputs}) => (y) {weights} {{ y = {node} }}", 23).problems
     assert words in str(problem)
 
 

@@ -18,7 +18,7 @@ from .custom import add_custom, define_function
 from .declarations import NOT_GIVEN, checked_name, declared_input
 from .emitter import Dialect, Emitter
 from .handle import Handle, Handles, one_or_all
-from .listings import ListedNodes, ListedOutputs, ListedValues, refuse_change
+from .listings import ListedOutputs, ListedValues
 from .literals import literal
 from .op_methods import method_for, op_forms
 from .operators import apply_operator
@@ -177,10 +177,6 @@ class GraphBuilder(OpBuilder):
     def inputs(self) -> Handles:
         return self._listed("inputs", self._transaction.signature.inputs)
 
-    @inputs.setter
-    def inputs(self, values: object) -> None:
-        refuse_change("inputs")
-
     @property
     def outputs(self) -> Handles:
         """The values marked as outputs. Change this list, or assign another."""
@@ -194,27 +190,15 @@ class GraphBuilder(OpBuilder):
     def weights(self) -> Handles:
         return self._listed("weights", self._transaction.graph().weights)
 
-    @weights.setter
-    def weights(self, values: object) -> None:
-        refuse_change("weights")
-
     @property
     def values(self) -> Handles:
         """What the ops have made, in order."""
         ops = (node for node in self.nodes if node.name or node.op != "Constant")
         return self._listed("values", (value for node in ops for value in node.outputs if value))
 
-    @values.setter
-    def values(self, values: object) -> None:
-        refuse_change("values")
-
     @property
     def nodes(self) -> tuple[Node, ...]:
-        return ListedNodes(self._transaction.graph().nodes)
-
-    @nodes.setter
-    def nodes(self, nodes: object) -> None:
-        refuse_change("nodes")
+        return self._transaction.graph().nodes
 
     def value(self, name: str) -> Handle:
         """The input, weight or inner value of this name. Any op also takes a name for a value."""

@@ -1,19 +1,21 @@
-"""The lists that a builder hands out. Changing one changes the builder, or is refused."""
+"""The lists that a builder hands out. Changing one changes the builder, or warns that it does not.
+
+None refuses: programs take such a list, and go on to use it as their own.
+"""
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NoReturn, Protocol
+from typing import Any, Protocol
 
-from ..ir.graph import Node
-from ..support.errors import WorkbenchError
 from .handle import Handle, Handles, unwrap
 
 _HOW_TO_CHANGE = {
     "inputs": "Add one with b.input(...), and remove one with b.delete(value)",
     "weights": "Add one with b.weight(array), and use b.replace(weight, array) or b.delete(weight)",
     "values": "Call an op to add one, and use b.replace(value, other) or b.delete(value)",
-    "nodes": "Call an op to add one, and use b.replace(node, op) or b.delete(node)",
+    "outputs": "They have changed since it was taken; change b.outputs itself",
 }
 
 
@@ -24,44 +26,35 @@ class _HasOutputs(Protocol):
     def outputs(self, values: Sequence[Any]) -> None: ...
 
 
-class ReadOnly(WorkbenchError, AttributeError, TypeError):
-    """Also the errors that Python raises for a change to a property or a tuple."""
-
-
-def refuse_change(what: str) -> NoReturn:
-    raise ReadOnly(
-        f"b.{what} only lists what is there, and cannot be changed. {_HOW_TO_CHANGE[what]}. "
-        f"For a list of your own, write list(b.{what})."
-    )
-
-
 def _mutator(method: str) -> Callable[..., Any]:
-    def mutate(self: _Listing, *arguments: Any, **keywords: Any) -> Any:
-        return self._change(lambda copy: getattr(copy, method)(*arguments, **keywords))
+    def mutate(self: ListedValues, *arguments: Any, **keywords: Any) -> Any:
+        copy = Handles(self)
+        result = getattr(copy, method)(*arguments, **keywords)
+        list.__init__(self, self._changed_to(copy))
+        return result
 
     return mutate
 
 
-class _Listing:
-    """Sends each of a list's in-place methods to `_change`."""
+class ListedValues(Handles):
+    """`+=` and `*=` make a new list, which is then assigned, and leave this one alone."""
 
-    _what: str
+    def __init__(self, what: str, values: Iterable[Handle]) -> None:
+        super().__init__(values)
+        self._what = what
 
-    def _change(self, edit: Callable[[Handles], Any]) -> Any:
-        refuse_change(self._what)
+    def _changed_to(self, items: Handles) -> Sequence[Handle]:
+        warnings.warn(
+            f"This changes a copy of b.{self._what}, not the builder. "
+            f"{_HOW_TO_CHANGE[self._what]}. For a list of your own, write list(b.{self._what}).",
+            stacklevel=3,
+        )
+        return items
 
     append, extend, insert = map(_mutator, ("append", "extend", "insert"))
     pop, remove, clear = map(_mutator, ("pop", "remove", "clear"))
     sort, reverse = map(_mutator, ("sort", "reverse"))
     __setitem__, __delitem__ = map(_mutator, ("__setitem__", "__delitem__"))
-
-
-class ListedValues(_Listing, Handles):
-    """As with a tuple, `+=` and `*=` make a new list, and leave this one alone."""
-
-    def __init__(self, what: str, values: Iterable[Handle]) -> None:
-        super().__init__(values)
-        self._what = what
 
     def __iadd__(self, more: Iterable[Handle]) -> Handles:  # type: ignore[override, misc]
         return Handles([*self, *more])
@@ -78,18 +71,8 @@ class ListedOutputs(ListedValues):
         super().__init__("outputs", values)
         self._builder = builder
 
-    def _change(self, edit: Callable[[Handles], Any]) -> Any:
+    def _changed_to(self, items: Handles) -> Sequence[Handle]:
         if list(map(unwrap, self)) != list(map(unwrap, self._builder.outputs)):
-            raise WorkbenchError(
-                "The outputs have changed since this list was taken. Change b.outputs itself, or "
-                "keep list(b.outputs) for a list of your own."
-            )
-        copy = Handles(self)
-        result = edit(copy)
-        self._builder.outputs = copy
-        list.__init__(self, self._builder.outputs)
-        return result
-
-
-class ListedNodes(_Listing, tuple[Node, ...]):
-    _what = "nodes"
+            return super()._changed_to(items)
+        self._builder.outputs = items
+        return self._builder.outputs

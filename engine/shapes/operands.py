@@ -60,6 +60,14 @@ def _per_axis(call: Call) -> Sequence[Dims]:
     return []
 
 
+@shape_rule("Attention")
+def _heads(call: Call) -> Sequence[Dims]:
+    for name in ("q_num_heads", "kv_num_heads") if len(call.dims()) == 3 else ():
+        if call.attributes.get(name, 1) < 1:
+            raise Misfit(f"{name} is {call.attributes[name]}, but must be at least 1")
+    return []
+
+
 @shape_rule("ReverseSequence")
 def _sequence_lengths(call: Call) -> Sequence[Dims]:
     shape = call.dims()

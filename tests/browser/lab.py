@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from importlib.metadata import version
 from pathlib import Path
 
 import nbformat
@@ -91,7 +92,10 @@ class Lab:
         """Without saving, and with their kernels."""
         page.evaluate(
             """async () => {
-                const tabs = [...jupyterapp.shell.widgets("main")];
+                const found = jupyterapp.shell.widgets("main");
+                const tabs = found.iter ? [] : [...found];
+                // JupyterLab 3 has iterators of its own.
+                for (let tab; found.iter && (tab = found.next()); ) tabs.push(tab);
                 for (const tab of tabs) if (tab.context) tab.dispose();
                 await jupyterapp.serviceManager.sessions.shutdownAll();
             }"""
@@ -133,7 +137,7 @@ def jupyterlab(home):
         f"--ServerApp.root_dir={folder}",
         "--ServerApp.jpserver_extensions=jupyter_lsp=False",
         "--LabApp.expose_app_in_browser=True",
-        "--LabApp.extension_manager=readonly",
+        *["--LabApp.extension_manager=readonly"] * (not version("jupyterlab").startswith("3.")),
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
     ]
     with (home / "server.log").open("w") as log:

@@ -77,7 +77,7 @@ def test_step_through_fusions_and_back_then_reopen(lab, tab):
     bench.ops(*BLOCK, *BLOCK, *HEAD)
     for number in (1, 2, 3, 4):
         bench.press("Next step")
-        bench.says(".wb-caption", f"{number} of 4")
+        bench.says(".wb-caption", f"Step {number} of 4")
         bench.says(".wb-heads", f"After: {11 - number} ops")
     bench.says(".wb-caption", "same outputs")
 
@@ -158,7 +158,7 @@ def test_keyboard_wheel_errors_and_markup_in_names(lab, tab):
     b = wb.Builder(name=markup)
     onnx.save(b.build(b.Relu(b.input(markup, [2]), name=f"{markup}!")).to_onnx(), lab.folder / "m")
     bench = show(lab, tab, "print('\\n' * 60)", "wb.Workbench('m')")
-    notebook = tab.locator(".jp-WindowedPanel-outer")
+    notebook = tab.locator(".jp-Notebook, .jp-WindowedPanel-outer").last  # in JupyterLab 3, and 4
     paper, scrolled = bench[".wb-paper"], notebook.evaluate("n => n.scrollTop")
     placed = paper.get_attribute("style")
     bench[".wb-stage"].hover()

@@ -48,13 +48,14 @@ def test_the_outputs_change_as_a_list_does(change, body):
     assert [node.op for node in b.nodes] == ["Neg"] * 3
 
 
-@pytest.mark.parametrize("what", ["inputs", "weights", "values", "nodes"])
-@pytest.mark.parametrize("change", CHANGES)
-def test_the_other_lists_refuse_and_say_what_to_write(change, what):
+@pytest.mark.parametrize("what", ["inputs", "weights", "values"])
+def test_the_other_lists_are_copies_that_warn_of_it(what):
     b, values = marked()
-    b.weight(1.0), b.weight(2.0)
-    with pytest.raises(wb.WorkbenchError, match=rf"b\.delete\(.*list\(b\.{what}\)"):
-        exec(change.replace("items", f"b.{what}"), {"b": b, **values})
+    b.weight(1.0)
+    own, before = getattr(b, what), names(getattr(b, what))
+    with pytest.warns(UserWarning, match=rf"b\.delete\(.*list\(b\.{what}\)"):
+        own.append(values["z"])
+    assert (names(own), names(getattr(b, what))) == ([*before, "z"], before)
 
 
 def test_a_list_that_is_changed_and_assigned_back_is_one_step():
@@ -79,10 +80,11 @@ def test_an_old_list_can_be_assigned_but_does_not_overwrite_newer_outputs_unaske
     b, values = marked()
     old = b.outputs
     b.output(values["z"])
-    with pytest.raises(wb.WorkbenchError, match="have changed since"):
+    with pytest.warns(UserWarning, match="have changed since"):
         old.pop()
+    assert len(b.outputs) == 3
     b.outputs = old
-    assert names(b.outputs) == ["x", "y"]
+    assert names(b.outputs) == ["x"]
 
 
 def test_they_are_still_lists_and_their_copies_are_free():

@@ -166,6 +166,8 @@ def weighted_sum(build, shapes, dtype, symbolic):
     declared = [(f"n{shape[0]}", *shape[1:]) if symbolic and shape else shape for shape in shapes]
     inputs = [b.input(f"x{i}", shape, dtype=dtype) for i, shape in enumerate(declared)]
     y = build(b, *inputs)
+    if dtype == "float64" and "MeanVarianceNormalization" in b.build(y).ops:
+        require(onnx="1.24")
     rng = np.random.default_rng(0)
     feeds = {
         x.name: rng.standard_normal(s).astype(dtype) for x, s in zip(inputs, shapes, strict=True)
@@ -188,8 +190,6 @@ def finite_difference(graph, feeds, direction, step=1e-6):
 @pytest.mark.parametrize(("build", "shapes"), CASES)
 def test_a_rule_agrees_with_finite_differences(build, shapes, symbolic):
     graph, feeds = weighted_sum(build, shapes, "float64", symbolic)
-    if "MeanVarianceNormalization" in graph.ops:
-        require(onnx="1.24")  # to run it in float64
     gradients = wb.grad(graph, "loss", feeds).run(feeds)
     rng = np.random.default_rng(1)
     for name, x in feeds.items():

@@ -47,3 +47,13 @@ def test_a_users_rule_that_fails_gives_its_error(replace, error):
         return replace(b, x)
 
     assert error in reasons(scaled_scores(), [*wb.passes, mine])["mine"]
+
+
+def test_a_chance_likeness_is_given_only_where_there_is_nothing_else_to_say():
+    b = wb.Builder()
+    x, y = b.input("x", [1, 2, 3, 3]), b.input("y", [1, 2, 3, 3])
+    graph = b.build(x / 3.0 + y)
+    division = next(node for node in graph.nodes if node.op == "Div")
+    (miss,) = why_not(graph, division, [wb.passes.fuse_elementwise_to_batchnorm])
+    assert "'y' is not a constant" in miss.reason
+    assert why_not(graph, division) == []

@@ -15,7 +15,7 @@ from ...renderers.labels import slot_name
 from ...renderers.markup import duration
 from ..front.widgets import Actions
 from ..state.array_slice import Slice
-from ..state.first_nan import Entry
+from ..state.first_nan import BadEntry, Entry
 from ..state.held_values import Held, HeldValues
 from ..state.run_state import RunState
 from .array_view import brief, number, place_under, value_html
@@ -42,13 +42,23 @@ class Contents:
         }
         self.questions: Actions = {"read_at": self._reading}
 
+    def cause_at(self, node: Node, header: Header) -> str:
+        """What went into the first NaN, if this run of the node made it."""
+        if (bad := self._made_by(node)) is None:
+            return ""
+        value = bad.entry.value
+        if self._values.runs_of(value)[self._values.reached(value)] is not bad.event:
+            return ""
+        return heading("The first bad entry") + _cause(node, header, bad.entry, bad.operands)
+
+    def _made_by(self, node: Node) -> BadEntry | None:
+        bad = self._run.bad_entry if self._run.trace is not None else None
+        return bad if bad and bad.event and bad.event.node is node else None
+
     def of_node(self, node: Node, header: Header) -> Iterator[str]:
         """Its first output, or the one that holds the first NaN. Nothing before a run."""
-        bad, value = self._run.bad_entry, next(filter(None, node.outputs), None)
-        if bad is not None and bad.event is not None and bad.event.node is node:
-            value = bad.entry.value
-            if self._values.runs_of(value)[self._values.reached(value)] is bad.event:
-                yield _cause(node, header, bad.entry, bad.operands)
+        bad = self._made_by(node)
+        value = bad.entry.value if bad else next(filter(None, node.outputs), None)
         if value is not None and (value.is_constant or self._run.trace is not None):
             which = slot_name(node, node.outputs.index(value), header, outputs=True)
             yield from self.of_value(value, which if len(node.outputs) > 1 else "Result")

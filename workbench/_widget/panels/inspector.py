@@ -152,6 +152,7 @@ class Inspector:
             buttons.append(button("Why not?", ["why"], "Which passes nearly apply here?"))
             buttons += self._edit_buttons(node)
         yield div("wb-buttons", *buttons)
+        yield self._contents.cause_at(node, graph.header)
         yield from self._rewrites(node) if is_current else ()
         yield from self._contents.of_node(node, graph.header)
         yield _attributes(node, graph)
@@ -185,7 +186,9 @@ class Inspector:
             outcome = self._passes.misses_here(node)
             yield heading("Why not?")
             for miss in outcome.value or ():
-                yield div("wb-card", span(miss.name, "wb-strong"), note(miss.reason, ""))
+                is_elsewhere = miss.node is not None and miss.node.id != node.id
+                said = f"At {miss}" if is_elsewhere else miss.reason
+                yield div("wb-card", span(miss.name, "wb-strong"), note(said, ""))
             if not outcome.value:
                 quiet = "Looking…" if outcome.pending else "No other pass comes near this node."
                 yield note(outcome.error or quiet)
