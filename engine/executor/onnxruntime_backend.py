@@ -25,7 +25,7 @@ from ..ir.header import FunctionKey, Header, function_key, nested_protos
 from ..ir.schemas import ML_DOMAIN
 from ..ir.tensor import Tensor
 from ..ir.traits import is_random
-from ..ir.types import DTYPES, Type, element_code, type_to_proto
+from ..ir.types import DTYPES, Array, Type, element_code, type_to_proto
 from ..support.errors import Unsupported, WorkbenchError, printable, quote, suggest
 from ..support.limits import MAX_PROTO_BYTES
 from ..support.names import Names
@@ -173,7 +173,7 @@ class Runtime:
     def open(self, graph: Graph, briefly: bool = False) -> Any:
         """A session for the whole graph.
 
-        One that is used `briefly` does not repack its weights, or keep memory between runs.
+        One that is used `briefly` does not copy or repack its weights, or keep memory between runs.
         """
         _check_versions(graph.header)
         graph, options = _without_overloads(graph), _options()
@@ -188,12 +188,14 @@ class Runtime:
                 graph.save(path := Path(folder, "model.onnx"))
                 return self._session(str(path), options)
         model = to_model(graph, partial(_put_unless, apart))
+        arrays = {name: tensor.array(keep=False) for name, tensor in apart.items()}
+        lent = _lend(model, graph, arrays) if briefly else {}
         wrap = _onnxruntime().OrtValue.ortvalue_from_numpy
-        arrays = [wrap(tensor.array(keep=False)) for tensor in apart.values()]
-        if arrays:
-            options.add_external_initializers(list(apart), arrays)
+        copied = {name: wrap(array) for name, array in arrays.items() if name not in lent}
+        if copied:
+            options.add_external_initializers(list(copied), list(copied.values()))
         session = self._session(model.SerializeToString(), options)
-        session.weights = arrays  # it may go on reading their memory
+        session.weights, session.lent = copied, lent  # it may go on reading their memory
         return session
 
     def open_small(self, model: bytes) -> Any:
@@ -272,6 +274,22 @@ def _put_unless(apart: Mapping[str, Tensor], tensor: Tensor, target: TensorProto
         put_inline(tensor, target)
 
 
+def _lend(model: ModelProto, graph: Graph, arrays: Mapping[str, Array]) -> dict[str, Array]:
+    """Make inputs of these weights, since onnxruntime copies an initializer and not a feed.
+
+    Only the standard ops never insist on a constant.
+    """
+    staying = {value.name for node in all_nodes(graph) if node.domain for value in node.reads}
+    staying.update(info.name for info in model.graph.input)  # as files before IR 4 list them
+    lent = {name: array for name, array in arrays.items() if name not in staying}
+    for index, tensor in reversed(list(enumerate(model.graph.initializer))):
+        if tensor.name in lent:
+            info = helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+            model.graph.input.append(info)
+            del model.graph.initializer[index]
+    return lent
+
+
 def _part_for(graph: Graph, outputs: tuple[Value, ...]) -> Graph:
     if outputs == graph.outputs:
         return graph
@@ -284,7 +302,8 @@ def _part_for(graph: Graph, outputs: tuple[Value, ...]) -> Graph:
 
 def run_session(session: Any, feeds: Mapping[Value, Any]) -> list[Any]:
     taken = {i.name for i in (*session.get_inputs(), *session.get_overridable_initializers())}
-    return _interruptible(session, {v.name: feed for v, feed in feeds.items() if v.name in taken})
+    given = {value.name: feed for value, feed in feeds.items() if value.name in taken}
+    return _interruptible(session, given | getattr(session, "lent", {}))
 
 
 _runtimes: dict[str, Runtime] = {}

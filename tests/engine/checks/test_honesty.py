@@ -31,6 +31,15 @@ def test_a_wrong_kernel_cannot_agree_with_itself(wrong_cosine):
     assert "in onnxruntime" in verdict.finding
 
 
+@needs(onnxruntime="1.32")
+def test_onnxruntime_reads_the_large_weights_that_it_is_lent(wrong_cosine):
+    b = wb.Builder(opset=18)
+    x, table = b.input("x", [1 << 15]), b.weight(np.linspace(0, 1, 1 << 15, dtype="float32"))
+    assert "onnxruntime agrees" in str(wb.optimize(b.build(b.Neg(b.Neg(x)) * table)).verdict)
+    verdict, _ = optimize_with_warning(b.build(x + b.Cos(table)))
+    assert (verdict.status, verdict.step.name) == ("differs", "const_elimination")
+
+
 def test_without_onnxruntime_the_verdict_does_not_claim_it(monkeypatch):
     graph = parse("g (float[2] x) => (float[2] y) { a = Neg(x) y = Neg(a) }")
     assert "onnxruntime agrees" in str(wb.optimize(graph).verdict)
