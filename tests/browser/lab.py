@@ -15,6 +15,8 @@ from pathlib import Path
 import nbformat
 from playwright.sync_api import expect, sync_playwright
 
+from tests.ports import free_port
+
 ROOT = Path(__file__).parents[2]
 PATIENCE_MS = 90_000  # only a failure waits this long, so it can suit a busy machine
 OUTSIDE = re.compile(r"^(http|ws)s?://(?!127\.0\.0\.1[:/])")
@@ -133,7 +135,7 @@ def jupyterlab(home):
         "--no-browser",
         "--allow-root",
         "--ip=127.0.0.1",
-        f"--port={20_000 + secrets.randbelow(10_000)}",  # it moves on by itself if this is taken
+        f"--port={free_port()}",
         f"--ServerApp.root_dir={folder}",
         "--ServerApp.jpserver_extensions=jupyter_lsp=False",
         "--LabApp.expose_app_in_browser=True",

@@ -17,6 +17,7 @@ import nbformat
 import pytest
 
 import workbench as wb
+from tests.ports import free_port
 from workbench._command.launch import copy_lessons, notebook_for_model
 
 
@@ -77,7 +78,7 @@ def launched(folder, arguments, settings):
     browser.chmod(0o755)
     folders = dict.fromkeys(("JUPYTER_CONFIG_DIR", "JUPYTER_RUNTIME_DIR"), str(folder))
     with subprocess.Popen(
-        [sys.executable, "-m", "workbench", *arguments],
+        [sys.executable, "-m", "workbench", "--port", str(free_port()), *arguments],
         cwd=folder,
         env=os.environ | folders | {"BROWSER": str(browser)},
         stdin=subprocess.DEVNULL,
