@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ..engine.costs import count_parameters
-from ..engine.ir.graph import Node, Value
+from ..engine.ir.graph import Graph, Node, Value
 from ..engine.ir.header import Header
 from ..engine.ir.traits import BROADCASTING_OPS, COMMUTATIVE_OPS, family_of
 from ..engine.support.errors import listed, plural, printable
 from . import labels
-from .markup import short_count
-from .outline import Group, with_bodies
+from .groups import Group, Repeat
+from .series import series_name
+from .sizes import Sizes
 
 _ROWS_OF_A_KIND = 5
 
@@ -46,7 +46,8 @@ class Card:
     value: Value | None = None  # of an input, output, weight or stub
     scope: str | None = None  # the key that opens a folded scope
     nodes: Sequence[Node] = ()  # all that it shows or hides
-    values: Sequence[Value] = ()  # the inputs, outputs or weights that a "more" card hides
+    values: Sequence[Value] = ()  # the inputs, outputs or weights that it stands for, if several
+    group: Group | None = None  # that is folded into it
     bodies: list[Panel] = field(default_factory=list)
     box: Box | None = None  # the innermost open scope around it
     id: str = ""
@@ -60,7 +61,18 @@ class Box:
     scope: str  # the key that folds it
     outer: Box | None = None
     is_backward: bool = False
+    notes: Sequence[str] = ()  # lines under the title
+    picker: Picker | None = None
+    group: Group | None = None
     id: str = ""
+
+
+class Picker(NamedTuple):
+    """Which block an open repeat shows."""
+
+    repeat: Repeat
+    number: int
+    label: str
 
 
 @dataclass(eq=False)
@@ -71,6 +83,7 @@ class Edge:
     style: str = "data"  # or "shape" for sizes and indices, or "capture" for what a body reads
     tail: str = ""  # which output of its source it is, if that has several
     head: str = ""  # which operand of its target it is, if their order matters
+    is_signal: bool = True  # it is no shape, mask or weight
     is_spine: bool = False  # to be drawn straight
     id: str = ""
 
@@ -83,15 +96,16 @@ class Panel:
     boxes: list[Box] = field(default_factory=list)
     edges: list[Edge] = field(default_factory=list)
     frame: Box | None = None  # around a body
+    graph: Graph | None = None  # of a body
 
 
-def node_card(node: Node, header: Header, in_rows: Sequence[int]) -> Card:
+def node_card(node: Node, header: Header, in_rows: Sequence[int], sizes: Sizes) -> Card:
     """`in_rows` numbers the inputs that are shown on the card and not by an edge."""
     weights = [_weight_row(node, index, header) for index in in_rows[: _ROWS_OF_A_KIND + 1]]
     attributes = [Row(*pair) for pair in labels.attribute_labels(node, header)]
     made = [(index, value) for index, value in enumerate(node.outputs) if value]
     results = [
-        Row(output_label(node, index, header), labels.type_label(value.type))
+        Row(output_label(node, index, header), labels.type_label(value.type, sizes=sizes))
         for index, value in made[: _ROWS_OF_A_KIND + 1]
     ]
     names = listed((printable(value.name) for _, value in made), 4)
@@ -143,55 +157,38 @@ def add_problems(card: Card, problems: Sequence[str]) -> None:
     card.tooltip += "".join(f"\n{printable(problem, 400)}" for problem in problems[:3])
 
 
-def value_card(kind: str, value: Value) -> Card:
+def value_card(kind: str, value: Value, sizes: Sizes) -> Card:
     """For an input, an output, or a weight that no node shows."""
-    text = labels.weight_label(value) if kind == "weight" else labels.type_label(value.type)
+    is_weight = kind == "weight"
+    text = labels.weight_label(value) if is_weight else labels.type_label(value.type, sizes=sizes)
     if kind == "input" and value.default is not None:
         text += " · has a default"
     title, tooltip = labels.value_name(value), f"{kind} {value!r}"
     return Card(kind, title, results=[Row("", text)], tooltip=tooltip, value=value)
 
 
-def more_card(kind: str, values: Sequence[Value]) -> Card:
-    names = listed((printable(value.name) for value in values), 8)
-    return Card("more", more_row(len(values), kind).label, tooltip=names, values=values)
+def series_card(kind: str, values: Sequence[Value], sizes: Sizes) -> Card:
+    """One pill for "past.*.key × 30"."""
+    first = labels.type_label(values[0].type, sizes=sizes)
+    are_alike = all((value.dtype, value.shape) == (values[0].dtype, values[0].shape) for value in values)
+    shown = [Row("", first if are_alike else "various shapes")]
+    title = printable(series_name(values), 40)
+    return Card(kind, title, results=shown, tooltip=_names(values), values=values)
+
+
+def more_card(kind: str, values: Sequence[Value], is_all: bool = False) -> Card:
+    title = plural(len(values), kind) if is_all else more_row(len(values), kind).label
+    return Card("more", title, tooltip=_names(values), values=values)
+
+
+def _names(values: Sequence[Value]) -> str:
+    return listed((printable(value.name) for value in values), 8)
 
 
 def stub_card(value: Value, others: int = 0) -> Card:
     """Stands for the far end of an edge that is not drawn whole."""
     title = labels.value_name(value, 22) + f" + {others:,}" * bool(others)
     return Card("stub", title, tooltip=repr(value), value=value)
-
-
-def scope_card(group: Group, results: Sequence[Value]) -> Card:
-    nodes = list(with_bodies(group.nodes))
-    parameters = count_parameters(group.reads)
-    size = Row(
-        plural(len(group.nodes), "op"), f"{short_count(parameters)} params" * (parameters > 0)
-    )
-    common = listed([printable(op, 20) for op, _ in group.ops.most_common(3)], 2)
-    rows = [size, Row(common)]
-    if group.part:
-        rows.append(Row("part {} of {}".format(*group.part)))
-    shown = [Row("", labels.type_label(results[-1].type))] if results else []
-    tooltip = printable(group.key) + "\nThe same ops as its repeats" * bool(group.repeat)
-    return Card(
-        "scope",
-        printable(group.title, 40),
-        "repeat {} of {}".format(*group.repeat) if group.repeat else "",
-        rows,
-        shown,
-        tooltip,
-        "backward" if is_backward(group) else "scope",
-        scope=group.key,
-        nodes=nodes,
-    )
-
-
-def is_backward(group: Group) -> bool:
-    """Whether the group is in the half of a gradient graph that computes the gradients."""
-    ends = group.nodes[0], group.nodes[-1]
-    return "backward" in group.path and all(n.annotations.get("phase") == "backward" for n in ends)
 
 
 def body_names(node: Node) -> list[str]:

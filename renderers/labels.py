@@ -16,6 +16,7 @@ from ..engine.ir.metadata import broadcast_mode, iteration
 from ..engine.ir.schemas import default_attributes
 from ..engine.ir.types import Type, element_name
 from ..engine.support.errors import WorkbenchError, listed, printable
+from .sizes import Sizes
 
 _ENTRIES_SHOWN = 6
 _WHOLE = 2000  # characters
@@ -26,17 +27,20 @@ _NEUTRAL_ENTRY = {"dilations": 1, "strides": 1, "pads": 0, "output_padding": 0}
 _MADE_UP_WEIGHT = re.compile(r"(init_input|const|constant|val)?[_\d]*|.*(::|_output_).*", re.I)
 
 
-def type_label(type_: Type, gap: str = " ", whole: bool = False) -> str:
-    """'‹N × 3 × 8›', with the dtype before it unless that is float32. A long one is cut short."""
+def type_label(type_: Type, gap: str = " ", whole: bool = False, sizes: Sizes | None = None) -> str:
+    """'‹N × 3 × 8›', with the dtype before it unless that is float32.
+
+    With `sizes`, long names are letters. Otherwise they are cut short, unless it is to be `whole`.
+    """
     if type_.container or not type_.is_known:
         return printable(str(type_), _WHOLE if whole else 40)
     dtype = "" if type_.element == TensorProto.FLOAT else f"{element_name(type_.element)} "
-    if not type_.shape:
-        return dtype + ("any shape" if type_.shape is None else "scalar")
-    sizes = ["?" if size is None else str(size) for size in type_.shape]
-    limit = _WHOLE if whole else 16 if sum(map(len, sizes)) <= 34 else 11
-    shape = f"{gap}×{gap}".join(s if len(s) <= limit else f"{s[: limit - 1]}…" for s in sizes)
-    return f"{dtype}‹{printable(shape, _WHOLE if whole else 48)}›"
+    if not type_.dims:
+        return dtype + ("any shape" if type_.dims is None else "scalar")
+    texts = list(map((sizes or Sizes(has_letters=False)).text, type_.dims))
+    limit = _WHOLE if whole or sizes else 16 if sum(map(len, texts)) <= 34 else 11
+    shape = f"{gap}×{gap}".join(s if len(s) <= limit else f"{s[: limit - 1]}…" for s in texts)
+    return f"{dtype}‹{printable(shape, _WHOLE if whole else 60)}›"
 
 
 def weight_label(value: Value) -> str:

@@ -9,10 +9,12 @@ from ..engine.ir.graph import Graph, Node, Value, all_graphs, all_nodes, is_cons
 from ..engine.ir.index import index_of
 from ..engine.ir.types import element_name
 from ..engine.shapes.infer import function_body
-from .outline import FOLD_PAST, outline_of, with_bodies
+from .groups import with_bodies
+from .outline import outline_of
 
 _SHAPE_SEPARATOR = re.compile(r"\s*[,×]\s*|\s+x\s+|(?<=[\d?])\s*x\s*|\s*x\s*(?=[\d?])")
 _TYPE = re.compile(r"(?:(\w+)\s*(?=[\[‹(]|scalar$))?(.*)", re.DOTALL)  # a dtype, then a shape
+_NEAREST = 200  # ops in a neighbourhood
 _CROWD = 24  # of a value's readers, only this many count as its neighbours
 
 
@@ -86,13 +88,13 @@ def neighbourhood(graph: Graph, ids: Collection[int], radius: int) -> list[Node]
     for value, constant in outline.constants.items():
         if constant.id in wanted:
             centre += index.readers(value)[:_CROWD]
-    kept = dict.fromkeys(centre[:FOLD_PAST])
+    kept = dict.fromkeys(centre[:_NEAREST])
     ring = list(kept)
-    for _ in range(min(radius, FOLD_PAST)):
+    for _ in range(min(radius, _NEAREST)):
         near = [n for node in ring for v in node.reads if (n := index.producer(v))]
         for value in (value for node in ring for value in node.outputs):
             near += index.readers(value)[:_CROWD]
         ring = [node for node in dict.fromkeys(near) if node not in kept]
-        ring = ring[: FOLD_PAST - len(kept)]
+        ring = ring[: _NEAREST - len(kept)]
         kept.update(dict.fromkeys(ring))
     return [node for node in outline.ops if node in kept]

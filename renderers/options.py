@@ -9,8 +9,9 @@ from typing import Any
 from ..engine.ir.graph import Graph, Node, Value, all_graphs, all_nodes
 from ..engine.support.errors import WorkbenchError, quote, suggest
 from .folding import body_key
+from .groups import Group, Run
 from .navigation import entrances, search
-from .outline import Group, Run, outline_of
+from .outline import outline_of
 
 DIRECTIONS = ("down", "right")
 
@@ -52,7 +53,7 @@ def _keys(graph: Graph, with_runs: bool) -> Iterator[str]:
         for path in set(outline.paths.values()):
             yield from ("/".join(path[: depth + 1]) for depth in range(len(path)))
         yield from (body_key(node, name) for node in outline.ops for name in node.bodies)
-        waiting = [outline.root] if with_runs else []
+        waiting = [outline.summary] if with_runs else []
         while waiting:
             groups = [member for member in waiting.pop().members if isinstance(member, Group)]
             yield from (group.key for group in groups if isinstance(group, Run))

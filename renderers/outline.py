@@ -1,124 +1,104 @@
-"""A graph as a tree of groups that fold, in which no level is ever huge.
+"""A graph as a tree of groups that fold.
 
-A group is a name scope or, where a level would be too long, a run of its consecutive members.
-The members of a group are in running order, so folding never makes a cycle. Levels are worked out
-when they are first opened.
+The `plain` tree has the name scopes and no more. The `summary` also has repeats, blocks and runs,
+so that no group has more than a few members. Levels are worked out when they are first opened.
 """
 
 from __future__ import annotations
 
-import heapq
-import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
 from functools import cached_property, reduce
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, ref
 
-from ..engine.ir.graph import Graph, Node, Problem, Value, all_nodes, is_constant, working_nodes
-from .scopes import ScopePath, scopes_of, shared_scope
+from ..engine.ir.graph import Graph, Node, Problem, is_constant, working_nodes
+from ..engine.ir.index import index_of
+from .gist import Gist, gist_of
+from .groups import Member, Repeat, Scope, with_bodies
+from .level import Level
+from .scopes import ScopePath, in_scope_order, scopes_of, shared_scope
+from .series import is_numbered, stem
+from .view import FirstView
 
-FOLD_PAST = 200  # a graph with more ops than this starts folded
-_LEVEL_LIMIT = 100  # members; a longer level is cut into runs
-_OVERVIEW_LIMIT = 20  # the same for a level that is mostly large scopes
-_RUN_LENGTH = 40  # the longest run, in members
-_SHORTEST_RUN = 6
-
-
-class Group:
-    """Nodes that fold into one card."""
-
-    def __init__(self, nodes: list[Node], paths: dict[Node, ScopePath], outer: ScopePath) -> None:
-        self.nodes = nodes
-        self._paths = paths
-        # A scope that holds only another scope is one group with it: "encoder/layers".
-        self.path = reduce(shared_scope, {paths[node] for node in nodes} or {()})
-        self.key = "/".join(self.path)
-        self.title = "/".join(self.path[len(outer) :])
-        self.keys = {"/".join(self.path[: d + 1]) for d in range(len(outer), len(self.path))}
-        self.part: tuple[int, int] | None = None  # which of how many, when other nodes interrupt it
-        self.repeat: tuple[int, int] | None = None  # which of how many with the same ops
-
-    @cached_property
-    def members(self) -> list[Group | Node]:
-        depth = len(self.path)
-        names = [self._paths[node][depth : depth + 1] for node in self.nodes]
-        members: list[Group | Node] = [
-            nodes[0] if len(nodes) == 1 else Group(nodes, self._paths, self.path)
-            for nodes in _in_scope_order(self.nodes, names)
-        ]
-        groups = [member for member in members if isinstance(member, Group)]
-        for group, place in _alike(groups, [group.key for group in groups]):
-            group.part = place
-        whole = [group for group in groups if not group.part]
-        for group, place in _alike(whole, [frozenset(group.ops.items()) for group in whole]):
-            group.repeat = place
-        in_scopes = sum(len(group.nodes) for group in groups)
-        is_overview = in_scopes > max(FOLD_PAST, 0.75 * len(self.nodes))
-        is_long = len(members) > (_OVERVIEW_LIMIT if is_overview else _LEVEL_LIMIT)
-        return _shortened(members, self) if is_long and len(self._paths) > FOLD_PAST else members
-
-    @cached_property
-    def ops(self) -> Counter[str]:
-        return Counter(node.op_type for node in self.nodes)
-
-    @cached_property
-    def reads(self) -> list[Value]:
-        """The values that its nodes read from outside it."""
-        made = {value for node in self.nodes for value in node.outputs}
-        return list(dict.fromkeys(v for node in self.nodes for v in node.reads if v not in made))
-
-    @cached_property
-    def ids(self) -> frozenset[int]:
-        """Of its nodes, and of those in their bodies."""
-        return frozenset(node.id for node in with_bodies(self.nodes))
-
-    def leads_to(self, key: str) -> bool:
-        """Whether the group with this key is this one or is inside it."""
-        return key in self.keys or key.startswith(f"{self.key}/")
-
-
-class Run(Group):
-    """Consecutive members of a level, named by the numbers of their ops in the scope."""
-
-    def __init__(self, members: list[Group | Node], scope: Group, numbers: dict[Node, int]) -> None:
-        self.members = members
-        self.nodes = [node for member in members for node in nodes_of(member)]
-        first, last = numbers[self.nodes[0]], numbers[self.nodes[-1]]
-        self.key = f"{scope.key}/#{first}-{last}".removeprefix("/")
-        self.keys = {self.key}
-        self.path, self.part, self.repeat = scope.path, None, None
-        start, end = members[0], members[-1]
-        if isinstance(start, Group) and isinstance(end, Group) and Run not in map(type, members):
-            self.title = f"{start.title} … {end.title}"
-        else:
-            self.title = f"ops {first:,}–{last:,}"
-
-    def leads_to(self, key: str) -> bool:
-        inner = (member for member in self.members if isinstance(member, Group))
-        return key == self.key or any(group.leads_to(key) for group in inner)
+SMALL_GRAPH = 60  # ops
 
 
 class Outline:
     """What every picture of one graph needs. It does not keep the graph alive."""
 
     def __init__(self, graph: Graph) -> None:
+        self._graph = ref(graph)
         self.ops = working_nodes(graph)
         self.constants = {node.output: node for node in graph.nodes if is_constant(node)}
         # Each is followed by those in its bodies.
         self.all_ops = [node for node in with_bodies(self.ops) if not is_constant(node)]
         self.size = len(self.all_ops)
+        index = index_of(graph)
+        self.unread = [v for v in (*graph.weights, *self.constants) if not index.reader_count(v)]
+        self.own_scopes: dict[Node, ScopePath] = {}  # of nodes that are alone in them
         self.problems: list[Problem] | None = None  # see `problems_of`
+        self.first_view: FirstView | None = None  # see `fitting.first_view`
+
+    @cached_property
+    def gist(self) -> Gist:
+        graph = self._graph()
+        assert graph is not None
+        return gist_of(graph)
 
     @cached_property
     def paths(self) -> dict[Node, ScopePath]:
-        """In the order that the ops are grouped in."""
-        is_large = self.size > FOLD_PAST
-        ops = _weights_by_their_readers(self.ops) if is_large else self.ops
-        return dict(zip(ops, scopes_of(ops, guess=is_large), strict=True))
+        return scopes_of(self.ops, self.gist.roles.serving if self.size > SMALL_GRAPH else None)
 
     @cached_property
-    def root(self) -> Group:
-        return Group(list(self.paths), self.paths, ())
+    def plain(self) -> Scope:
+        return self._scope(self.ops, (), is_plain=True)
+
+    @cached_property
+    def summary(self) -> Scope:
+        return self._scope(self.ops, (), is_plain=False)
+
+    def _scope(self, nodes: list[Node], outer: ScopePath, is_plain: bool) -> Scope:
+        paths = self.paths
+        path = reduce(shared_scope, {paths[node] for node in nodes} or {()})
+        find = self._plain_members if is_plain else self._summarised_members
+        scope: Scope = Scope(nodes, "/".join(path), path, lambda: find(scope))
+        scope.keys = {"/".join(path[: depth + 1]) for depth in range(len(outer), len(path))}
+        scope.outer = outer
+        scope.kind = tuple(map(stem, path))
+        scope.is_numbered = len(path) > len(outer) and is_numbered(path[len(outer)])
+        return scope
+
+    def _plain_members(self, scope: Scope) -> list[Member]:
+        return self._by_scope(scope, scope.nodes, is_plain=True)
+
+    def _summarised_members(self, scope: Scope) -> list[Member]:
+        depth, paths, serving = len(scope.path), self.paths, self.gist.roles.serving
+        loose = [node for node in scope.nodes if node in serving and len(paths[node]) == depth]
+        apart = set(loose)
+        leaves = self._by_scope(scope, [n for n in scope.nodes if n not in apart], is_plain=False)
+        # A serving op that has a scope to itself is as loose as any other.
+        apart.update(leaf for leaf in leaves if leaf in serving and isinstance(leaf, Node))
+        leaves = [leaf for leaf in leaves if leaf not in apart]
+        loose = [node for node in scope.nodes if node in apart]
+        members = Level(scope, leaves, loose, self.gist).members() if leaves else list(loose)
+        if len(members) == 1 and isinstance(members[0], Repeat) and members[0].is_named:
+            members[0].outer = scope.outer  # "encoder/layer × 6" needs no box for "encoder"
+        return members
+
+    def _by_scope(self, scope: Scope, nodes: list[Node], is_plain: bool) -> list[Member]:
+        depth, paths = len(scope.path), self.paths
+        names = [paths[node][depth : depth + 1] for node in nodes]
+        members: list[Member] = [
+            some[0] if len(some) == 1 else self._scope(some, scope.path, is_plain)
+            for some in in_scope_order(nodes, names, () if is_plain else self.gist.roles.quiet)
+        ]
+        alone = (member for member in members if isinstance(member, Node))
+        self.own_scopes.update({node: own for node in alone if (own := paths[node][depth:])})
+        scopes = [member for member in members if isinstance(member, Scope)]
+        totals, seen = Counter(inner.key for inner in scopes), Counter[str]()
+        for inner in scopes:
+            seen[inner.key] += 1
+            inner.part = (seen[inner.key], totals[inner.key]) if totals[inner.key] > 1 else None
+        return members
 
 
 _outlines: WeakKeyDictionary[Graph, Outline] = WeakKeyDictionary()
@@ -134,120 +114,3 @@ def problems_of(graph: Graph) -> list[Problem]:
     if outline.problems is None:
         outline.problems = graph.problems
     return outline.problems
-
-
-def nodes_of(member: Group | Node) -> list[Node]:
-    return member.nodes if isinstance(member, Group) else [member]
-
-
-def with_bodies(nodes: Sequence[Node]) -> Iterator[Node]:
-    for node in nodes:
-        yield node
-        for body in node.bodies.values():
-            yield from all_nodes(body)
-
-
-def _weights_by_their_readers(nodes: list[Node]) -> list[Node]:
-    """Move each op that reads only constants to just before its first reader.
-
-    Quantised files start with hundreds of them, which would fold into runs that feed everything.
-    """
-    waiting: dict[Value, Node] = {}
-    ordered: list[Node] = []
-    for node in nodes:
-        if len(node.outputs) == 1 and node.output and all(v.is_constant for v in node.reads):
-            waiting[node.output] = node
-        else:
-            ordered += [waiting.pop(value) for value in node.reads if value in waiting]
-            ordered.append(node)
-    return [*ordered, *waiting.values()]
-
-
-def _in_scope_order(nodes: list[Node], names: list[ScopePath]) -> Iterator[list[Node]]:
-    """The nodes of each scope together, in an order that they can run in.
-
-    A node without a scope is alone. A scope that others both read and feed comes in parts.
-    """
-    if not any(names):
-        yield from ([node] for node in nodes)
-        return
-    firsts: dict[ScopePath, int] = {}  # a scope goes by the number of its first node
-    scope = [firsts.setdefault(name, i) if name else i for i, name in enumerate(names)]
-    maker = {value: i for i, node in enumerate(nodes) for value in node.outputs}
-    readers: list[list[int]] = [[] for _ in nodes]
-    waits = [0] * len(nodes)  # for each node, its inputs that are not yet made
-    scope_waits = [0] * len(nodes)  # for each scope, those that other scopes make
-    ready: dict[int, list[int]] = {first: [] for first in scope}
-    for i, node in enumerate(nodes):
-        for source in (maker[value] for value in node.reads if value in maker):
-            readers[source].append(i)
-            waits[i] += 1
-            scope_waits[scope[i]] += scope[source] != scope[i]
-        if not waits[i]:
-            ready[scope[i]].append(i)
-    # Scopes that can run to their end go first, so that as few as possible are cut.
-    turns = sorted((scope_waits[s] > 0, found[0], s) for s, found in ready.items() if found)
-    while turns:
-        current = heapq.heappop(turns)[2]
-        taken = []
-        while ready[current]:
-            taken.append(heapq.heappop(ready[current]))
-            for reader in readers[taken[-1]]:
-                other = scope[reader]
-                waits[reader] -= 1
-                scope_waits[other] -= other != current
-                if not waits[reader]:
-                    heapq.heappush(ready[other], reader)
-                if other != current and ready[other]:
-                    heapq.heappush(turns, (scope_waits[other] > 0, ready[other][0], other))
-        if taken:
-            yield [nodes[i] for i in taken]
-
-
-def _alike(
-    groups: Sequence[Group], marks: Sequence[object]
-) -> Iterator[tuple[Group, tuple[int, int]]]:
-    """Each group whose mark is shared, with its number among those and their count."""
-    totals, seen = Counter(marks), Counter[object]()
-    for group, mark in zip(groups, marks, strict=True):
-        if totals[mark] > 1:
-            seen[mark] += 1
-            yield group, (seen[mark], totals[mark])
-
-
-def _shortened(members: list[Group | Node], scope: Group) -> list[Group | Node]:
-    """Fold the loose nodes between scopes into runs, then runs of anything, until few are left."""
-    in_order = (node for member in members for node in nodes_of(member))
-    numbers = {node: number for number, node in enumerate(in_order, 1)}
-
-    def runs(stretch: list[Group | Node], length: int = _RUN_LENGTH) -> list[Group | Node]:
-        if len(stretch) < _SHORTEST_RUN:
-            return stretch
-        return [Run(piece, scope, numbers) for piece in _pieces(stretch, length)]
-
-    stretches = itertools.groupby(members, lambda member: isinstance(member, Node))
-    members = [m for loose, some in stretches for m in (runs(list(some)) if loose else some)]
-    while len(members) > _LEVEL_LIMIT:
-        members = runs(members, min(_RUN_LENGTH, 2 + len(members) // 16))
-    return members
-
-
-def _pieces(members: list[Group | Node], length: int) -> Iterator[list[Group | Node]]:
-    """Cut where the fewest values cross, which is between a network's blocks."""
-    made_at: dict[Value, int] = {}
-    last_read: dict[Value, int] = {}
-    for index, member in enumerate(members):
-        last_read.update((value, index) for value in member.reads if value in made_at)
-        made_at.update((value, index) for node in nodes_of(member) for value in node.outputs)
-    changes = [0] * (len(members) + 1)
-    for value, index in last_read.items():
-        changes[made_at[value] + 1] += 1
-        changes[index + 1] -= 1
-    crossing = list(itertools.accumulate(changes))  # the values that cross just before each member
-    start = 0
-    while len(members) - start > length:
-        latest = min(start + length, len(members) - 2)
-        end = min(range(latest, start + length // 2, -1), key=crossing.__getitem__)
-        yield members[start:end]
-        start = end
-    yield members[start:]

@@ -7,7 +7,8 @@ same form share one cached layout.
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -15,11 +16,13 @@ import graphviz
 
 from .cards import Box, Card, Edge, Panel
 from .graphviz_process import LayoutError, run_graphviz
+from .stubs import ranks_of
 
 Point = tuple[float, float]
 Size = tuple[float, float]
 
 _PER_INCH = 72
+_BETWEEN_CARDS, _BETWEEN_RANKS, _BOX_BORDERS = 20, 24, 20  # pixels, as Graphviz leaves them
 _SPINE_WEIGHT = "2000"  # outweighs the bends of all the edges that pass by
 _THOROUGH_UP_TO = 250  # edges; past that, Graphviz settles for less
 
@@ -42,6 +45,22 @@ class Placement(NamedTuple):
     size: Size
     areas: dict[Card | Box, Area]
     routes: dict[Edge, Route]
+
+
+Placer = Callable[[Panel, Mapping[Card | Box, Size], str], Placement]
+
+
+def estimate(panel: Panel, sizes: Mapping[Card | Box, Size], direction: str) -> Placement:
+    """About the size that `place` gives a panel that runs down, in far less time."""
+    ranks = ranks_of(panel)
+    widths, heights = Counter[int](), Counter[int]()
+    for card in panel.cards:
+        rank, (width, height) = ranks[card.id], sizes[card]
+        widths[rank] += round(width) + _BETWEEN_CARDS
+        heights[rank] = max(heights[rank], round(height) + _BETWEEN_RANKS)
+    frames = sum(sizes[box][1] + _BOX_BORDERS for box in panel.boxes)
+    size = max(widths.values(), default=0), max(heights.total() - _BETWEEN_RANKS, 0) + frames
+    return Placement(size, dict.fromkeys(panel.cards, Area(0, 0, 0, 0)), {})
 
 
 def place(panel: Panel, sizes: Mapping[Card | Box, Size], direction: str) -> Placement:

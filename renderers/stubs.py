@@ -5,10 +5,10 @@ Graphviz puts a hidden node in every rank that an edge crosses, so long edges co
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from .cards import Card, Edge, Panel, stub_card
+from .cards import Box, Card, Edge, Panel, stub_card
 
 _LONGEST_EDGE = 12  # ranks
 _LONGEST_IN_A_SMALL_PANEL = 24
@@ -19,7 +19,8 @@ _STUBS_PER_CARD = 2
 
 def tidy_edges(panel: Panel, add: Callable[[Card], Card]) -> None:
     """`add` puts a new card into the panel."""
-    ranks = _ranks(panel)
+    _thin_out_repeats(panel)
+    ranks = ranks_of(panel)
     spans = {edge: ranks[edge.target] - ranks[edge.source] for edge in panel.edges}
     limit = _LONGEST_IN_A_SMALL_PANEL if len(panel.cards) <= _SMALL_PANEL else _LONGEST_EDGE
     while limit > 1 and sum(n - 1 for n in spans.values() if n <= limit) > _CROSSED_RANKS:
@@ -29,7 +30,35 @@ def tidy_edges(panel: Panel, add: Callable[[Card], Card]) -> None:
     _add_stubs(panel, [edge for edge, span in spans.items() if span > limit], add)
 
 
-def _ranks(panel: Panel) -> dict[str, int]:
+def _thin_out_repeats(panel: Panel) -> None:
+    """What every block of an open repeat reads or gives has one edge, at the block that is shown."""
+    others = {card.id: card.box for card in panel.cards if card.family == "others"}
+    if not others:
+        return
+    around = {card.id: set(boxes_around(card)) for card in panel.cards}
+    shown = [edge for edge in panel.edges if edge.source not in others and edge.target not in others]
+    read = {(edge.source, box) for edge in shown for box in around[edge.target]}
+    given = {(edge.target, box) for edge in shown for box in around[edge.source]}
+
+    def is_news(edge: Edge) -> bool:
+        source, target = others.get(edge.source), others.get(edge.target)
+        if target and target not in around[edge.source]:
+            return (edge.source, target) not in read
+        if source and source not in around[edge.target]:
+            return (edge.target, source) not in given
+        return not (source and target) and (edge.is_signal or not (source or target))
+
+    panel.edges = list(filter(is_news, panel.edges))
+
+
+def boxes_around(card: Card) -> Iterator[Box]:
+    box = card.box
+    while box:
+        yield box
+        box = box.outer
+
+
+def ranks_of(panel: Panel) -> dict[str, int]:
     """Near to what Graphviz will choose: as early as can be, then side branches moved down."""
     sources: dict[str, list[str]] = {card.id: [] for card in panel.cards}
     targets: dict[str, list[str]] = {card.id: [] for card in panel.cards}

@@ -52,6 +52,8 @@ FAMILY_COLOURS = {
     "control": "#9a5585",
     "custom": "#6c7a35",
     "scope": "#46557f",
+    "others": "#69769b",
+    "quiet": "#7a7f88",
     "backward": _BACKWARD,
 }
 
