@@ -16,6 +16,7 @@ from ..engine.ir.metadata import broadcast_mode, iteration
 from ..engine.ir.schemas import default_attributes
 from ..engine.ir.types import Type, element_name
 from ..engine.support.errors import WorkbenchError, listed, printable
+from ..engine.support.numbers import number_text
 
 _ENTRIES_SHOWN = 6
 _WHOLE = 2000  # characters
@@ -135,7 +136,7 @@ def attribute_label(value: Any) -> str:
     if isinstance(value, list):
         return printable(f"[{listed(map(attribute_label, value), 8)}]", 36)
     if isinstance(value, float):
-        return f"{value:.5g}"
+        return number_text(value, 5)
     if isinstance(value, int) and abs(value) >= 2**63 - 2:  # how Slice says "to the end"
         return "max" if value > 0 else "min"
     return printable(str(value), 28)

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from ..engine.executor.stats import Stats
 from ..engine.executor.trace import Event, Trace
 from ..engine.support.errors import plural, printable
+from ..engine.support.numbers import number_text
 from .markup import block, cells_html, duration, table_text
 
 _COLUMNS = ("step", "op", "value", "type", "min", "max", "mean", "NaN", "inf", "time")
@@ -92,7 +93,7 @@ def _rows(trace: Trace) -> Iterator[_Row]:
 
 def _stats_cells(stats: Stats) -> list[str]:
     numbers = (
-        "" if x is None else str(x) if isinstance(x, int) else f"{x:.4g}"
+        "" if x is None else str(x) if isinstance(x, int) else number_text(x, 4)
         for x in (stats.min, stats.max, stats.mean)
     )
     counts = (f"{count:,}" if count else "" for count in (stats.nans, stats.infinities))

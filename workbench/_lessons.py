@@ -24,6 +24,7 @@ from .engine.ir.types import Array
 from .engine.optimize import optimize
 from .engine.passes.catalogue import passes
 from .engine.support.errors import WorkbenchError, plural, printable, quote, raised, suggest
+from .engine.support.numbers import number_text
 
 Check = Callable[..., None]
 
@@ -99,8 +100,8 @@ def _require_result(
     shapes = f"the result has shape {list(found.shape)}, not {list(right.shape)}"
     _require(found.shape == right.shape, f"For {given}, {shapes}.")
     for at in np.argwhere(~np.isclose(found, right, rtol=rtol, atol=1e-6)).tolist():
-        got, wanted = found[*at].item(), right[*at].item()
-        raise WorkbenchError(f"For {given}, entry {at} is {got:g}, but should be {wanted:g}.")
+        got, wanted = number_text(found[*at].item()), number_text(right[*at].item())
+        raise WorkbenchError(f"For {given}, entry {at} is {got}, but should be {wanted}.")
 
 
 @_feedback

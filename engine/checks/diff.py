@@ -244,7 +244,7 @@ def _shown(attribute: Any) -> str:
             return f"{attribute.dtype.name}{list(attribute.shape)}"
         if is_float(attribute.dtype) and attribute.dtype.itemsize <= 4:
             attribute = attribute.astype(np.float32)
-        return " ".join(np.array2string(attribute, separator=", ").split())
+        return " ".join(np.array2string(attribute, separator=", ", floatmode="unique").split())
     if isinstance(attribute, float):
         return str(np.float32(attribute))
     return "none" if attribute is None else printable(str(attribute), 60)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ..ir.graph import Graph, Node
 from ..support.errors import quote
+from ..support.numbers import number_text
 from . import findings
 from .alone import Alone
 from .branches import branch_name
@@ -41,7 +42,7 @@ def _how(alone: Alone) -> str:
     guilty = list(alone.guilty_numbers()) if alone.is_entrywise else []
     fed = "values that the graph does not rule out"
     if len(guilty) == 1:
-        fed += f", such as {guilty[0][1][0]:.7g} in {quote(guilty[0][0].name)}"
+        fed += f", such as {number_text(guilty[0][1][0], 7)} in {quote(guilty[0][0].name)}"
     return f"When the changed nodes are cut out and fed {fed}, {alone.series.fault[1].text}."
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from ..executor.plan import describe
 from ..ir.types import Array, DType, is_float
 from ..support.errors import quote
+from ..support.numbers import number_text
 
 # An error may be this many times what the simulated rounding of `rounding.py` gave.
 _MARGIN = 6
@@ -104,7 +105,7 @@ def _texts(old: Any, new: Any) -> tuple[str, str]:
     if not is_float(np.asarray(old).dtype):
         return str(old), str(new)
     digits = next((n for n in range(4, 17) if f"{float(old):.{n}g}" != f"{float(new):.{n}g}"), 17)
-    return f"{float(old):.{digits}g}", f"{float(new):.{digits}g}"
+    return number_text(old, digits), number_text(new, digits)
 
 
 def gap(old: Array, new: Array) -> Array:

@@ -11,6 +11,7 @@ from ..builder.handle import Handle
 from ..ir.graph import Node
 from ..rewriting.rewrite import Rewrite
 from ..rewriting.rule import rule
+from ..support.numbers import number_text
 from .kit import (
     broadcasts_into,
     dims_of,
@@ -44,7 +45,7 @@ def fuse_gelu_sigmoid_approximation(b: Rewrite, x: Handle, alpha: Handle) -> Han
     """x · sigmoid(1.702·x), the quick stand-in for Gelu, is Swish with that alpha."""
     require_float16_or_32(b, x, "Swish with an alpha")
     number = scalar(b, alpha, x)
-    b.because(f"x · sigmoid({number:g}·x) is Swish with alpha {number:g}.")
+    b.because(f"x · sigmoid({number_text(number)}·x) is Swish with alpha {number_text(number)}.")
     return b.Swish(x, alpha=number)
 
 
@@ -143,8 +144,10 @@ def fuse_leaky_relu(b: Rewrite, x: Handle, slope: Handle, larger: Node | None) -
     """max(α·x, x), with α between 0 and 1, is LeakyRelu."""
     require_float16_or_32(b, x, "LeakyRelu")
     alpha = scalar(b, slope, x)
-    b.require(not larger or 0 < alpha <= 1, f"the slope {alpha:g} is not between 0 and 1")
-    b.because(f"x where it is positive and {alpha:g}·x elsewhere is LeakyRelu.")
+    b.require(
+        not larger or 0 < alpha <= 1, f"the slope {number_text(alpha)} is not between 0 and 1"
+    )
+    b.because(f"x where it is positive and {number_text(alpha)}·x elsewhere is LeakyRelu.")
     return b.LeakyRelu(x, alpha=alpha)
 
 
@@ -193,7 +196,7 @@ def prelu_to_lrelu(b: Rewrite, x: Handle, slope: Handle) -> Handle:
     b.require(
         not slope.rank or broadcasts_into(slope, dims_of(x)), "its slopes may enlarge the result"
     )
-    b.because(f"Every slope is {slopes[0]:g}.")
+    b.because(f"Every slope is {number_text(slopes[0])}.")
     return b.LeakyRelu(x, alpha=float(slopes[0]))
 
 

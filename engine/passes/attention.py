@@ -15,6 +15,7 @@ from ..ir.graph import Node, Value
 from ..rewriting.base import Miss, graph_pass, in_turn
 from ..rewriting.rewrite import Rewrite
 from ..rewriting.rule import rule
+from ..support.numbers import number_text
 from .kit import (
     as_factor,
     broadcasts_into,
@@ -160,13 +161,14 @@ def _fuse_core(
         "the Softmax is not over the keys",
     )
     _require_matching_sizes(b, q, k, v)
-    b.require(1e-20 < scale < 1e20, f"the scale {scale:g} is out of range")
+    b.require(1e-20 < scale < 1e20, f"the scale {number_text(scale)} is out of range")
     b.require(b.opset >= 23, f"Attention needs opset 23, and this graph has {b.opset}")
     mask = _added_mask(b, scores)
     if mask is not None:
         mask = attention_mask(b, mask, q, k, nan_is_zeroed=zeroing is not None)
     heads = 1 if v.rank == 3 else None
-    b.because(f"softmax(Q·Kᵀ · {scale:g}{' + mask' * (mask is not None)}) · V is Attention.")
+    masked = " + mask" * (mask is not None)
+    b.because(f"softmax(Q·Kᵀ · {number_text(scale)}{masked}) · V is Attention.")
     return b.Attention(q, k, v, mask, scale=scale, q_num_heads=heads, kv_num_heads=heads)
 
 

@@ -15,6 +15,7 @@ from ..ir.types import Array
 from ..rewriting.base import Miss, graph_pass, in_turn
 from ..rewriting.rewrite import Made, Rewrite, node_pass
 from ..rewriting.rule import rule
+from ..support.numbers import number_text
 from .kit import (
     along_axis,
     as_factor,
@@ -180,8 +181,11 @@ def _batchnorm_after(b: Rewrite, x: Handle, w: Handle, layer: Node, norm: Node) 
 def _scales_before(b: Rewrite, x: Handle, y: Handle, s: Handle, t: Handle) -> Handle:
     b.require(x.dtype in (np.float32, np.float64), "the two scales keep a narrow type in range")
     both = scalar(b, s, x) * scalar(b, t, y)
-    b.require(1e-6 < abs(both) < 1e6, f"together they scale by {both:g}, which may leave the range")
-    b.because(f"(x·s)·(y·t) is (x·st)·y, with st = {both:g}.")
+    b.require(
+        1e-6 < abs(both) < 1e6,
+        f"together they scale by {number_text(both)}, which may leave the range",
+    )
+    b.because(f"(x·s)·(y·t) is (x·st)·y, with st = {number_text(both)}.")
     return (x * both) @ y
 
 

@@ -13,6 +13,7 @@ from ..ir.types import Array
 from ..rewriting.matcher import equals_as_stored
 from ..rewriting.rewrite import Rewrite
 from ..rewriting.rule import rule
+from ..support.numbers import number_text
 from .kit import (
     along_axis,
     as_factor,
@@ -55,7 +56,8 @@ def fuse_reduce_mean(b: Rewrite, x: Handle, c: Handle, total: Node, mul: Node) -
     wanted = count if mul.op == "Div" else 1 / count
     b.require(
         equals_as_stored(entries(c).ravel(), np.array([wanted])),
-        f"the sum has {count} terms, so the constant would have to be {wanted:g}, not {number:g}",
+        f"the sum has {count} terms, so the constant would have to be {number_text(wanted)}, "
+        f"not {number_text(number)}",
     )
     b.because(f"A sum of {count} terms, divided by {count}, is their mean.")
     return b.ReduceMean(x, axes=axes, keepdims=b.attribute(total, "keepdims"))

@@ -12,6 +12,7 @@ import numpy as np
 
 from ...engine.executor.stats import Stats, summarise
 from ...engine.ir.types import Array
+from ...engine.support.numbers import number_text
 from ...renderers.markup import escape
 from ..state.array_slice import PAGE, Slice
 from .html import button, calling, div, note, pairs, preformatted, slider, span
@@ -27,7 +28,7 @@ _NOT_FINITE = (214, 0, 214)
 def number(x: Any) -> str:
     if isinstance(x, np.generic):
         x = x.item()
-    return f"{x:.5g}" if isinstance(x, float | complex) else str(x)
+    return number_text(x, 5) if isinstance(x, float | complex) else str(x)
 
 
 def brief(value: Any) -> str:

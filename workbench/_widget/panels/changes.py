@@ -11,6 +11,7 @@ from ...engine.editing.step import Step
 from ...engine.executor.stats import summarise
 from ...engine.ir.graph import Graph, Value
 from ...engine.support.errors import WorkbenchError
+from ...engine.support.numbers import number_text
 from ...renderers.comparison import Comparison
 from ...renderers.labels import type_label, value_name
 from ...renderers.markup import escape, short_count
@@ -87,6 +88,6 @@ def _weight(value: Value) -> str:
     # All of it at once, a row for each output channel: that is what a fusion scales.
     plane = array.reshape(len(array), -1) if array.ndim > 1 else array[None]
     stats = summarise(array)
-    extent = "" if stats.min is None else f"{stats.min:.2g} to {stats.max:.2g}"
+    extent = " to ".join(number_text(end, 2) for end in (stats.min, stats.max) if end is not None)
     line = div("wb-line", name, span(extent, "wb-muted wb-whole"))
     return div("wb-weight-card", line, heat_map(plane, stats))
