@@ -176,6 +176,7 @@ def test_keyboard_wheel_errors_and_markup_in_names(lab, tab):
     bench.says(".wb-inspector .wb-title", "Input")
     tab.keyboard.press("Delete")
     bench.says(".wb-error", "is still read by")
+    bench.press("Op list and costs")
     bench.ops("Relu")
     assert tab.evaluate("window.struck") is None
     expect(bench["img[src=x], mjx-container"]).to_have_count(0)

@@ -35,9 +35,8 @@ class Screen:
         signals["painted"] = partial(self.actions.submit, self._painted, by_user=False)
         self._controls = Controls(self.actions.submit)
         self.canvas = Canvas(session, self._controls, signals)
-        self.root = self._controls.box(
-            "wb-bench", self._controls.box("wb-grid", self.canvas.widget)
-        )
+        self._cells = self._controls.box("wb-grid", self.canvas.widget)
+        self.root = self._controls.box("wb-bench", self._cells)
         self.grid: PanelGrid | None = None
         self._preview = StaticPreview(self.canvas, self.actions.later)
         self._next_step = Delay(self.actions.later, session.workspace.play_on)
@@ -62,12 +61,15 @@ class Screen:
             grid = self.grid = PanelGrid(self.session, self._controls, self.actions.cancel)
             grid.draw()
             parts = *grid.before_picture, self.canvas.widget, *grid.after_picture
-            self.root.children[0].children = parts
+            self._cells.children = parts
         self._next_step.cancel()
         if self.session.workspace.playing:
             self._next_step.start(PLAY_SECONDS)
 
     def _draw(self) -> None:
+        # Not left to the panels, so that the first picture has its final size.
+        self._controls.flag(self._cells, "wb-roomy", self.session.layout.is_roomy)
+        self._controls.flag(self._cells, "wb-no-lists", not self.session.layout.shows_lists)
         try:
             self.canvas.draw()
         finally:

@@ -3,6 +3,7 @@
 import threading
 from contextlib import suppress
 
+import workbench as wb
 from workbench._widget.action_queue import THREAD_NAME
 from workbench.engine.support.progress import Job
 
@@ -51,3 +52,12 @@ def fill(session, **typed):
     for label, text in typed.items():
         fields = session.build.dialog.fields(session.workspace.graph)
         session.build.fill(next(f.key for f in fields if f.label == label), text)
+
+
+def with_cache(layers):
+    """Inputs and outputs like a language model's: one of its own, and two for each layer."""
+    b = wb.Builder()
+    outputs = {"y": b.Relu(b.input("x", [2]))}
+    for name in (f"{layer}.{part}" for layer in range(layers) for part in ("key", "value")):
+        outputs[f"present.{name}"] = b.Neg(b.input(f"past.{name}", [2]))
+    return b.build(outputs)

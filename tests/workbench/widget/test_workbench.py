@@ -16,7 +16,7 @@ import pytest
 from ipywidgets.widgets import widget
 
 import workbench as wb
-from tests.workbench.widget.driving import settle
+from tests.workbench.widget.driving import settle, with_cache
 from workbench._widget.front.widgets import Sheet
 from workbench.engine.ir.graph import all_nodes
 from workbench.engine.support.progress import checkpoint
@@ -49,6 +49,13 @@ def painted():
 
 def sheets(bench):
     return [w for w in bench._screen._controls._made.values() if isinstance(w, Sheet)]
+
+
+def press(sheet, action, word=""):
+    """Its first button that calls this action, with the word in its arguments."""
+    arguments = re.search(rf'data-do="{action}" data-with="([^"]*{word}[^"]*)"', sheet.html)[1]
+    sheet._receive(sheet, {"action": action, "args": json.loads(html.unescape(arguments))}, [])
+    settle()
 
 
 def test_its_public_names_are_few(painted):
@@ -132,10 +139,27 @@ def test_every_panel_draws_every_node_and_step_with_names_as_text(painted, examp
 def test_a_sheets_button_reaches_the_session(painted):
     bench = painted(wb.examples.conv_net())
     sheet = next(sheet for sheet in sheets(bench) if "wb-found" in sheet.html)
-    arguments = re.search(r'data-do="apply" data-with="([^"]*silu[^"]*)"', sheet.html)[1]
-    sheet._receive(sheet, {"action": "apply", "args": json.loads(html.unescape(arguments))}, [])
-    settle()
+    press(sheet, "apply", "silu")
     assert "Swish" in bench.graph.ops
+
+
+def test_every_input_has_a_field_that_keeps_its_text_when_folded(painted):
+    bench = painted(with_cache(30))
+    do(bench, lambda: bench._screen.session.view.choose_tab("Run"))
+    form, widgets = bench._screen.grid._panel("Run")._form.widget, len(OPEN_WIDGETS)
+    _, *series = form.children
+
+    def toggle_all():
+        for sheet in series:
+            press(sheet, "toggle_inputs")
+        return {w.description: w for w in form.children if not isinstance(w, Sheet)}
+
+    fields = toggle_all()
+    assert fields.keys() == {value.name for value in bench.graph.inputs}
+    fields["past.29.value"].value = "7"
+    assert (list(toggle_all()), len(OPEN_WIDGETS)) == (["x"], widgets)
+    assert "1 set" in series[1].html
+    assert toggle_all()["past.29.value"].value == "7"
 
 
 def test_long_work_shows_progress_and_can_be_cancelled(painted):

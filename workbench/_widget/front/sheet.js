@@ -54,8 +54,18 @@ function render({ model, el }) {
       same?.focus({ preventScroll: true });
       if (same && typed !== undefined) same.value = typed;
     }
-    reveal();
+    appearance.disconnect();
+    const first = el.firstElementChild;
+    if (!first || first.getClientRects().length) reveal();
+    else appearance.observe(first);
   }
+
+  // What is not on the page yet cannot be scrolled, so that waits until it has a size.
+  const appearance = new ResizeObserver(([{ contentRect }]) => {
+    if (!contentRect.height) return;
+    appearance.disconnect();
+    reveal();
+  });
 
   // Not scrollIntoView, which would scroll the notebook too.
   function reveal() {
@@ -133,6 +143,7 @@ function render({ model, el }) {
   model.on("msg:custom", hear);
   draw();
   return () => {
+    appearance.disconnect();
     model.off("change:html", draw);
     model.off("msg:custom", hear);
   };

@@ -1,4 +1,4 @@
-"""The two anywidgets: the viewer for pictures, and the sheet for lists and tables."""
+"""The anywidgets: the viewer for pictures, the sheet for lists and tables, and the dividers."""
 
 from __future__ import annotations
 
@@ -72,3 +72,9 @@ class Sheet(_Calling):
     _esm = _module("sheet.js")
 
     html = traitlets.Unicode().tag(sync=True)
+
+
+class Dividers(anywidget.AnyWidget):
+    """They resize the panels of the grid that they are in. Python never hears of it."""
+
+    _esm = _source("dividers.js")

@@ -121,10 +121,13 @@ class FieldList:
         self._widgets: dict[str, Widget] = {}
         self.widget = controls.box("wb-form")
 
-    def show(self, subject: object, fields: Sequence[Field]) -> None:
-        """Text is written only for a new `subject`: later, the user may have typed ahead of it."""
+    def show(self, subject: object, lines: Sequence[Field | Sheet]) -> None:
+        """Text is written only for a new `subject`: later, the user may have typed ahead of it.
+
+        A sheet among the fields is only placed, and stays its maker's.
+        """
         old, self._widgets = self._widgets, {}
-        for field in fields:
+        for field in (line for line in lines if isinstance(line, Field)):
             kept = old.pop(field.key, None) if subject == self._subject else None
             widget = self._widgets[field.key] = kept or self._make(field)
             if field.choices is not None:
@@ -134,8 +137,9 @@ class FieldList:
             else:
                 widget.placeholder = field.example
             self._controls.flag(widget, "wb-active", field.active)
+            self._controls.flag(widget, "wb-member", field.is_member)
         self._subject = subject
-        self.widget.children = tuple(self._widgets.values())
+        self.widget.children = [self._widgets[x.key] if isinstance(x, Field) else x for x in lines]
         self._controls.discard(old.values())
 
     def _make(self, field: Field) -> Widget:

@@ -7,11 +7,13 @@ from functools import cache, partial
 from typing import Protocol
 
 from ..action_queue import Action
+from ..front.widgets import Dividers
 from ..state.session import Session
 from .build_panel import BuildPanel
 from .code_panel import CodePanel
 from .controls import Controls, Widget
 from .files_panel import FilesPanel
+from .html import opener, span
 from .inspector import Inspector
 from .navigator import Navigator
 from .oplist_panel import OpListPanel
@@ -19,6 +21,8 @@ from .passes_panel import PassesPanel
 from .run_panel import RunPanel
 from .timeline import Timeline
 from .toolbar import Status, Toolbar
+
+_LISTS = {"Code": "Python code", "Ops": "Op list and costs"}
 
 
 class _Panel(Protocol):
@@ -54,9 +58,12 @@ class PanelGrid:
         self._tab_bar = controls.box("wb-tabs", *self._tabs.values())
         self._side = controls.box("wb-side")
         self._steps, self._bottom = timeline.steps, controls.box("wb-bottom")
+        self._bar = controls.sheet("wb-bar", {"lists": session.layout.toggle_lists})
+        dividers = controls.make(Dividers, "wb-dividers")
         # In the order that the Tab key visits them. The style sheet gives each its place.
         self.before_picture = [self._top, self._tab_bar, self._side, navigator.widget]
-        self.after_picture = [self.status.widget, inspector.widget, timeline.widget, self._bottom]
+        self.after_picture = [self.status.widget, inspector.widget, timeline.widget]
+        self.after_picture += [self._bar, self._bottom, dividers]
 
     def draw(self) -> None:
         chosen, files = self._session.view.tab, self._session.files
@@ -68,8 +75,13 @@ class PanelGrid:
         self._top.children = [self._toolbar.widget, *self._drawn(files.mode and "Files")]
         for panel in self._always:
             panel.draw()
-        listing = self._drawn("Code" if chosen == "Build" else "Ops")
-        self._bottom.children = [self._steps, *listing]
+        self._draw_lists("Code" if chosen == "Build" else "Ops")
+
+    def _draw_lists(self, name: str) -> None:
+        layout = self._session.layout
+        bar = opener(span(_LISTS[name]), ["lists"], layout.shows_lists)
+        self._bar.html = bar if layout.is_roomy else ""
+        self._bottom.children = [self._steps, *self._drawn(name if layout.shows_lists else None)]
 
     def _drawn(self, name: str | None) -> list[Widget]:
         if name is None:

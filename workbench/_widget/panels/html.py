@@ -61,6 +61,12 @@ def row(content: str, call: Call, current: bool = False, kind: str = "", title: 
     return f'<button class="wb-row {kind}" {calling(call, title)}{state}>{content}</button>'
 
 
+def opener(content: str, call: Call, is_open: bool, title: str = "") -> str:
+    """A row that brings out what is under it, or puts that away."""
+    state = f'aria-expanded="{json.dumps(is_open)}"'
+    return f'<button class="wb-row wb-opener" {calling(call, title)} {state}>{content}</button>'
+
+
 def checkbox(call: Call, checked: bool, title: str) -> str:
     label = f'aria-label="{escape(title)}"'
     return f'<input type="checkbox" {calling(call, title)} {label}{" checked" * checked}>'

@@ -40,6 +40,7 @@ from .html import (
     title_line,
 )
 from .passes_panel import pass_label
+from .ports import Ports
 
 _ROWS_SHOWN = 40
 _MATCHES_SHOWN = 100
@@ -52,6 +53,7 @@ class Inspector:
         self._passes = session.passes
         self._links: dict[int, Node | Value] = {}  # what the rows lead to, by id
         self._contents = Contents(session.run, session.values)
+        self._inputs, self._outputs = Ports("inputs"), Ports("outputs")
         view, passes = session.view, session.passes
         self.widget = controls.sheet(
             "wb-inspector",
@@ -66,6 +68,8 @@ class Inspector:
                 "apply": passes.apply_here,
                 "why": passes.ask_why_not,
                 **self._contents.actions,
+                **self._inputs.actions,
+                **self._outputs.actions,
             },
             self._contents.questions,
         )
@@ -121,7 +125,10 @@ class Inspector:
         yield title_line(graph.name or "Graph", f"{about}, opset {graph.opset}")
         problems = self._background.get(("problems", graph), lambda: graph.problems).value or ()
         yield capped([note(problem, "wb-bad") for problem in problems[:5]], len(problems))
-        yield self._listed("Inputs", graph.inputs) + self._listed("Outputs", graph.outputs)
+        if graph.inputs:
+            yield heading("Inputs") + self._inputs.html(graph.inputs, self._link)
+        if graph.outputs:
+            yield heading("Outputs") + self._outputs.html(graph.outputs, self._link)
         if (source := graph.header.proto) is not None and source.producer_name:
             yield note(f"Made by {source.producer_name} {source.producer_version}")
         if graph.nodes:

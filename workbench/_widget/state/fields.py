@@ -29,6 +29,7 @@ class Field(NamedTuple):
     example: str = ""  # shown while the field is empty
     about: str = ""
     active: bool = False  # a click on the picture fills this one
+    is_member: bool = False  # of a series, whose names differ too late to be cut short
 
 
 def look_up(variables: Mapping[str, Any], name: str) -> Any:

@@ -85,6 +85,9 @@ class RunState:
         """What was given for another graph, or before an edit, may not fit any more."""
         return value.name in self.given and self._fits(value, self.given[value.name])
 
+    def is_set(self, value: Value) -> bool:
+        return bool(self.typed.get(value.name, "").strip()) or self.is_given(value)
+
     def complete_feeds(self, graph: Graph) -> dict[str, Any] | None:
         """The user's inputs, for a check to use, if they are all that the graph needs."""
         try:

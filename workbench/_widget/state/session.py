@@ -14,6 +14,7 @@ from .document import Openable
 from .fields import look_up
 from .file_actions import FileActions
 from .held_values import HeldValues
+from .layout import Layout
 from .pass_state import PassState
 from .run_state import RunState
 from .view_state import ViewState
@@ -26,6 +27,7 @@ class Session:
         variable = partial(look_up, {} if variables is None else variables)
         self.background = background = Background()
         self.workspace = workspace = Workspace(source)
+        self.layout = Layout(workspace)
         self.view = view = ViewState(workspace)
         self.build = BuildState(workspace, view, background, variable)
         self.passes = PassState(workspace, view, background)
