@@ -170,7 +170,9 @@ def value_card(kind: str, value: Value, sizes: Sizes) -> Card:
 def series_card(kind: str, values: Sequence[Value], sizes: Sizes) -> Card:
     """One pill for "past.*.key × 30"."""
     first = labels.type_label(values[0].type, sizes=sizes)
-    are_alike = all((value.dtype, value.shape) == (values[0].dtype, values[0].shape) for value in values)
+    are_alike = all(
+        (value.dtype, value.shape) == (values[0].dtype, values[0].shape) for value in values
+    )
     shown = [Row("", first if are_alike else "various shapes")]
     title = printable(series_name(values), 40)
     return Card(kind, title, results=shown, tooltip=_names(values), values=values)

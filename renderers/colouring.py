@@ -1,20 +1,23 @@
-"""Colours for a scene's cards, by an annotation or by what a trace recorded."""
+"""Colours for a scene's cards, by an annotation, by what a trace recorded, or by numbers."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from ..engine.executor.stats import Stats
 from ..engine.executor.trace import Trace
 from ..engine.ir.graph import Graph, all_nodes
 from ..engine.support.errors import WorkbenchError, plural, printable, quote, suggest
+from ..engine.support.numbers import number_text
 from .cards import Card
 from .markup import duration
 from .scene import Scene
 
 MEASURES = ("time", "magnitude", "nan")
+_WIDE_RANGE = 1000
 
 # All are dark enough for a card's white title.
 _NONE = "#858b95"
@@ -27,7 +30,7 @@ _FIRST_NAN, _NAN, _INFINITY, _FINITE = "#d0170f", "#a8545a", "#b36d09", "#5d8570
 @dataclass(frozen=True)
 class Colouring:
     fills: Mapping[str, str] = field(default_factory=dict)  # by card id
-    notes: Mapping[str, str] = field(default_factory=dict)  # what each colour stands for, in words
+    notes: dict[str, str] = field(default_factory=dict)  # what each colour stands for, in words
     legend: Sequence[tuple[str, str]] = ()  # labels with their colours
 
 
@@ -37,7 +40,7 @@ def annotation_names(graph: Graph) -> list[str]:
 
 def colouring(scene: Scene, by: str, trace: Trace | None = None) -> Colouring:
     """`by` is one of MEASURES, with a trace of the scene's graph, or the name of an annotation."""
-    cards = [card for card in scene.cards.values() if card.kind in ("node", "scope")]
+    cards = _ops(scene)
     if by in MEASURES and trace is not None:
         traced = {node.id for node in all_nodes(trace.graph)}
         if cards and not any(node.id in traced for card in cards for node in card.nodes):
@@ -50,6 +53,10 @@ def colouring(scene: Scene, by: str, trace: Trace | None = None) -> Colouring:
         raise WorkbenchError(f"Colouring by {by} needs a trace: pass trace=graph.trace(feeds).")
     hint = suggest(by, [*names, *MEASURES]) or f" With a trace, try {', '.join(MEASURES)}."
     raise WorkbenchError(f"No node has the annotation {quote(by)} to colour by.{hint}")
+
+
+def _ops(scene: Scene) -> list[Card]:
+    return [card for card in scene.cards.values() if card.kind in ("node", "scope")]
 
 
 def _by_annotation(cards: Sequence[Card], name: str, graph: Graph) -> Colouring:
@@ -96,20 +103,58 @@ def _by_magnitude(cards: Sequence[Card], trace: Trace) -> Colouring:
     return _on_a_scale(numbers, lambda x: f"|x| ≤ {x:z.3g}", lambda x: math.log10(x + 1e-6))
 
 
+def by_numbers(
+    scenes: Sequence[Scene], numbers: Mapping[int, float], combine: str
+) -> list[Colouring]:
+    """`numbers` are by node id, and `combine` is "sum" or "max". All the scenes share one scale."""
+    held = [
+        {card.id: [numbers[n.id] for n in card.nodes if n.id in numbers] for card in _ops(scene)}
+        for scene in scenes
+    ]
+    shown = [{card: _combined(some, combine) for card, some in each.items()} for each in held]
+    finite = [x for each in shown for x in each.values() if x is not None and math.isfinite(x)]
+    label, scale = partial(number_text, digits=3), _scale_for(finite)
+    colourings = [_on_a_scale(each, label, scale, "no number", finite) for each in shown]
+    word = "sum" if combine == "sum" else "worst"
+    for each, colours in zip(held, colourings, strict=True):
+        colours.notes.update(
+            (card, f"{word}: {colours.notes[card]}") for card, some in each.items() if len(some) > 1
+        )
+    return colourings
+
+
+def _combined(numbers: Sequence[float], combine: str) -> float | None:
+    if any(map(math.isnan, numbers)):
+        return math.nan
+    return (sum if combine == "sum" else max)(numbers) if numbers else None
+
+
+def _scale_for(numbers: Sequence[float]) -> Callable[[float], float]:
+    """Logarithmic where they span many orders of magnitude, as errors and costs do."""
+    least = min((number for number in numbers if number), default=0)
+    if least > 0 and max(numbers) > _WIDE_RANGE * least:
+        return lambda number: math.log(max(number, least / 10))
+    return lambda number: number / 2  # so that no difference overflows
+
+
 def _on_a_scale(
     numbers: Mapping[str, float | None],
     label: Callable[[float], str],
     scale: Callable[[float], float],
+    missing: str = "not run",
+    others: Sequence[float] = (),
 ) -> Colouring:
+    """The scale also takes in the `others`."""
     known = {card: number for card, number in numbers.items() if number is not None}
-    fills = dict.fromkeys(numbers, _NONE)
-    if not known:
-        return Colouring(fills, {}, [("not run", _NONE)])
-    low, high = min(known.values()), max(known.values())
-    span = scale(high) - scale(low) or 1
-    fills.update((card, _heat((scale(x) - scale(low)) / span)) for card, x in known.items())
-    legend = [(label(low), _heat(0)), *[(label(high), _heat(1))] * (high > low)]
-    legend += [("not run", _NONE)] * (len(known) < len(numbers))
+    finite = {card: number for card, number in known.items() if math.isfinite(number)}
+    fills, legend = dict.fromkeys(numbers, _NONE) | dict.fromkeys(known, _FIRST_NAN), []
+    if finite:
+        low, high = min([*finite.values(), *others]), max([*finite.values(), *others])
+        span = scale(high) - scale(low) or 1
+        fills.update((card, _heat((scale(x) - scale(low)) / span)) for card, x in finite.items())
+        legend = [(label(low), _heat(0)), *[(label(high), _heat(1))] * (high > low)]
+    legend += [("not finite", _FIRST_NAN)] * (len(finite) < len(known))
+    legend += [(missing, _NONE)] * (len(known) < len(numbers))
     return Colouring(fills, {card: label(x) for card, x in known.items()}, legend)
 
 

@@ -85,7 +85,7 @@ class Comparison:
         if view.around or view.reveal:
             around, reveal = map(self._with_counterparts, (view.around, view.reveal))
             old = new = replace(view, around=around, reveal=reveal)
-        elif not (view.open or view.fold or view.open_all):
+        elif not (view.is_refolded or view.open_all):
             old, new = self._centred(view)
         old_marks, new_marks = self.marks
         return build_scene(self.before, old, old_marks), build_scene(self.after, new, new_marks)

@@ -34,6 +34,8 @@ def to_dot(sides: Sides) -> str:
             side = _cluster(f"side{number}", extras.caption)
             _Writer(f"s{number}", extras).panel(side, scene.panel)
             dot.subgraph(side)
+    if key := [line for scene, _ in sides for line in scene.key]:
+        dot.graph_attr["label"] = f"<{'<BR/>'.join(map(_text, dict.fromkeys(key)))}>"
     return str(dot.source)
 
 
@@ -50,7 +52,8 @@ class _Writer:
             self._edge(dot, edge)
 
     def _box(self, box: Box) -> graphviz.Digraph:
-        return _cluster(self.prefix + box.id, box.title)
+        picked = [box.picker.label] if box.picker else []
+        return _cluster(self.prefix + box.id, " · ".join([box.title, *picked, *box.notes]))
 
     def _card(self, dot: graphviz.Digraph, card: Card) -> None:
         name = self.prefix + card.id

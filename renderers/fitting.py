@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+import math
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from ..engine.costs import count_parameters
@@ -16,17 +17,20 @@ from .panel_art import PanelArt
 from .panels import Parts, make_panel
 from .placement import Placer, estimate, place
 from .sizes import Sizes
+from .stubs import boxes_around
 from .view import FirstView, View
 
 SCREEN = 1000, 1200  # pixels
 _BORDER = 24, 24  # a picture's margins
 _KEY_LINE = 16
-_TEACHING_PARAMETERS = 2_000_000
+_TOY_PARAMETERS = 100_000
 _PORTS = 6, 4, 3, 2, 1
-_LARGE_SHARE = 0.4  # of a model's work; such a scope is worth opening even to show only runs
+# The share of a model's work from which a scope or a repeat, a block and a run are worth opening.
+_LARGE_SHARE, _BLOCK_SHARE, _RUN_SHARE = 0.4, 0.15, 0.06
 _COMPOUND = 2 * LAYER_WEIGHT  # more than one layer
+_RICH_BLOCK = 6 * LAYER_WEIGHT
 _NAMES_FIRST = 8
-_MOST_TRIALS = 40
+_MOST_TRIALS, _CAREFUL_TRIALS = 40, 8
 
 
 class _Move(NamedTuple):
@@ -37,53 +41,69 @@ class _Move(NamedTuple):
 def first_view(graph: Graph) -> FirstView:
     outline = outline_of(graph)
     if outline.first_view is None:
-        outline.first_view = FirstView(everything=True) if is_for_teaching(graph) else _fitted(graph)
+        outline.first_view = (
+            FirstView(everything=True) if is_for_teaching(graph) else _fitted(graph)
+        )
     return outline.first_view
 
 
 def is_for_teaching(graph: Graph) -> bool:
-    """Such a graph shows every op, however long that makes its picture."""
-    is_small = outline_of(graph).size <= SMALL_GRAPH
-    return is_small and count_parameters(all_values(graph)) <= _TEACHING_PARAMETERS
+    """A small graph that was built here, or is a toy. It shows every op, however long that is."""
+    if outline_of(graph).size > SMALL_GRAPH:
+        return False
+    return not graph.header.is_foreign or count_parameters(all_values(graph)) <= _TOY_PARAMETERS
 
 
 def _fitted(graph: Graph) -> FirstView:
     """Views are tried on an estimate of their size, and then Graphviz has the last word."""
-    views = [FirstView(everything=True)] * (outline_of(graph).size <= SMALL_GRAPH)
-    views += _ever_more_open(graph)[::-1]
-    views += [FirstView(ports=count) for count in _PORTS if count < views[-1].ports]
+    folded = [FirstView(ports=count) for count in _PORTS]
+    start = _first_that_fits(graph, folded, estimate)
     try:
-        return next((view for view in views if _Trial(graph, view).fits(place)), views[-1])
+        whole = FirstView(everything=True)
+        if outline_of(graph).size <= SMALL_GRAPH and _Trial(graph, whole).fits(estimate, place):
+            return whole
+        trials = _ever_more_open(start, _MOST_TRIALS, estimate)
+        if trials[-1].fits(place):
+            return trials[-1].first
+        # The estimate knows little of widths. Go back, and on with more care.
+        fitting = next((trial for trial in trials[-2::-1] if trial.fits(place)), None)
+        start = fitting or _first_that_fits(graph, folded, place)
+        return _ever_more_open(start, _CAREFUL_TRIALS, estimate, place)[-1].first
     except LayoutError:  # whoever draws it will meet this again, and say so
-        return views[-1]
+        return folded[0]
 
 
-def _ever_more_open(graph: Graph) -> list[FirstView]:
-    for ports in _PORTS:
-        if (trial := _Trial(graph, FirstView(ports=ports))).fits(estimate):
-            break
-    views, tried = [trial.first], set[frozenset[Hashable]]()
-    whole = gist_of(graph).whole_weight
-    while len(tried) < _MOST_TRIALS:
-        moves = [move for move in _moves(trial.panel, graph, whole) if move.kinds not in tried]
+def _first_that_fits(graph: Graph, views: Sequence[FirstView], placer: Placer) -> _Trial:
+    trials = (_Trial(graph, view) for view in views)
+    return next((trial for trial in trials if trial.fits(placer)), None) or _Trial(graph, views[-1])
+
+
+def _ever_more_open(start: _Trial, most: int, *placers: Placer) -> list[_Trial]:
+    """Each has one more card open than the one before, and fits."""
+    trials, tried = [start], set[frozenset[Hashable]]()
+    graph, whole = start.graph, gist_of(start.graph).whole_weight
+    for _ in range(most):
+        last = trials[-1]
+        moves = [move for move in _moves(last.panel, graph, whole) if move.kinds not in tried]
         if not moves:
             break
-        kinds = max(moves, key=lambda move: move.weight).kinds
-        tried.add(kinds)
-        wider = _Trial(graph, trial.first._replace(kinds=trial.first.kinds | kinds))
-        if wider.fits(estimate):
-            trial = wider
-            views.append(trial.first)
-    return views
+        tried.add(kinds := max(moves, key=lambda move: move.weight).kinds)
+        wider = _Trial(graph, last.first._replace(kinds=last.first.kinds | kinds))
+        if wider.fits(*placers):
+            trials.append(wider)
+    return trials
 
 
 class _Trial:
     def __init__(self, graph: Graph, first: FirstView) -> None:
-        self.first = first
+        self.graph, self.first = graph, first
         self._parts = Parts(View(), first, Sizes(graph.inputs))
         self.panel = make_panel(graph, self._parts)
 
-    def fits(self, placer: Placer) -> bool:
+    def fits(self, *placers: Placer) -> bool:
+        return all(map(self._fits, placers))
+
+    def _fits(self, placer: Placer) -> bool:
         width, height = PanelArt("down", placer=placer).size(self.panel)
         height += _KEY_LINE * len(self._parts.sizes.key())
         return width + _BORDER[0] <= SCREEN[0] and height + _BORDER[1] <= SCREEN[1]
@@ -92,8 +112,11 @@ class _Trial:
 def _moves(panel: Panel, graph: Graph, whole: int) -> Iterator[_Move]:
     """The ways to open one more card."""
     for card in panel.cards:
+        if _is_monotonous(card):
+            continue
         if card.group is not None:
-            yield from _openings(card.group, whole)
+            repeats = (box.picker.repeat for box in boxes_around(card) if box.picker)
+            yield from _openings(card.group, whole, math.prod(len(r.blocks) for r in repeats))
         elif folded := _folded_bodies(card):
             weight = gist_of(graph).weight(card.nodes)
             if weight >= _COMPOUND or weight >= _LARGE_SHARE * whole:
@@ -104,24 +127,35 @@ def _moves(panel: Panel, graph: Graph, whole: int) -> Iterator[_Move]:
             yield from _moves(body, body.graph, whole)
 
 
+def _is_monotonous(card: Card) -> bool:
+    """Whether it is one op over and over, with no names to tell its parts apart."""
+    if card.group is None or any(node.op != card.nodes[0].op for node in card.nodes):
+        return False
+    return not any(isinstance(leaf, Scope) for leaf in card.group.leaves)
+
+
 def _folded_bodies(card: Card) -> list[str]:
     frames = ((body.frame, body.cards) for body in card.bodies if body.frame)
     return [frame.scope for frame, cards in frames if cards and cards[0].scope == frame.scope]
 
 
-def _openings(group: Group, whole: int) -> Iterator[_Move]:
-    """Names that a run hides come first. A scope of bare layers is one box in a paper too."""
+def _openings(group: Group, whole: int, repeats: int) -> Iterator[_Move]:
+    """Names that a run hides come first. A plain block is one box in a paper too, and stays one.
+
+    `repeats` is how many times over the model has the group.
+    """
     weight, kind = group.weight, frozenset([group.kind])
-    is_large = weight >= _LARGE_SHARE * whole
+    share = weight / max(whole, 1)
     if isinstance(group, Repeat):
-        yield _Move(weight / len(group.blocks), kind)
+        if share >= _LARGE_SHARE or weight >= _RICH_BLOCK * len(group.blocks):
+            yield _Move(weight / len(group.blocks), kind)
     elif isinstance(group, Run):
         if any(isinstance(leaf, Scope) for leaf in group.leaves):
             yield _Move(_NAMES_FIRST * weight, kind)
-        elif is_large or weight >= _COMPOUND:
-            yield _Move(weight if group.is_block else 1.5 * weight, kind)
-    elif isinstance(group, Scope) and (is_large or weight >= _COMPOUND):
-        if is_large or any(isinstance(member, Repeat) for member in group.members):
+        elif share >= _BLOCK_SHARE if group.is_block else share * repeats >= _RUN_SHARE:
+            yield _Move(weight, kind)
+    elif isinstance(group, Scope) and (share >= _LARGE_SHARE or weight >= _COMPOUND):
+        if share >= _LARGE_SHARE or any(isinstance(member, Repeat) for member in group.members):
             yield _Move(weight, kind)
         elif any(isinstance(leaf, Scope) and leaf.weight >= _COMPOUND for leaf in group.leaves):
             yield _Move(weight / 2, kind.union(_runs_in(group)))  # whole, or not at all

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 from ..engine.ir.graph import Node
 from .groups import Group, Member, Repeat, Run, Scope, Shapes
-from .outline import Outline, outline_of
+from .outline import MODEST_GRAPH, Outline, outline_of
 from .view import FirstView, View
 
 _OPENS_WHOLE = 32  # ops; a group this small opens with all that is in it
@@ -70,7 +70,7 @@ class Folding:
                 return [root]
             if self.everything or root.keys & self.view.open:
                 return [self._opened(root, self._asked(root), 0)]
-        return self._inside(root, _opening(root) if is_asked else self._asked(root), 0)
+        return self._inside(root, self._opening(root) if is_asked else self._asked(root), 0)
 
     def _inside(self, group: Group, asked: _Asked, depth: int) -> list[Shown]:
         shown = [x for member in group.members for x in self._member(member, asked, depth)]
@@ -130,10 +130,19 @@ class Folding:
         if outer and outer.whole:
             return outer
         if group.keys & self.view.open:
-            return _opening(group)
+            return self._opening(group)
         if self._reveals(group) and not self._reveals_deeper(group):
-            return _opening(group, _RUN_LIMIT, in_pieces=False)
+            return self._opening(group, is_revealed=True)
         return outer if outer and isinstance(group, Run) else _Asked()
+
+    def _opening(self, group: Group, is_revealed: bool = False) -> _Asked:
+        is_small, leaves = len(group.nodes) <= _OPENS_WHOLE, len(group.leaves)
+        if is_revealed:
+            return _Asked(is_small, leaves <= _RUN_LIMIT)
+        if isinstance(group, Run):
+            return _Asked(is_small, leaves <= _RUN_LIMIT, leaves / _PIECES)
+        is_short = leaves <= _LEVEL_LIMIT or self._outline.size <= MODEST_GRAPH
+        return _Asked(is_small, is_short, leaves / _PIECES)
 
     def _reveals_deeper(self, group: Group) -> bool:
         """Whether the nodes to reveal are all in inner scopes, and the group is no small one."""
@@ -158,7 +167,7 @@ class Folding:
     def _block(self, block: Group, repeat: Repeat, is_alone: bool, depth: int) -> list[Shown]:
         if self._is_folded(block):
             return [block]
-        asked = _opening(block) if repeat.key in self.view.open else self._asked(block)
+        asked = self._opening(block) if repeat.key in self.view.open else self._asked(block)
         if is_alone and not block.keys & self.view.open:  # the repeat's box names it
             return self._inside(block, asked, depth)
         return [self._opened(block, asked, depth)]
@@ -208,13 +217,6 @@ class Folding:
 def body_key(node: Node, name: str) -> str:
     """A body folds as a scope does, under this key."""
     return f"{node.name or next((value.name for value in node.outputs if value), '')}/{name}"
-
-
-def _opening(group: Group, limit: int | None = None, in_pieces: bool = True) -> _Asked:
-    leaves = len(group.leaves)
-    limit = limit or (_RUN_LIMIT if isinstance(group, Run) else _LEVEL_LIMIT)
-    pieces = leaves / _PIECES if in_pieces else float("inf")
-    return _Asked(len(group.nodes) <= _OPENS_WHOLE, leaves <= limit, pieces)
 
 
 def _opens_with(group: Group, outer: _Asked) -> bool:

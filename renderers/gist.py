@@ -127,7 +127,7 @@ class Gist:
         if len(node.reads) != 2 or not all(map(self.roles.is_signal, node.reads)):
             return False
         return any(
-            self._forks(skip) and any(map(self.is_layer, self._ancestors(branch, 6)))
+            self._forks(skip) and any(map(self.is_layer, self._ancestors(branch, 6, skip)))
             for skip, branch in (node.reads, node.reads[::-1])
         )
 
@@ -161,10 +161,10 @@ class Gist:
     def _readers(self, node: Node) -> list[Node]:
         return self.index.readers(node.output) if node.outputs else []
 
-    def _ancestors(self, value: Value, steps: int) -> Iterator[Node]:
+    def _ancestors(self, value: Value, steps: int, until: Value = ABSENT) -> Iterator[Node]:
         """Its maker, the maker of that one's first activation, and so on."""
         for _ in range(steps):
-            if (maker := self.index.producer(value)) is None:
+            if value is until or (maker := self.index.producer(value)) is None:
                 return
             yield maker
             value = next(filter(self.roles.is_signal, maker.reads), ABSENT)

@@ -12,7 +12,6 @@ from ..engine.support.errors import listed, plural, printable
 from .cards import Box, Card, Picker, Row
 from .gist import Gist, phrase
 from .groups import Group, Member, Repeat, Run, Scope, Shapes
-from .likeness import differences
 from .markup import short_count
 from .outline import Outline
 from .series import pattern
@@ -31,7 +30,6 @@ class _Facts(NamedTuple):
 
 
 _facts: WeakKeyDictionary[Group, _Facts] = WeakKeyDictionary()
-_differences: WeakKeyDictionary[Repeat, dict[int, str]] = WeakKeyDictionary()
 
 
 def group_card(group: Group, outline: Outline, result: str = "") -> Card:
@@ -40,7 +38,7 @@ def group_card(group: Group, outline: Outline, result: str = "") -> Card:
     facts, name = _facts_of(group, gist), _name(group, outline)
     is_news = name and not facts.is_quiet and facts.work.lower() not in name.lower()
     rows = [Row(facts.work)] if is_news else []
-    rows += map(Row, _notes(group, gist))
+    rows += map(Row, _notes(group))
     if isinstance(group, Scope) and group.part:
         rows.append(Row("part {} of {}".format(*group.part)))
     size = f"{short_count(facts.parameters)} params" * (facts.parameters > 0)
@@ -72,7 +70,7 @@ def group_box(group: Group, outline: Outline, block: int | None) -> Box:
     """`block` is the one that a repeat shows."""
     gist = outline.gist
     title = _name(group, outline) or _nameless(group, gist)
-    box = Box(printable(title, 48), group.key, notes=_notes(group, gist), group=group)
+    box = Box(printable(title, 48), group.key, notes=_notes(group), group=group)
     if isinstance(group, Repeat) and block is not None:
         box.picker = Picker(group, block, block_label(group, block))
     return box
@@ -80,12 +78,6 @@ def group_box(group: Group, outline: Outline, block: int | None) -> Box:
 
 def block_label(repeat: Repeat, number: int) -> str:
     return _block_name(repeat.blocks[number]) or f"block {number + 1}"
-
-
-def differences_in(repeat: Repeat, gist: Gist) -> dict[int, str]:
-    if repeat not in _differences:
-        _differences[repeat] = differences(repeat.blocks, gist)
-    return _differences[repeat]
 
 
 def is_backward(group: Group) -> bool:
@@ -111,7 +103,7 @@ def _run_name(run: Run, outline: Outline) -> str:
     weight = 0
     for leaf in run.leaves:
         if isinstance(leaf, Scope):
-            names[_step(leaf, run)], weight = None, weight + leaf.weight
+            names[leaf.name], weight = None, weight + leaf.weight
         elif isinstance(leaf, Node) and leaf in outline.own_scopes:
             names[outline.own_scopes[leaf][0]], weight = None, weight + outline.gist.weight([leaf])
     if not names or 2 * weight < run.weight:
@@ -124,7 +116,7 @@ def _repeat_name(repeat: Repeat, gist: Gist) -> str:
     """'layers' for layers.0 and layers.1. If a block has several scopes, those with most work."""
     columns = zip(*(_scopes_in(block) for block in repeat.blocks), strict=False)
     heaviest = sorted(columns, key=lambda column: -gist.weight(column[0].nodes))
-    names = (pattern([_step(scope, repeat) for scope in column]) for column in heaviest)
+    names = (pattern([scope.name for scope in column]) for column in heaviest)
     return listed(filter(None, (name.removesuffix("*").rstrip("._-") for name in names)), 2)
 
 
@@ -133,12 +125,8 @@ def _scopes_in(block: Group) -> list[Scope]:
     return [leaf for leaf in leaves if isinstance(leaf, Scope)]
 
 
-def _step(scope: Scope, within: Group) -> str:
-    return scope.path[len(within.path)]
-
-
 def _block_name(block: Group) -> str:
-    return printable(min(block.keys, key=len).rpartition("/")[2], 24) * isinstance(block, Scope)
+    return printable(block.name, 24)
 
 
 def _nameless(group: Group, gist: Gist) -> str:
@@ -146,12 +134,12 @@ def _nameless(group: Group, gist: Gist) -> str:
     return f"{len(group.blocks):,} × {work}" if isinstance(group, Repeat) else work
 
 
-def _notes(group: Group, gist: Gist) -> list[str]:
+def _notes(group: Group) -> list[str]:
     """How a repeat's blocks differ. Those that differ in one way share a line."""
     if not isinstance(group, Repeat):
         return []
     ways: dict[str, list[int]] = {}
-    for number, how in differences_in(group, gist).items():
+    for number, how in group.differences.items():
         ways.setdefault(how, []).append(number)
     lines = [
         f"{listed((block_label(group, n) for n in numbers), 2)}: {how}"
@@ -159,6 +147,10 @@ def _notes(group: Group, gist: Gist) -> list[str]:
     ]
     rest = sum(map(len, list(ways.values())[_DIFFERENCES_SHOWN:]))
     return lines + [f"and {rest:,} more that differ"] * bool(rest)
+
+
+def _count(nodes: Sequence[Node]) -> int:
+    return sum(not is_constant(node) for node in nodes)
 
 
 def _facts_of(group: Group, gist: Gist) -> _Facts:
@@ -169,7 +161,7 @@ def _facts_of(group: Group, gist: Gist) -> _Facts:
         makes_weights = is_quiet and gist.roles.quiet.isdisjoint(group.nodes)
         _facts[group] = _Facts(
             "weights" if makes_weights else phrase(gist.words(telling.nodes)),
-            sum(not is_constant(node) for node in group.all_nodes),
+            len(group.nodes) if group.all_nodes is group.nodes else _count(group.all_nodes),
             count_parameters(group.reads),
             is_quiet,
         )

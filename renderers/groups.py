@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cached_property
+from operator import attrgetter
 from typing import TypeAlias
 
 from ..engine.ir.graph import Node, Value, all_nodes
-from .scopes import ScopePath
+from ..engine.ir.scopes import ScopePath
+from .series import stem
 
-_NUMBERS = re.compile(r"#(\d{1,9})-(\d{1,9})(?:/#shapes)?")
+SHAPES = "#shapes"  # ends the key of the shape arithmetic in a group
+_NUMBERS = re.compile(rf"#(\d{{1,9}})-(\d{{1,9}})(?:/{SHAPES})?")
 
 
 class Group:
@@ -18,6 +22,7 @@ class Group:
 
     # Groups of one kind are the same part of different repeats, and start open or folded alike.
     kind: Hashable = ()
+    name = ""  # of a scope, as the scope around it knows it
     is_named = False
     outer: ScopePath = ()  # the scope that its name is told from
     weight = 0  # how much of the model's work it does
@@ -26,6 +31,7 @@ class Group:
         self, nodes: list[Node], key: str, path: ScopePath, find: Callable[[], list[Member]]
     ) -> None:
         self.nodes = nodes
+        self.parts: Sequence[Member] = nodes  # the same, in groups where some are at hand
         self.key = key  # what `open=` and `fold=` call it
         self.keys = {key}
         self.path = path  # of the scope that it is, or is in
@@ -45,15 +51,25 @@ class Group:
         return [x for m in self.members for x in (m.leaves if isinstance(m, Run) else [m])]
 
     @cached_property
+    def made(self) -> frozenset[Value]:
+        return frozenset([value for node in self.nodes for value in node.outputs])
+
+    @cached_property
     def reads(self) -> list[Value]:
         """The values that its nodes read from outside it."""
-        made = {value for node in self.nodes for value in node.outputs}
-        return list(dict.fromkeys(v for node in self.nodes for v in node.reads if v not in made))
+        read = dict.fromkeys([value for part in self.parts for value in part.reads])
+        return list(itertools.filterfalse(self.made.__contains__, read))
+
+    @cached_property
+    def inputs(self) -> list[Value]:
+        """Those of them that are not constants."""
+        return [value for value in self.reads if value.tensor is None]
 
     @cached_property
     def all_nodes(self) -> list[Node]:
         """With those in their bodies."""
-        return list(with_bodies(self.nodes))
+        has_bodies = any(map(attrgetter("bodies"), self.nodes))
+        return list(with_bodies(self.nodes)) if has_bodies else self.nodes
 
     @cached_property
     def ids(self) -> frozenset[int]:
@@ -71,8 +87,15 @@ class Scope(Group):
     """The nodes of one name scope. One that holds only another is one group with it."""
 
     is_named = True
-    is_numbered = False  # as "layer.3" is, so that it may be one of a repeat
     part: tuple[int, int] | None = None  # which of how many, when other nodes interrupt it
+
+    def __init__(
+        self, nodes: list[Node], path: ScopePath, outer: ScopePath, find: Callable[[], list[Member]]
+    ) -> None:
+        super().__init__(nodes, "/".join(path), path, find)
+        self.outer, self.kind = outer, tuple(map(stem, path))
+        self.keys = {"/".join(path[: depth + 1]) for depth in range(len(outer), len(path))}
+        self.name = "".join(path[len(outer) :][:1])
 
     def leads_to(self, key: str) -> bool:
         return key in self.keys or key.startswith(f"{self.key}/") or not self.key
@@ -94,6 +117,13 @@ class Run(Group):
 class Repeat(Run):
     """Its members are blocks that are alike."""
 
+    compare: Callable[[Sequence[Group]], dict[int, str]]
+
+    @cached_property
+    def differences(self) -> dict[int, str]:
+        """How each block that is not like most of them differs, by its place."""
+        return self.compare(self.blocks)
+
     @property
     def blocks(self) -> list[Group]:
         return [member for member in self.members if isinstance(member, Group)]
@@ -103,7 +133,7 @@ class Shapes(Group):
     """The shape arithmetic and the mask building that lie loose in an open group."""
 
     def __init__(self, nodes: list[Node], outer: Group) -> None:
-        key = f"{outer.key}/#shapes".removeprefix("/")
+        key = f"{outer.key}/{SHAPES}".removeprefix("/")
         super().__init__(nodes, key, outer.path, lambda: list(nodes))
 
 

@@ -13,11 +13,12 @@ from functools import cached_property, partial
 from typing import NamedTuple, TypeVar
 
 from ..engine.ir.graph import Node, Value
+from ..engine.ir.scopes import ScopePath
 from .gist import Gist
 from .groups import Group, Member, Repeat, Run, Scope, nodes_of
-from .likeness import Likeness
+from .likeness import Likeness, differences
 from .roles import Roles
-from .series import stem
+from .series import is_numbered, stem
 from .structure import Flow, Link, best_cut, branch_by_branch, depths, tandem_repeats
 
 _FEW = 3  # members that need no arranging
@@ -37,8 +38,10 @@ class _Piece(NamedTuple):
 
 
 class Level:
-    def __init__(self, scope: Scope, leaves: list[Member], serving: list[Node], gist: Gist) -> None:
-        self._scope, self._gist = scope, gist
+    def __init__(
+        self, path: ScopePath, leaves: list[Member], serving: list[Node], gist: Gist
+    ) -> None:
+        self._path, self._gist = path, gist
         self._likeness = Likeness(gist)
         self._leaves, self._flow = _in_flow_order(leaves, gist.roles)
         self._weights = [0, *itertools.accumulate(map(self._weight, self._leaves))]
@@ -83,7 +86,7 @@ class Level:
             return self._likeness.number([node for each in leaves for node in nodes_of(each)])
         if isinstance(leaf, Node):
             return leaf.op, self._gist.is_layer(leaf) and self._likeness.number([leaf])
-        return self._likeness.number(leaf.nodes, stem(leaf.path[len(self._scope.path)]))
+        return self._likeness.number(leaf.nodes, stem(leaf.name))
 
     def _blocks(self, pieces: list[_Piece]) -> Iterator[_Piece]:
         """Each residual block or layer, with the activation or the norm that follows it."""
@@ -158,29 +161,40 @@ class Level:
         """`serving` are the piece's own serving ops. Each goes just before its first reader."""
         parts = piece.parts or self._arranged(piece.start, piece.stop)
         parts = parts if piece.form == "repeat" else self._halved(parts)
+        parts = [self._with_its_weights(part) for part in parts] if len(parts) > 1 else parts
         taken = {node for part in parts for node in self._serving_within(part)}
         loose = [(self._first_reader[node], 0, node) for node in serving if node not in taken]
         placed = [*loose, *((part.stop - 1, 1, self._member(part)) for part in parts)]
         return [member for _, _, member in sorted(placed, key=lambda entry: entry[:2])]
 
+    def _with_its_weights(self, piece: _Piece) -> _Piece:
+        """An op folds with those that prepare its weights."""
+        if piece.form != "leaf" or isinstance(self._leaves[piece.start], Group):
+            return piece
+        block = _Piece(piece.start, piece.stop, "block", [piece])
+        return piece if self._gist.roles.quiet.issuperset(self._serving_within(block)) else block
+
     def _member(self, piece: _Piece) -> Member:
         if piece.form == "leaf":
             return self._leaves[piece.start]
-        run = self._run(Repeat if piece.form == "repeat" else Run, piece)
-        run.is_block = piece.form != "run"
-        run.is_named = piece.form == "repeat" and any(map(_is_numbered, run.leaves))
-        return run
+        if piece.form != "repeat":
+            return self._run(Run, piece)
+        repeat = self._run(Repeat, piece)
+        repeat.is_named = any(map(_is_numbered, repeat.leaves))
+        repeat.compare = partial(differences, gist=self._gist)
+        return repeat
 
     def _run(self, class_: type[_R], piece: _Piece) -> _R:
         leaves, serving = self._leaves[piece.start : piece.stop], self._serving_within(piece)
         numbers = f"#{self._numbers[piece.start] + 1}-{self._numbers[piece.stop]}"
         run = class_(
             serving + [node for leaf in leaves for node in nodes_of(leaf)],
-            f"{self._scope.key}/{numbers}".removeprefix("/"),
-            self._scope.path,
+            "/".join((*self._path, numbers)),
+            self._path,
             partial(self._members, piece, serving),
         )
-        run.outer = self._scope.path
+        run.is_block = piece.form != "run"
+        run.outer, run.parts = self._path, [*serving, *leaves]
         run.leaves, run.weight = leaves, self._weights[piece.stop] - self._weights[piece.start]
         return run
 
@@ -227,16 +241,18 @@ def _joined(pieces: Sequence[_Piece], form: str) -> _Piece:
 
 
 def _is_numbered(leaf: Member) -> bool:
-    return isinstance(leaf, Scope) and leaf.is_numbered
+    return isinstance(leaf, Scope) and is_numbered(leaf.name)
 
 
 def _in_flow_order(leaves: list[Member], roles: Roles) -> tuple[list[Member], Flow]:
     """The leaves branch by branch, and how their values flow in that order."""
-    makers = {v: i for i, leaf in enumerate(leaves) for n in nodes_of(leaf) for v in n.outputs}
+    makers: dict[Value, int] = {}
+    for number, leaf in enumerate(leaves):
+        makers.update(dict.fromkeys(leaf.made if isinstance(leaf, Group) else leaf.outputs, number))
     readers: dict[Value, list[int]] = {}
     sources: list[list[int]] = []
     for number, leaf in enumerate(leaves):
-        read = [value for value in dict.fromkeys(leaf.reads) if value.tensor is None]
+        read = leaf.inputs if isinstance(leaf, Group) else list(dict.fromkeys(leaf.reads))
         sources.append([makers[v] for v in read if makers.get(v, number) < number])
         for value in filter(roles.is_signal, read):
             readers.setdefault(value, []).append(number)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from ..engine.ir.dims import numbers
 from ..engine.ir.graph import Node
 from ..engine.support.errors import listed, plural, printable
 from .gist import Gist, short_op
@@ -13,12 +14,11 @@ from .groups import Group
 
 _KINDS_REMEMBERED = 16
 _SHARED_OPS = {True: 0.5, False: 0.7}  # of two blocks that are alike, with names and without
-_SHARED_WEIGHTS = 1 / 3
 
 
 class _Makeup(NamedTuple):
     ops: Counter[str]  # the working ones
-    weights: Counter[Hashable]  # the shapes of the matrices and kernels
+    sizes: tuple[int, ...]  # the known ones of what its last layer gives: they tell stages apart
     layers: frozenset[str]
 
 
@@ -45,21 +45,18 @@ class Likeness:
         roles, gist = self._gist.roles, self._gist
         working = [n for n in nodes if n not in roles.serving and not gist.is_glue(n)]
         layers = [node for node in working if gist.is_layer(node)]
-        weights = (v for node in layers for v in node.reads if roles.is_weight(v))
+        result = layers[-1].outputs[:1] if layers else ()
         return _Makeup(
             Counter([node.op for node in working]),
-            Counter([value.dims for value in weights if (value.rank or 0) > 1]),
+            tuple(size for value in result for size in numbers(value.dims) if size != 1),
             frozenset(() if name else (node.op for node in layers)),
         )
 
 
 def _is_alike(one: _Makeup, other: _Makeup, is_named: bool) -> bool:
-    fewer_weights = min(one.weights.total(), other.weights.total())
-    return (
-        one.layers == other.layers
-        and (one.ops & other.ops).total() >= _SHARED_OPS[is_named] * (one.ops | other.ops).total()
-        and (one.weights & other.weights).total() >= _SHARED_WEIGHTS * fewer_weights
-    )
+    return (one.layers, one.sizes) == (other.layers, other.sizes) and (
+        one.ops & other.ops
+    ).total() >= _SHARED_OPS[is_named] * (one.ops | other.ops).total()
 
 
 def differences(blocks: Sequence[Group], gist: Gist) -> dict[int, str]:
@@ -79,7 +76,7 @@ class _Traits(NamedTuple):
 
 def _traits(block: Group, gist: Gist) -> _Traits:
     roles = gist.roles
-    working = [node for node in block.nodes if node not in roles.serving]
+    working = [node for node in block.nodes if node not in roles.serving and not gist.is_glue(node)]
     layers = [node for node in working if gist.is_layer(node) and not node.bodies]
     weights = (value for node in layers for value in node.reads if roles.is_weight(value))
     attributes = (a for node in layers for a in node.proto.attribute)
@@ -99,7 +96,9 @@ def _contrast(own: _Traits, usual: _Traits) -> Iterator[str]:
             yield f"{sign} {listed(names, 2)}"
     if more := own.quiet - usual.quiet:
         yield f"{'+' if more > 0 else '−'} {plural(abs(more), 'shape or mask op')}"
-    if names := sorted({printable(name, 20) for name, _ in {*own.attributes} ^ {*usual.attributes}}):
-        yield f"other {listed(names, 2)}"
+    changed = {name for name, _ in {*own.attributes} ^ {*usual.attributes}}
+    # Other ops bring their own attributes and weights, which is no news; a change of scale is.
+    if changed := changed if ops == usual_ops else changed & {"strides"}:
+        yield f"other {listed((printable(name, 20) for name in sorted(changed)), 2)}"
     elif own.weights != usual.weights and ops == usual_ops:
         yield "other sizes"

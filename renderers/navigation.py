@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 
 from ..engine.ir.graph import Graph, Node, Value, all_graphs, all_nodes, is_constant
 from ..engine.ir.index import index_of
@@ -11,6 +11,7 @@ from ..engine.ir.types import element_name
 from ..engine.shapes.infer import function_body
 from .groups import with_bodies
 from .outline import outline_of
+from .sizes import Sizes
 
 _SHAPE_SEPARATOR = re.compile(r"\s*[,×]\s*|\s+x\s+|(?<=[\d?])\s*x\s*|\s*x\s*(?=[\d?])")
 _TYPE = re.compile(r"(?:(\w+)\s*(?=[\[‹(]|scalar$))?(.*)", re.DOTALL)  # a dtype, then a shape
@@ -29,13 +30,15 @@ def search(graph: Graph, text: str) -> list[Node | Value]:
     if not wanted:
         return []
     dtype, shape = _read_type(wanted)
+    sizes = Sizes(graph.inputs), Sizes(has_letters=False)
     exact: list[Node | Value] = []
     partial: list[Node | Value] = []
 
     def consider(item: Node | Value, names: list[str], values: Collection[Value]) -> None:
         names = [name.lower() for name in (*names, *(value.name for value in values))]
         typed = [v for v in values if shape and dtype in (None, element_name(v.type.element))]
-        found = [fit for value in typed if shape and (fit := shape.search(_shape_key(value)))]
+        keys = (key for value in typed for key in _shape_keys(value, sizes))
+        found = [fit for key in keys if shape and (fit := shape.search(key))]
         if wanted in names or any(fit[0] == fit.string for fit in found):
             exact.append(item)
         elif any(wanted in name for name in names) or found:
@@ -53,7 +56,7 @@ def search(graph: Graph, text: str) -> list[Node | Value]:
 
 
 def _read_type(text: str) -> tuple[str | None, re.Pattern[str] | None]:
-    """The dtype that a text gives, if any, and what finds its shape in a `_shape_key`."""
+    """The dtype that a text gives, if any, and what finds its shape in `_shape_keys`."""
     dtype, shape = _TYPE.fullmatch(text).groups()  # type: ignore[union-attr]
     sizes = _SHAPE_SEPARATOR.split("" if shape == "scalar" else shape.strip("[]()‹› "))
     if len(sizes) == 1 and sizes[0] == shape:
@@ -63,9 +66,13 @@ def _read_type(text: str) -> tuple[str | None, re.Pattern[str] | None]:
     return dtype, re.compile(f",{','.join(parts)},")
 
 
-def _shape_key(value: Value) -> str:
-    sizes = ("?" if size is None else str(size).lower() for size in value.shape or ())
-    return "" if value.shape is None else f",{','.join(sizes)},"
+def _shape_keys(value: Value, sizes: Iterable[Sizes]) -> Iterator[str]:
+    """Its shape as Python prints it, and as it is drawn."""
+    if value.shape is None or value.dims is None:
+        return
+    spellings = [["?" if size is None else str(size) for size in value.shape]]
+    spellings += [list(map(each.text, value.dims)) for each in sizes]
+    yield from (f",{','.join(texts)},".lower().replace(", ", ",") for texts in spellings)
 
 
 def entrances(graph: Graph, node: Node) -> dict[str, Graph]:

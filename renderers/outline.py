@@ -7,26 +7,28 @@ so that no group has more than a few members. Levels are worked out when they ar
 from __future__ import annotations
 
 from collections import Counter
-from functools import cached_property, reduce
+from dataclasses import dataclass
+from functools import cached_property, partial, reduce
 from weakref import WeakKeyDictionary, ref
 
 from ..engine.ir.graph import Graph, Node, Problem, is_constant, working_nodes
 from ..engine.ir.index import index_of
+from ..engine.ir.scopes import ScopePath, shared_scope
 from .gist import Gist, gist_of
 from .groups import Member, Repeat, Scope, with_bodies
 from .level import Level
-from .scopes import ScopePath, in_scope_order, scopes_of, shared_scope
-from .series import is_numbered, stem
+from .scoping import in_scope_order, scopes_of
 from .view import FirstView
 
-SMALL_GRAPH = 60  # ops
+SMALL_GRAPH = 60  # ops; it may show them all unasked
+MODEST_GRAPH = 200  # ops; what is asked of it is shown op by op
 
 
 class Outline:
     """What every picture of one graph needs. It does not keep the graph alive."""
 
     def __init__(self, graph: Graph) -> None:
-        self._graph = ref(graph)
+        self._graph, self._is_foreign = ref(graph), graph.header.is_foreign
         self.ops = working_nodes(graph)
         self.constants = {node.output: node for node in graph.nodes if is_constant(node)}
         # Each is followed by those in its bodies.
@@ -46,59 +48,63 @@ class Outline:
 
     @cached_property
     def paths(self) -> dict[Node, ScopePath]:
-        return scopes_of(self.ops, self.gist.roles.serving if self.size > SMALL_GRAPH else None)
+        # In a graph that was built here, a name without a scope means just that.
+        is_guessed = self._is_foreign and self.size > SMALL_GRAPH
+        return scopes_of(self.ops, self.gist.roles.serving if is_guessed else None)
 
     @cached_property
     def plain(self) -> Scope:
-        return self._scope(self.ops, (), is_plain=True)
+        return _Grouper(self.paths, self.own_scopes, None).scope(self.ops, ())
 
     @cached_property
     def summary(self) -> Scope:
-        return self._scope(self.ops, (), is_plain=False)
+        return _Grouper(self.paths, self.own_scopes, self.gist).scope(self.ops, ())
 
-    def _scope(self, nodes: list[Node], outer: ScopePath, is_plain: bool) -> Scope:
-        paths = self.paths
-        path = reduce(shared_scope, {paths[node] for node in nodes} or {()})
-        find = self._plain_members if is_plain else self._summarised_members
-        scope: Scope = Scope(nodes, "/".join(path), path, lambda: find(scope))
-        scope.keys = {"/".join(path[: depth + 1]) for depth in range(len(outer), len(path))}
-        scope.outer = outer
-        scope.kind = tuple(map(stem, path))
-        scope.is_numbered = len(path) > len(outer) and is_numbered(path[len(outer)])
-        return scope
 
-    def _plain_members(self, scope: Scope) -> list[Member]:
-        return self._by_scope(scope, scope.nodes, is_plain=True)
+@dataclass
+class _Grouper:
+    """Apart from the outline, since a cycle would keep a closed model's weights in memory."""
 
-    def _summarised_members(self, scope: Scope) -> list[Member]:
-        depth, paths, serving = len(scope.path), self.paths, self.gist.roles.serving
-        loose = [node for node in scope.nodes if node in serving and len(paths[node]) == depth]
-        apart = set(loose)
-        leaves = self._by_scope(scope, [n for n in scope.nodes if n not in apart], is_plain=False)
-        # A serving op that has a scope to itself is as loose as any other.
-        apart.update(leaf for leaf in leaves if leaf in serving and isinstance(leaf, Node))
-        leaves = [leaf for leaf in leaves if leaf not in apart]
-        loose = [node for node in scope.nodes if node in apart]
-        members = Level(scope, leaves, loose, self.gist).members() if leaves else list(loose)
+    paths: dict[Node, ScopePath]
+    own_scopes: dict[Node, ScopePath]
+    gist: Gist | None  # for a summary
+
+    def scope(self, nodes: list[Node], outer: ScopePath) -> Scope:
+        path = reduce(shared_scope, set(map(self.paths.__getitem__, nodes)) or {()})
+        return Scope(nodes, path, outer, partial(self._members, nodes, path, outer))
+
+    def _members(self, nodes: list[Node], path: ScopePath, outer: ScopePath) -> list[Member]:
+        if self.gist is None:
+            return self._by_scope(nodes, path)
+        serving = self.gist.roles.serving
+        loose = {node for node in serving.intersection(nodes) if self.paths[node] == path}
+        leaves = self._by_scope([node for node in nodes if node not in loose], path)
+        loose |= serving.intersection(leaves)  # each has a scope to itself, and is as loose
+        if not (leaves := [leaf for leaf in leaves if leaf not in loose]):
+            return list(nodes)
+        members = Level(path, leaves, [n for n in nodes if n in loose], self.gist).members()
         if len(members) == 1 and isinstance(members[0], Repeat) and members[0].is_named:
-            members[0].outer = scope.outer  # "encoder/layer × 6" needs no box for "encoder"
+            members[0].outer = outer  # "encoder/layer × 6" needs no box for "encoder"
         return members
 
-    def _by_scope(self, scope: Scope, nodes: list[Node], is_plain: bool) -> list[Member]:
-        depth, paths = len(scope.path), self.paths
+    def _by_scope(self, nodes: list[Node], path: ScopePath) -> list[Member]:
+        depth, paths = len(path), self.paths
         names = [paths[node][depth : depth + 1] for node in nodes]
         members: list[Member] = [
-            some[0] if len(some) == 1 else self._scope(some, scope.path, is_plain)
-            for some in in_scope_order(nodes, names, () if is_plain else self.gist.roles.quiet)
+            some[0] if len(some) == 1 else self.scope(some, path)
+            for some in in_scope_order(nodes, names, self.gist.roles.quiet if self.gist else ())
         ]
         alone = (member for member in members if isinstance(member, Node))
         self.own_scopes.update({node: own for node in alone if (own := paths[node][depth:])})
-        scopes = [member for member in members if isinstance(member, Scope)]
-        totals, seen = Counter(inner.key for inner in scopes), Counter[str]()
-        for inner in scopes:
-            seen[inner.key] += 1
-            inner.part = (seen[inner.key], totals[inner.key]) if totals[inner.key] > 1 else None
+        _number_the_parts([member for member in members if isinstance(member, Scope)])
         return members
+
+
+def _number_the_parts(scopes: list[Scope]) -> None:
+    totals, seen = Counter(scope.key for scope in scopes), Counter[str]()
+    for scope in scopes:
+        seen[scope.key] += 1
+        scope.part = (seen[scope.key], totals[scope.key]) if totals[scope.key] > 1 else None
 
 
 _outlines: WeakKeyDictionary[Graph, Outline] = WeakKeyDictionary()

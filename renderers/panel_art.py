@@ -102,14 +102,17 @@ def _heading(box: Box, area: Area) -> Iterator[Item]:
     ]
     for number, note in enumerate(box.notes):
         top, room = _BOX_TITLE + _NOTE * number, text_width(note, "quiet") + 12
-        figures += Rect("tab", 3, top - 1, room, _NOTE, 5), Text("quiet", 9, top + 9, note, room=room - 8)
+        figures += (
+            Rect("tab", 3, top - 1, room, _NOTE, 5),
+            Text("quiet", 9, top + 9, note, room=room - 8),
+        )
     yield Item("wb-box-title", figures, area[:2])
     if box.picker:
         yield from _picker(box, box.picker, (area.x + width + 9, area.y + 3))
 
 
 def _picker(box: Box, picker: Picker, at: Point) -> Iterator[Item]:
-    """The block's name between two buttons, with ids such as "b1-previous" and "b1-next"."""
+    """The block's name between two buttons, which say by how much they turn which box."""
     width = _picker_width(picker)
     label = Text("text", width / 2, 11, picker.label, "middle", width - 2 * _ARROW)
     yield Item("wb-picked", [Rect("tag", 0, 0, width, 15, 7), label], at)
@@ -117,7 +120,7 @@ def _picker(box: Box, picker: Picker, at: Point) -> Iterator[Item]:
         x = left + _ARROW / 2
         arrow = Line("chevron", [(x - 1.5 * way, 4), (x + 2 * way, 7.5), (x - 1.5 * way, 11)])
         figures = Rect("tab", left, 0, _ARROW, 15, 7), arrow
-        yield Item("wb-picker", figures, at, {"id": f"{box.id}-{name}"}, f"The {name} block")
+        yield Item("wb-picker", figures, at, {"box": box.id, "step": str(way)}, f"The {name} block")
 
 
 def _edge(edge: Edge, route: Route) -> Item:
@@ -163,5 +166,3 @@ def _unit(start: Point, end: Point) -> Point | None:
 def _moved(point: Point, along: Point, ahead: float, aside: float) -> Point:
     x, y = point
     return x + along[0] * ahead - along[1] * aside, y + along[1] * ahead + along[0] * aside
-
-

@@ -9,6 +9,7 @@ from functools import cached_property
 
 from ..engine.ir.graph import Graph, Node, Value
 from ..engine.ir.index import index_of
+from ..engine.ir.scopes import ScopePath
 from ..engine.ir.types import is_float, is_integer
 from ..engine.support.errors import printable
 from ..engine.support.progress import checkpoint
@@ -18,7 +19,6 @@ from .folding import Folding, Opened, Others, Shown, body_key
 from .groups import Group
 from .navigation import neighbourhood
 from .outline import outline_of
-from .scopes import ScopePath
 from .series import by_ending, in_series
 from .sizes import Sizes
 from .stubs import tidy_edges
@@ -120,11 +120,9 @@ class _PanelMaker:
             elif isinstance(member, Opened):
                 self._add_box(member, box)
             elif isinstance(member, Others):
-                read = [value for block in member.blocks for value in block.reads]
-                self._add_folded(group_cards.others_card(member.blocks), read, box)
+                self._add_folded(group_cards.others_card(member.blocks), member.blocks, box)
             else:
-                card = self._group_card(member, self._results(member))
-                self._add_folded(card, member.reads, box)
+                self._add_folded(self._group_card(member, self._results(member)), [member], box)
 
     def _add_box(self, opened: Opened, outer: Box | None) -> None:
         group = opened.group
@@ -148,6 +146,7 @@ class _PanelMaker:
                 edge.style = "capture"
             elif node.op in cards.ORDER_MATTERS and len(wired) > 1:
                 edge.head = labels.slot_name(node, wired[number][0], self.header)[:1]
+        self.sources.update(dict.fromkeys(node.outputs, card))
         card.bodies = [self._body(node, name) for name in cards.body_names(node)[:MOST_PORTS]]
 
     def _group_card(self, group: Group, results: Sequence[Value]) -> Card:
@@ -156,19 +155,22 @@ class _PanelMaker:
         return group_cards.group_card(group, self.outline, text)
 
     def _results(self, group: Group) -> list[Value]:
-        """What leaves the last of its nodes from which any work leaves."""
-        inside, readers = set(group.nodes), index_of(self.graph).readers
+        """The last few values that leave it, back to the last activation."""
+        readers, is_inside = index_of(self.graph).readers, set(group.nodes).__contains__
         found: list[Value] = []
         for node in reversed(group.nodes):
-            leaving = [v for v in node.outputs if v and not inside.issuperset(readers(v))]
+            leaving = [v for v in node.outputs if not all(map(is_inside, readers(v)))]
             found[:0] = leaving or [v for v in node.outputs if v in self.graph.outputs[:1]]
-            if found and node not in self.outline.gist.roles.serving:
+            if len(found) > _FAN_IN or any(all(self._importance(value)) for value in leaving):
                 break
         return found
 
-    def _add_folded(self, card: Card, read: Sequence[Value], box: Box | None) -> None:
+    def _add_folded(self, card: Card, groups: Sequence[Group], box: Box | None) -> None:
         # A shape may be read from a later card. That edge would make a circle, and is left out.
-        self._add_reader(card, self._one_from_each_card([v for v in read if v in self.sources]), box)
+        read = [value for group in groups for value in group.inputs if value in self.sources]
+        self._add_reader(card, self._one_from_each_card(read), box)
+        for group in groups:
+            self.sources.update(dict.fromkeys(group.made, card))
 
     def _one_from_each_card(self, values: Sequence[Value]) -> list[Value]:
         """Of the values that one card makes, that which says most."""
@@ -190,9 +192,7 @@ class _PanelMaker:
             if value not in self.sources:  # it is made outside the neighbourhood
                 self.sources[value] = self._add(cards.stub_card(value))
         self._add(card).box = box
-        edges = {number: self._connect(value, card) for number, value in drawn}
-        self.sources.update({value: card for node in card.nodes for value in node.outputs})
-        return edges
+        return {number: self._connect(value, card) for number, value in drawn}
 
     def _body(self, node: Node, name: str) -> Panel:
         key = body_key(node, name)
@@ -259,7 +259,8 @@ class _PanelMaker:
         if problems and (found := [p for node in card.nodes for p in problems.get(node.id, ())]):
             cards.add_problems(card, found)
         if marks and card.kind != "stub":
-            items = card.nodes or ([card.value] if card.value else card.values)
+            items: Sequence[Node | Value] = card.nodes or card.values
+            items = items or list(filter(None, [card.value]))
             _mark(card, Counter(marks[item.id] for item in items if item.id in marks), len(items))
         return card
 
@@ -290,8 +291,9 @@ class _PanelMaker:
         """Those that no op's row shows, and those with a problem, which a row could not show."""
         constants, problems = self.outline.constants, self.parts.problems
         broken = {v for v, node in constants.items() if node.id in problems} if problems else set()
-        broken |= self._named_twice
-        return [*self.outline.unread, *(value for value in broken if not self._unread(value))]
+        broken.update(value for value in self._named_twice if value.is_constant)
+        read = (value for value in (*self.graph.weights, *constants) if value in broken)
+        return list(dict.fromkeys([*self.outline.unread, *(read if broken else ())]))
 
 
 def _is_shape(value: Value) -> bool:

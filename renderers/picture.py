@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -20,11 +20,12 @@ from ..engine.ir.graph import Graph, all_graphs, count_ops
 from ..engine.support.display import Drawn
 from ..engine.support.errors import WorkbenchError, plural, quote, suggest
 from . import options
-from .colouring import Colouring, colouring
+from .colouring import Colouring, by_numbers, colouring
 from .comparison import Comparison
 from .dot import to_dot
 from .drawing import Drawing
 from .graphviz_process import warm_up
+from .outline import MODEST_GRAPH
 from .painting import Paint
 from .printing import to_print
 from .report import report_html
@@ -99,7 +100,8 @@ def draw(
     radius: int = 2,
     inside: Any = None,
     highlight: Any = None,
-    color_by: str | None = None,
+    color_by: str | Mapping[Any, float] | None = None,
+    combine: str = "sum",
     trace: Trace | None = None,
     **unknown: object,
 ) -> Picture:
@@ -107,11 +109,13 @@ def draw(
 
     direction   "down" or "right"
     open, fold  scopes by name, as in "encoder/layer.0" or "encoder/layer.*"; `True` for all.
-                A graph of over 200 ops starts folded
+                A graph that is too large for a screen starts folded
     around      draw only the ops within `radius` edges of these nodes or values, or their names
     inside      draw the body of this node, or the function that it calls: "If_3/then_branch"
     highlight   nodes, values, or a text to search for in names, ops and shapes
-    color_by    the name of an annotation or, with a `trace`, "time", "magnitude" or "nan"
+    color_by    the name of an annotation or, with a `trace`, "time", "magnitude" or "nan";
+                or a mapping from nodes, or their names, to numbers
+    combine     what a folded card shows of such numbers: their "sum", or their "max"
 
     >>> b = wb.Builder()
     >>> x = b.input("x", [2])
@@ -120,7 +124,7 @@ def draw(
     >>> "2 ops" in wb.draw(b.build(y), fold="block", direction="right").svg
     True
     """
-    _check(direction, radius, color_by, trace, unknown)
+    _check(direction, radius, color_by, combine, trace, unknown)
     warm_up()
     comparison = None
     if isinstance(graph, Step | History | Diff):
@@ -130,14 +134,18 @@ def draw(
         whole = [journal_of(graph).graph() if isinstance(graph, Builder) else _traced(graph, trace)]
     graphs = [options.enter(one, inside) for one in whole]
     matches = options.find_matches(graphs, highlight)
+    opened = options.scope_keys(graphs, None if isinstance(open, bool) else open, "open")
+    # Whoever says what to fold in a modest graph means to see the rest.
+    is_modest = all(count_ops(one) <= MODEST_GRAPH for one in graphs if fold)
     view = View(
         direction,
-        options.scope_keys(graphs, None if isinstance(open, bool) else open, "open"),
+        opened,
         options.scope_keys(graphs, "*" if fold is True else fold or None, "fold"),
-        open_all=open is True,
+        open_all=open is True or (bool(fold) and is_modest),
         reveal=tuple(m.id for m in matches)
         if len(matches) <= _MATCHES_REVEALED and not fold
         else (),
+        revealed=options.outside_runs(graphs, opened),
         around=tuple(node.id for node in options.find_nodes(graphs, around, "around")),
         radius=radius,
     )
@@ -146,7 +154,10 @@ def draw(
     else:
         scenes = _entered(comparison, *graphs).scenes(view)
     captions = CAPTIONS if comparison else ("",)
-    colours = _colourings(scenes, color_by, trace)
+    if isinstance(color_by, Mapping):
+        colours = by_numbers(scenes, options.numbers_by_id(whole + graphs, color_by), combine)
+    else:
+        colours = _colourings(scenes, color_by, trace)
     sides = [
         (scene, Paint(colour, set(filter(None, map(scene.card_of, matches))), caption))
         for scene, colour, caption in zip(scenes, colours, captions, strict=True)
@@ -155,7 +166,12 @@ def draw(
 
 
 def _check(
-    direction: object, radius: object, color_by: object, trace: object, unknown: dict[str, object]
+    direction: object,
+    radius: object,
+    color_by: object,
+    combine: object,
+    trace: object,
+    unknown: dict[str, object],
 ) -> None:
     for name in unknown:
         known = list(inspect.signature(draw).parameters)[1:-1]
@@ -165,8 +181,13 @@ def _check(
         raise WorkbenchError(f"direction is 'down' or 'right', not {quote(direction)}.")
     if not isinstance(radius, int) or radius < 0:
         raise WorkbenchError(f"radius is a number of edges, 0 or more, not {quote(radius)}.")
-    if not isinstance(color_by, str | None):
-        raise WorkbenchError(f"color_by is a name, such as 'time', not {quote(color_by)}.")
+    if not isinstance(color_by, str | Mapping | None):
+        raise WorkbenchError(
+            "color_by is a name, such as 'time', or a mapping from nodes to numbers, "
+            f"not {quote(color_by)}."
+        )
+    if combine not in ("sum", "max"):
+        raise WorkbenchError(f"combine is 'sum' or 'max', not {quote(combine)}.")
     if not isinstance(trace, Trace | None):
         raise WorkbenchError(
             f"trace is what graph.trace(feeds) gives, not a {type(trace).__name__}."

@@ -55,7 +55,7 @@ def _without_activations(ops: Sequence[Node], masks: set[Value]) -> tuple[list[N
 
 
 def _serving(light: list[Node], index: Index) -> set[Node]:
-    """Tokens on their way to an embedding are the work, as is arithmetic that serves no other op."""
+    """Tokens on their way to an embedding are the work, as is arithmetic that serves nothing."""
     candidates, moved = set(light), _moved_inputs(light, index)
     serving, tokens = set[Node](), set[Node]()
     for node in reversed(light):

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ..engine.ir.graph import Graph, Node, Value, all_graphs
+from ..engine.support.gc_pause import without_garbage_collection
 from .cards import Box, Card, Edge, Panel
 from .fitting import first_view, is_for_teaching
 from .outline import outline_of, problems_of
@@ -63,6 +64,7 @@ def _inside(node: Node) -> Iterable[Value]:
     return (value for body in node.bodies.values() for value in (*body.inputs, *body.weights))
 
 
+@without_garbage_collection()
 def build_scene(
     graph: Graph, view: View | None = None, marks: Mapping[int, str] | None = None
 ) -> Scene:
@@ -76,7 +78,9 @@ def build_scene(
     panel = make_panel(graph, parts)
     revealed = view.revealed.union(view.reveal)
     view = replace(view, fold=view.fold - parts.revealing, reveal=(), revealed=revealed)
-    return Scene(graph, view, panel, parts.cards, parts.boxes, parts.edges, notes, parts.sizes.key())
+    return Scene(
+        graph, view, panel, parts.cards, parts.boxes, parts.edges, notes, parts.sizes.key()
+    )
 
 
 def _problems(graph: Graph, view: View) -> tuple[dict[int, list[str]], list[str]]:

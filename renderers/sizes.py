@@ -29,7 +29,7 @@ class Sizes:
         for _, shape in named:
             for axis, dim in enumerate(shape):
                 for name in dims.names_in(dim).values():
-                    if len(name) > _LONGEST_NAME:
+                    if _needs_a_letter(name):
                         self._letter(name, _by_place(axis, shape))
 
     def text(self, dim: MaybeDim) -> str:
@@ -63,7 +63,7 @@ class Sizes:
         if len(operands := dims.operands_of(atom, "floordiv")) == 2:
             return self._quotient(*operands)
         (name,) = dims.names_in(atom).values()
-        return printable(name) if len(name) <= _LONGEST_NAME else self._use(name, "L")
+        return self._use(name, "L") if _needs_a_letter(name) else printable(name)
 
     def _quotient(self, dividend: Dim, divisor: Dim) -> str:
         """(n + 7) // 8 is n / 8, rounded up."""
@@ -89,6 +89,10 @@ class Sizes:
             self._letters[meaning] = next(c for c in choices if c not in self._taken)
             self._taken.add(self._letters[meaning])
         return self._letters[meaning]
+
+
+def _needs_a_letter(name: str) -> bool:
+    return len(name) > _LONGEST_NAME or name.startswith("unk__")  # tf2onnx numbers its axes so
 
 
 def _letters_from(first: str) -> Iterator[str]:

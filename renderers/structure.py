@@ -40,7 +40,8 @@ def branch_by_branch(sources: Sequence[Sequence[int]], ends: Sequence[int]) -> l
         elif member not in seen:
             seen.add(member)
             waiting.append((member, True))
-            waiting += [(s, False) for s in sorted(sources[member][::-1], key=depth.__getitem__)]
+            longest_first = sorted(sources[member], key=lambda source: -depth[source])
+            waiting += [(source, False) for source in reversed(longest_first)]
     return order
 
 
@@ -102,7 +103,7 @@ def tandem_repeats(
 
 
 def best_cut(costs: Sequence[float], weights: Sequence[float]) -> int:
-    """Where to halve a list: at a cheap place near its middle. `costs` are of cutting before each."""
+    """Where to halve a list: cheaply, and near its middle. `costs` are of a cut before each."""
     before, whole = [0, *itertools.accumulate(weights)], sum(weights) or 1
 
     def price(place: int) -> float:

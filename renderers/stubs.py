@@ -31,12 +31,14 @@ def tidy_edges(panel: Panel, add: Callable[[Card], Card]) -> None:
 
 
 def _thin_out_repeats(panel: Panel) -> None:
-    """What every block of an open repeat reads or gives has one edge, at the block that is shown."""
+    """What all the blocks of an open repeat read or give has one edge, at the one shown."""
     others = {card.id: card.box for card in panel.cards if card.family == "others"}
     if not others:
         return
     around = {card.id: set(boxes_around(card)) for card in panel.cards}
-    shown = [edge for edge in panel.edges if edge.source not in others and edge.target not in others]
+    shown = [
+        edge for edge in panel.edges if edge.source not in others and edge.target not in others
+    ]
     read = {(edge.source, box) for edge in shown for box in around[edge.target]}
     given = {(edge.target, box) for edge in shown for box in around[edge.source]}
 

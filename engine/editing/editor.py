@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import heapq
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -14,18 +13,15 @@ from onnx import NodeProto
 
 from ..ir.graph import Graph, Node, Value, all_values, new_id, rewired, sorted_nodes
 from ..ir.header import Header
-from ..ir.metadata import ANNOTATION_PREFIX
 from ..ir.tensor import SparseTensor
 from ..shapes.infer import retyped
 from ..shapes.refinement import refined, with_type
 from ..support.errors import WorkbenchError, quote
 from ..support.names import Names
+from .inheritance import heirs
 from .patch import IndexedGraph, Patch, Place, Placed, Signature
 from .revision import Revision
 from .rewiring import Rewiring, is_wide
-
-# Node metadata that outlives a rewrite: annotations, and the name scope that exporters record.
-_INHERITED = (ANNOTATION_PREFIX, "namespace", "pkg.torch.onnx.name_scopes")
 
 _IDENTITY = NodeProto(op_type="Identity", input=["input"], output=["output"])
 
@@ -99,7 +95,7 @@ class Editor(IndexedGraph):
 
         With `sweep`, what they leave unread goes too. Without `same_values`, nothing that was known
         of a replaced value is kept, and all that follows from it is retyped at once. With
-        `inherit`, new nodes get the annotations of those that go.
+        `inherit`, new nodes get the annotations and the scope of those that go.
         """
         replaced: list[tuple[Value, Value]] = []
         unlisted = self.outputs if any(c.outputs is not None for c in changes) else ()
@@ -346,20 +342,10 @@ class Editor(IndexedGraph):
         """Among other changes, only the root is known to have gone because of this one."""
         keys = self._was if is_alone else [change.at.id] if change.at else []
         gone = [was[0] for key in keys if (was := self._was.get(key)) and key not in self._placed]
-        gone.sort(key=lambda node: node.id == (change.at and change.at.id))  # the root decides
-        entries = {
-            entry.key: entry.value
-            for node in gone
-            for entry in node.proto.metadata_props
-            if entry.key.startswith(_INHERITED)
-        }
-        for added in change.add if entries else ():
-            node = self.current(added)
-            if node is not None and self._was[node.id] is None and not node.proto.metadata_props:
-                proto = copy.deepcopy(node.proto)
-                for key, value in entries.items():
-                    proto.metadata_props.add(key=key, value=value)
-                self._set_node(replace(node, proto=proto))
+        current = filter(None, map(self.current, change.add))
+        added = [node for node in current if self._was[node.id] is None]
+        for heir in heirs(added, gone, change.at, lambda name: self.node_names.fresh(name)):
+            self._set_node(heir)
 
     def _retype(self, same_values: bool) -> None:
         queue: list[tuple[Place, int]] = []

@@ -46,7 +46,7 @@ def _duplicate_names(graph: Graph, outer: ChainMap[str, None]) -> Iterator[Probl
         if value.name in own:
             yield Problem(f"Two values are named {quote(value.name)}.", "name")
         own[value.name] = None
-    visible = outer.new_child(own)
+    visible, is_body = outer.new_child(own), bool(outer)
     nodes: set[str] = set()
     for node in graph.nodes:
         if node.name and node.name in nodes:
@@ -55,7 +55,7 @@ def _duplicate_names(graph: Graph, outer: ChainMap[str, None]) -> Iterator[Probl
         for body in node.bodies.values():
             yield from _duplicate_names(body, visible)
         for value in filter(None, node.outputs):
-            if value.name in visible:
+            if value.name in (visible if is_body else own):  # a plain dict is far quicker to ask
                 text = f"{node.label}: another value is named {quote(value.name)}."
                 yield Problem(text, "name", node)
             own[value.name] = None

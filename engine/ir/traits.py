@@ -35,6 +35,7 @@ CONV_OPS = _ops("Conv ConvInteger QLinearConv")
 POOL_OPS = _ops("AveragePool LpPool MaxPool")
 GLOBAL_POOL_OPS = _ops("GlobalAveragePool GlobalLpPool GlobalMaxPool")
 MATMUL_OPS = _ops("MatMul MatMulInteger QLinearMatMul")
+PRODUCT_OPS = CONV_OPS | MATMUL_OPS | _ops("Attention ConvTranspose Einsum Gemm")
 RECURRENT_OPS = _ops("GRU LSTM RNN")
 
 # Ops that move data: each entry of the result is an entry of the first input.

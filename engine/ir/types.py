@@ -47,17 +47,20 @@ def element_code(dtype: object) -> int:
         raise WorkbenchError(f"ONNX has no element type {quote(dtype)}.{hint}") from None
 
 
+@cache
 def element_name(code: int) -> str:
     if code == TensorProto.STRING:
         return "string"
     return DTYPES[code].name if code in DTYPES else "?"
 
 
+@cache  # numpy works a dtype's name out anew each time
 def is_float(dtype: DType | None) -> bool:
     """True for numpy's floats and the small ones (bfloat16, float8, ...)."""
     return dtype is not None and "float" in dtype.name
 
 
+@cache
 def is_integer(dtype: DType | None) -> bool:
     return dtype is not None and "int" in dtype.name
 

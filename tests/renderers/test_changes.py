@@ -10,7 +10,7 @@ import pytest
 
 import workbench as wb
 from tests.judge import parse
-from tests.renderers.scenes import BRANCHES, branches, chain, groups, titles
+from tests.renderers.scenes import BRANCHES, branches, chain, groups, texts, titles
 from workbench.renderers.comparison import Comparison
 from workbench.renderers.oplist import Fold, fold_rows, op_rows, oplist_html, oplist_text
 
@@ -119,7 +119,9 @@ def test_a_step_that_touches_no_op_is_small_too():
 
 
 def test_a_folded_scope_counts_the_changes_in_it():
-    assert "19 removed" in wb.draw(with_identities(300, range(1, 39, 2))).svg
+    cards = groups(wb.draw(with_identities(300, range(1, 39, 2))).svg, "wb-scope")
+    counts = [text.split() for group in cards for text in texts(group) if "removed" in text]
+    assert sum(int(count) for count, _ in counts) == 19
 
 
 def test_a_whole_graph_step_is_paired_by_structure():

@@ -131,7 +131,7 @@ def test_a_long_edge_is_a_pair_of_stubs():
 
 
 def test_fan_in_and_ports_are_capped():
-    names = [f"x{i}" for i in range(300)]
+    names = ["".join(letters) for letters in itertools.permutations("abcdef")][:300]
     svg = wb.draw(graph_of([helper.make_node("Sum", names, ["y"])], names, ["y"])).svg
     assert "+ 290 more inputs" in texts(card(svg, "Sum"))
     assert titles(svg, "wb-more") == ["+ 285 more inputs"]
@@ -221,7 +221,7 @@ def test_each_format_is_saved(tmp_path):
 
 def test_a_very_tall_png_is_scaled_to_fit(tmp_path, monkeypatch):
     monkeypatch.setattr("workbench.renderers.printing._LONGEST_SIDE", 1000)
-    wb.draw(chain(150)).save(tmp_path / "a.png")
+    wb.draw(chain(150), open=True).save(tmp_path / "a.png")
     assert 990 < struct.unpack(">I", (tmp_path / "a.png").read_bytes()[20:24])[0] < 1010
 
 

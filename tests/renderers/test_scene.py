@@ -12,11 +12,12 @@ import workbench as wb
 from tests.judge import parse
 from tests.renderers.scenes import branches, chain, graph_of, groups, layers, texts, titles
 from workbench.engine.ir.graph import all_nodes
+from workbench.engine.ir.scopes import scope_of
+from workbench.renderers.groups import Group, Repeat
 from workbench.renderers.labels import type_label
 from workbench.renderers.navigation import search
-from workbench.renderers.outline import Group, outline_of
+from workbench.renderers.outline import outline_of
 from workbench.renderers.scene import build_scene
-from workbench.renderers.scopes import scope_of
 from workbench.renderers.svg import scene_svg
 from workbench.renderers.view import View
 
@@ -25,24 +26,13 @@ def folded(scene):
     return [card.scope for card in scene.cards.values() if card.kind == "scope"]
 
 
-def test_a_small_graph_is_open_and_a_large_one_folded():
-    assert folded(build_scene(layers(4))) == []
-    svg = wb.draw(layers(6)).svg
-    marks = [texts(group)[:3] for group in groups(svg, "wb-scope")]
-    assert marks == [[f"layer.{i}", f"repeat {i + 1} of 6", "50 ops"] for i in range(6)]
-
-
 def test_a_scope_opens_in_place_and_folds_again():
-    graph = layers(6, 100)
+    graph = chain(300, lambda i: f"{'abc'[i // 100]}/{'xy'[i // 50 % 2]}/n{i}")
     first = build_scene(graph)
-    opened = build_scene(graph, first.view.opening("net/layer.1"))
-    assert folded(opened)[:4] == [
-        "net/layer.0",
-        "net/layer.1/first",
-        "net/layer.1/second",
-        "net/layer.2",
-    ]
-    assert folded(build_scene(graph, opened.view.folding("net/layer.1"))) == folded(first)
+    assert folded(first) == ["a/x", "a/y", "b/x", "b/y", "c/x", "c/y"]
+    fewer = build_scene(graph, first.view.folding("b"))
+    assert folded(fewer) == ["a/x", "a/y", "b", "c/x", "c/y"]
+    assert folded(build_scene(graph, fewer.view.opening("b"))) == folded(first)
 
 
 def test_open_and_fold_take_patterns():
@@ -50,8 +40,22 @@ def test_open_and_fold_take_patterns():
     assert titles(wb.draw(layers(2), fold="net/*/first").svg, "wb-scope") == ["first", "first"]
     assert titles(wb.draw(layers(2), fold=True).svg, "wb-scope") == ["net"]
     assert len(titles(wb.draw(layers(5, 42), open=True).svg)) == 210
-    key = folded(build_scene(chain(300)))[1]
-    assert len(titles(wb.draw(chain(300), open=key).svg)) == 40
+
+
+def test_a_run_opens_by_its_key_or_by_any_numbers_of_ops():
+    graph, key = chain(300), ""
+    while not titles(svg := wb.draw(graph, open=key or None).svg):
+        key = groups(svg, "wb-scope")[0][0].text
+    first, last = map(int, key[1:].split("-"))
+    assert shown_nodes(svg) == [f"n{i}" for i in range(first - 1, last)]
+    assert {f"n{i}" for i in range(40, 80)} <= {*shown_nodes(wb.draw(graph, open="#41-80").svg)}
+    assert "n139" in shown_nodes(wb.draw(layers(), open="net/layer.2/#40-45").svg)
+    with pytest.raises(wb.WorkbenchError, match="no scope '#41-800'"):
+        wb.draw(graph, open="#41-800")
+
+
+def shown_nodes(svg):
+    return [texts(group)[1] for group in groups(svg, "wb-op")]
 
 
 def test_revealed_scopes_stay_open_when_another_is_folded():
@@ -93,11 +97,12 @@ def test_every_node_is_on_one_card_and_edges_run_forward(seed):
 
 
 @pytest.mark.parametrize("name", [lambda i: "", lambda i: f"s{i // 2}/n{i}"])
-def test_no_level_is_huge(name):
-    waiting = [outline_of(chain(6000, name)).root]
+def test_no_group_has_many_members(name):
+    graph = chain(6000, name)
+    waiting = [outline_of(graph).summary]
     while waiting:
-        members = waiting.pop().members
-        assert 1 < len(members) <= 100
+        members = (group := waiting.pop()).members
+        assert len(members) <= 3 or isinstance(group, Repeat)
         waiting += [member for member in members if isinstance(member, Group)]
 
 
@@ -112,7 +117,10 @@ def test_interleaved_scopes_stay_whole_if_they_can():
 
 def test_a_node_that_a_tool_inserted_joins_the_scope_around_it():
     graph = chain(300, lambda i: "" if i % 50 == 20 else f"/layer.{i // 50}/n{i}")
-    assert folded(build_scene(graph)) == [f"layer.{i}" for i in range(6)]
+    (repeat,) = outline_of(graph).summary.members
+    assert [block.nodes for block in repeat.blocks] == [
+        list(graph.nodes[start : start + 50]) for start in range(0, 300, 50)
+    ]
 
 
 def test_ops_that_prepare_weights_fold_with_their_readers():
@@ -158,7 +166,7 @@ def test_a_large_body_starts_folded_and_opens_by_name():
     body = f"() => (float[2] v120) {{ {steps} }}"
     graph = parse(f"""g (float[2] v0, bool c) => (float[2] y) {{
         y = If(c) <then_branch = a {body}, else_branch = b {body}> }}""")
-    assert folded(build_scene(graph)) == ["y/then_branch", "y/else_branch"]
+    assert titles(wb.draw(graph).svg) == ["If"]
     assert len(titles(wb.draw(graph, open="y/else_branch").svg)) == 121
 
 

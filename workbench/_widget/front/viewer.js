@@ -300,6 +300,13 @@ class Viewer {
     if (pane) this.model.send({ action, args: [pane.key, g.dataset.id] });
   }
 
+  /** One of the buttons that choose which block an open repeat shows. */
+  turn(picker) {
+    const pane = this.panes.find((pane) => pane.el.contains(picker));
+    const { box, step } = picker.dataset;
+    if (pane) this.model.send({ action: "turn_picker", args: [pane.key, box, Number(step)] });
+  }
+
   select(g) {
     const selected = this.stage.querySelectorAll(".wb-selected");
     for (const other of selected) other.classList.remove("wb-selected");
@@ -311,6 +318,7 @@ class Viewer {
   press(down) {
     if (down.button !== 0 || down.target.closest(".wb-pane-note")) return;
     this.pressed = down.target.closest("g[data-id]");
+    const picker = down.target.closest("g[data-step]");
     let last = null;
     const drag = new AbortController();
     const on = (type, listen) => this.stage.addEventListener(type, listen, { signal: drag.signal });
@@ -325,7 +333,8 @@ class Viewer {
     });
     on("pointerup", () => {
       this.stage.focus({ preventScroll: true });
-      if (!last) this.select(this.pressed);
+      if (!last && picker) this.turn(picker);
+      else if (!last) this.select(this.pressed);
     });
     on("lostpointercapture", () => drag.abort());
   }

@@ -27,6 +27,7 @@ class Canvas:
             {
                 "pick": session.pick,
                 "open": lambda pane, part: view.open(view.find(pane, part)),
+                "turn_picker": view.turn_picker,
                 "deselect": partial(view.select, None),
                 "leave": view.leave,
                 "step": session.workspace.move,

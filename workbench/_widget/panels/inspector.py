@@ -15,6 +15,8 @@ from ...engine.editing.step import Step
 from ...engine.ir.graph import Graph, Node, Value, all_nodes, count_ops
 from ...engine.ir.schemas import default_attributes
 from ...engine.support.errors import listed, plural
+from ...renderers.group_cards import block_label
+from ...renderers.groups import Repeat
 from ...renderers.labels import slot_name, type_label
 from ...renderers.markup import escape
 from ...renderers.navigation import entrances
@@ -44,6 +46,7 @@ from .ports import Ports
 
 _ROWS_SHOWN = 40
 _MATCHES_SHOWN = 100
+_BLOCKS_SHOWN = 200
 
 
 class Inspector:
@@ -60,6 +63,7 @@ class Inspector:
             {
                 "show": self._show,
                 "open": lambda: view.open(view.selection),
+                "block": self._pick_block,
                 "enter": lambda name: view.enter(view.selected_node(), name),
                 "around": view.show_neighbourhood,
                 "edit": session.build.start_editing,
@@ -143,10 +147,33 @@ class Inspector:
     def _scope(self, scope: Scope) -> Iterator[str]:
         yield title_line("Scope", scope.key)
         yield div("wb-buttons", button("Fold" if scope.is_open else "Open scope", ["open"]))
+        if repeat := self._view.repeat_of(scope):
+            yield from self._blocks(repeat)
         if scope.nodes:
             counts = Counter(node.op_type for node in scope.nodes)
             yield heading(plural(counts.total(), "op"))
             yield pairs((op, f"{count:,}") for op, count in counts.most_common(_ROWS_SHOWN))
+
+    def _blocks(self, repeat: Repeat) -> Iterator[str]:
+        """A row for each block, which shows it, with how it differs from the others."""
+        boxes = (box for pane in self._view.panes() for box in pane.scene.boxes.values())
+        shown = {box.picker.number for box in boxes if box.picker and box.group is repeat}
+        rows = [
+            row(
+                span(block_label(repeat, number), "wb-strong")
+                + span(repeat.differences.get(number, ""), "wb-muted"),
+                ["block", number],
+                number in shown,
+                "wb-stack",
+            )
+            for number in range(min(len(repeat.blocks), _BLOCKS_SHOWN))
+        ]
+        yield heading(plural(len(repeat.blocks), "block")) + capped(rows, len(repeat.blocks))
+
+    def _pick_block(self, number: int) -> None:
+        selection = self._view.selection
+        if isinstance(selection, Scope) and (repeat := self._view.repeat_of(selection)):
+            self._view.pick_block(repeat, number)
 
     def _node(self, node: Node) -> Iterator[str]:
         graph = self._view.graphs[0]

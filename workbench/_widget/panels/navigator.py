@@ -54,7 +54,7 @@ class Navigator:
 
     def _options(self) -> Iterator[str]:
         document, view = self._workspace.document, self._view
-        if view.settings.open or view.settings.fold or view.settings.reveal:
+        if view.settings.is_refolded:
             yield button("Refold", ["fold"], "Fold the scopes as they were at first", "wb-quiet")
         if document.has_change and self._workspace.step is None:
             kind = "wb-quiet" + " wb-chosen" * view.side_by_side

@@ -12,7 +12,10 @@ from cachetools import FIFOCache
 
 from ...engine.ir.graph import Graph, Node, Value, all_nodes, all_values
 from ...engine.support.errors import WorkbenchError, printable, quote, suggest
+from ...renderers.cards import Box, Card
 from ...renderers.comparison import Comparison
+from ...renderers.folding import picking
+from ...renderers.groups import Repeat
 from ...renderers.navigation import entrances, search
 from ...renderers.scene import Scene, build_scene
 from ...renderers.view import View
@@ -183,9 +186,7 @@ class ViewState:
 
     def find(self, pane_key: int, part: str) -> Item | None:
         """What an element of a picture stands for."""
-        panes = (pane for panes in self._panes.values() for pane in panes)
-        scene = next((pane.scene for pane in panes if pane.key == pane_key), None)
-        if scene is None:
+        if (scene := self._scene(pane_key)) is None:
             return None
         if part in scene.boxes:
             return Scope(scene.boxes[part].scope, is_open=True)
@@ -195,6 +196,10 @@ class ViewState:
         if card.scope is not None:
             return Scope(card.scope, is_open=False, nodes=card.nodes)
         return card.value or card.node or next(iter(card.values), None)
+
+    def _scene(self, pane_key: int) -> Scene | None:
+        panes = (pane for panes in self._panes.values() for pane in panes)
+        return next((pane.scene for pane in panes if pane.key == pane_key), None)
 
     def select(self, item: Item | None) -> None:
         self.selection = item
@@ -259,13 +264,43 @@ class ViewState:
 
     def open(self, item: Item | None) -> None:
         """Open or fold a scope, or enter a node's first body or its function."""
-        if isinstance(item, Scope):
+        if isinstance(item, Scope) and (hidden := self._hidden_block(item)):
+            self.pick_block(*hidden)
+        elif isinstance(item, Scope):
             view = self._settled_view()
             self.settings = view.folding(item.key) if item.is_open else view.opening(item.key)
             self.selection = item._replace(is_open=not item.is_open)
             self.aim = Aim(self.selection)
         elif isinstance(item, Node) and (inner := entrances(self.graphs[0], item)):
             self.enter(item, next(iter(inner)))
+
+    def repeat_of(self, scope: Scope) -> Repeat | None:
+        """The repeat that is this scope, or has it as a block that is not shown."""
+        for pane in self.panes():
+            parts: list[Card | Box] = [*pane.scene.cards.values(), *pane.scene.boxes.values()]
+            for part in (part for part in parts if part.scope == scope.key):
+                box = part.box if isinstance(part, Card) and part.family == "others" else None
+                group = (box or part).group
+                if isinstance(group, Repeat):
+                    return group
+        return None
+
+    def _hidden_block(self, scope: Scope) -> tuple[Repeat, int] | None:
+        repeat = self.repeat_of(scope)
+        keys = [block.key for block in repeat.blocks] if repeat else []
+        return (repeat, keys.index(scope.key)) if repeat and scope.key in keys else None
+
+    def pick_block(self, repeat: Repeat, number: int) -> None:
+        """Show this block of a repeat. Past either end, it goes round."""
+        view = self._settled_view()
+        view = replace(view, fold=view.fold - {repeat.key})
+        self.settings = picking(view, repeat, number % len(repeat.blocks))
+        self.selection = Scope(repeat.key, is_open=True)
+
+    def turn_picker(self, pane_key: int, box: str, step: int) -> None:
+        scene = self._scene(pane_key)
+        if scene and (picker := scene.boxes[box].picker):
+            self.pick_block(picker.repeat, picker.number + step)
 
     def fold_all(self) -> None:
         self.settings = View(direction=self.settings.direction)

@@ -1,38 +1,17 @@
-"""The name scope that each node is in, from its name or from what its exporter noted."""
+"""Puts each of a graph's nodes in a scope, and the nodes of each scope together."""
 
 from __future__ import annotations
 
 import heapq
-import re
+import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache, reduce
+from functools import reduce
 from operator import attrgetter
 
 from ..engine.ir.graph import Node, Value
+from ..engine.ir.scopes import ScopePath, scope_of, shared_scope
 
-ScopePath = tuple[str, ...]
 _Side = Callable[[Node], Sequence[Value]]
-
-# Deeper scopes are not told apart, so that nothing recurses far over a hostile name.
-MAX_SCOPE_DEPTH = 16
-
-_QUOTED = re.compile(r"'([^']*)'")
-
-
-def scope_of(node: Node) -> ScopePath | None:
-    """None for a node that says nothing of where it is."""
-    name = node.name
-    if "/" in name:
-        prefix, _, leaf = name.rpartition("/")
-        if leaf.isdigit():  # "block/Add/1" is the second "block/Add"
-            prefix = prefix.rpartition("/")[0]
-        return _split(prefix)
-    for entry in node.proto.metadata_props:
-        if entry.key == "namespace":  # "module: Class/module.child: Class/op: aten.op"
-            return _from_namespace(entry.value.rpartition("/")[0])
-        if entry.key == "pkg.torch.onnx.name_scopes":  # "['', 'module', 'module.child', 'op']"
-            return _from_modules(_QUOTED.findall(entry.value)[:-1])
-    return None
 
 
 def scopes_of(nodes: Sequence[Node], serving: Collection[Node] | None) -> dict[Node, ScopePath]:
@@ -70,27 +49,28 @@ def _spread(
     return found
 
 
-def shared_scope(first: ScopePath, second: ScopePath) -> ScopePath:
-    for depth, (one, other) in enumerate(zip(first, second, strict=False)):
-        if one != other:
-            return first[:depth]
-    return min(first, second, key=len)
-
-
 def in_scope_order(
     nodes: list[Node], names: list[ScopePath], ignored: Collection[Node] = ()
-) -> Iterator[list[Node]]:
+) -> list[list[Node]]:
     """The nodes of each scope together, in an order that they can run in.
 
     A node without a scope is alone. A scope that others both read and feed comes in parts.
     Nothing waits for the `ignored` nodes.
     """
-    if not any(names):
-        yield from ([node] for node in nodes)
-        return
     firsts: dict[ScopePath, int] = {}  # a scope goes by the number of its first node
     scope = [firsts.setdefault(name, i) if name else i for i, name in enumerate(names)]
-    maker = {value: i for i, node in enumerate(nodes) if node not in ignored for value in node.outputs}
+    if scope == sorted(scope):  # as exporters leave them
+        starts = [*dict.fromkeys(scope), len(nodes)]
+        return [nodes[start:stop] for start, stop in itertools.pairwise(starts)]
+    return list(_gathered(nodes, scope, ignored))
+
+
+def _gathered(
+    nodes: list[Node], scope: list[int], ignored: Collection[Node]
+) -> Iterator[list[Node]]:
+    maker = {
+        value: i for i, node in enumerate(nodes) if node not in ignored for value in node.outputs
+    }
     readers: list[list[int]] = [[] for _ in nodes]
     waits = [0] * len(nodes)  # for each node, its inputs that are not yet made
     scope_waits = [0] * len(nodes)  # for each scope, those that other scopes make
@@ -119,22 +99,3 @@ def in_scope_order(
                     heapq.heappush(turns, (scope_waits[other] > 0, ready[other][0], other))
         if taken:
             yield [nodes[i] for i in sorted(taken)]
-
-
-@lru_cache(maxsize=1024)
-def _split(prefix: str) -> ScopePath:
-    return tuple(filter(None, prefix.split("/")))[:MAX_SCOPE_DEPTH]
-
-
-@lru_cache(maxsize=1024)
-def _from_namespace(namespace: str) -> ScopePath | None:
-    return _from_modules([part.partition(": ")[0] for part in namespace.split("/")])
-
-
-def _from_modules(modules: Sequence[str]) -> ScopePath | None:
-    """PyTorch gives each module's full name: ['', 'a', 'a.b.0'] is the scope a/b.0."""
-    if modules and modules[0].startswith("_empty_nn_module_stack"):
-        return None
-    named = [name.replace("/", ".") for name in modules if name][:MAX_SCOPE_DEPTH]
-    outer = ["", *named]
-    return tuple(name.removeprefix(f"{outer[i]}.") or name for i, name in enumerate(named))
