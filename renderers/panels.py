@@ -242,8 +242,10 @@ class _PanelMaker:
     def _connect(self, value: Value, target: Card) -> Edge:
         source = self.sources.get(value)
         is_faint = _is_shape(value) or "quiet" in (target.family, source and source.family)
+        is_signal = not self.is_whole or self.outline.gist.roles.is_signal(value)
+        is_faint |= not is_signal and "scope" in (target.kind, source and source.kind)
         edge = Edge(source.id if source else "", target.id, value, "shape" if is_faint else "data")
-        edge.is_signal = not self.is_whole or self.outline.gist.roles.is_signal(value)
+        edge.is_signal = is_signal
         if source is None:
             self.waiting.append((value, edge))
         elif source.kind == "node" and source.node and len(source.node.outputs) > 1:

@@ -42,13 +42,17 @@ def _thin_out_repeats(panel: Panel) -> None:
     read = {(edge.source, box) for edge in shown for box in around[edge.target]}
     given = {(edge.target, box) for edge in shown for box in around[edge.source]}
 
+    ops = {card.id for card in panel.cards if card.node}
+
     def is_news(edge: Edge) -> bool:
         source, target = others.get(edge.source), others.get(edge.target)
         if target and target not in around[edge.source]:
             return (edge.source, target) not in read
-        if source and source not in around[edge.target]:
+        if target:  # from the block before, which may also have built a mask for all
+            return edge.is_signal and not source
+        if source and source not in around[edge.target] and edge.target not in ops:
             return (edge.target, source) not in given
-        return not (source and target) and (edge.is_signal or not (source or target))
+        return True
 
     panel.edges = list(filter(is_news, panel.edges))
 

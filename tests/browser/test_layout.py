@@ -165,3 +165,16 @@ def test_the_last_input_of_a_series_is_set_and_its_output_read(lab, tab):
     bench.press("past.*.key × 30", ".wb-inspector")
     bench[".wb-inspector .wb-member"].last.click()
     bench.says(".wb-inspector .wb-title", "past.29.key")
+
+
+def test_the_picker_stays_under_the_mouse_and_the_inspector_lists_the_blocks(lab, tab):
+    code = "from tests.renderers.networks import decoder; wb.Workbench(decoder().to_onnx())"
+    bench = show(lab, tab, code)
+    bench["g.wb-picker"].last.hover()
+    for number in (1, 2, 3):
+        tab.mouse.down()
+        tab.mouse.up()
+        bench.says("g.wb-picked", f"layers.{number}")
+    bench.says(".wb-inspector", "+ 1 shape or mask op")
+    bench.press("layers.6", ".wb-inspector")
+    bench.says("g.wb-picked", "layers.6")

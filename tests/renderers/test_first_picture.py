@@ -134,6 +134,14 @@ def test_any_block_opens_by_name():
     assert titles(wb.draw(graph, open="layers.*/mlp").svg).count("Relu") == 8
 
 
+def test_an_op_in_a_later_block_has_an_edge_for_each_operand():
+    scene = build_scene(GRAPHS["decoder"](), View(open=frozenset(["layers.3/attention"])))
+    for shown in scene.cards.values():
+        operands = [v for v in shown.node.inputs if not v.is_constant] if shown.node else None
+        drawn = [edge.value for edge in scene.edges.values() if edge.target == shown.id]
+        assert operands is None or set(drawn) == set(operands)
+
+
 def test_repeats_are_found_without_names_and_titled_by_their_work():
     svg = wb.draw(GRAPHS["stages"]()).svg
     headings = titles(svg, "wb-scope") + titles(svg, "wb-box-title")

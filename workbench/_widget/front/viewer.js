@@ -217,6 +217,7 @@ class Viewer {
     this.minimap.draw(this.panes.at(-1));
     this.place();
     if (stale.has("panes")) {
+      if (this.turned) this.keepPickerInPlace();
       requestAnimationFrame(() => setTimeout(() => model.send({ action: "painted", args: [] })));
     }
     stale.clear();
@@ -304,7 +305,19 @@ class Viewer {
   turn(picker) {
     const pane = this.panes.find((pane) => pane.el.contains(picker));
     const { box, step } = picker.dataset;
-    if (pane) this.model.send({ action: "turn_picker", args: [pane.key, box, Number(step)] });
+    if (!pane) return;
+    this.moved = true;
+    const selector = `g[data-box="${box}"][data-step="${step}"]`;
+    this.turned = { selector, side: this.panes.indexOf(pane), at: picker.getBoundingClientRect() };
+    this.model.send({ action: "turn_picker", args: [pane.key, box, Number(step)] });
+  }
+
+  /** The next block is laid out anew, and the button must stay under the mouse. */
+  keepPickerInPlace() {
+    const { selector, side, at } = this.turned;
+    const now = this.panes[side]?.el.querySelector(selector)?.getBoundingClientRect();
+    if (now) this.pan(at.x - now.x, at.y - now.y);
+    this.turned = null;
   }
 
   select(g) {
