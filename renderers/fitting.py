@@ -131,7 +131,7 @@ def _is_monotonous(card: Card) -> bool:
     """Whether it is one op over and over, with no names to tell its parts apart."""
     if card.group is None or any(node.op != card.nodes[0].op for node in card.nodes):
         return False
-    return not any(isinstance(leaf, Scope) for leaf in card.group.leaves)
+    return not card.group.scopes
 
 
 def _folded_bodies(card: Card) -> list[str]:
@@ -150,14 +150,14 @@ def _openings(group: Group, whole: int, repeats: int) -> Iterator[_Move]:
         if share >= _LARGE_SHARE or weight >= _RICH_BLOCK * len(group.blocks):
             yield _Move(weight / len(group.blocks), kind)
     elif isinstance(group, Run):
-        if any(isinstance(leaf, Scope) for leaf in group.leaves):
+        if group.scopes:
             yield _Move(_NAMES_FIRST * weight, kind)
         elif share >= _BLOCK_SHARE if group.is_block else share * repeats >= _RUN_SHARE:
             yield _Move(weight, kind)
     elif isinstance(group, Scope) and (share >= _LARGE_SHARE or weight >= _COMPOUND):
         if share >= _LARGE_SHARE or any(isinstance(member, Repeat) for member in group.members):
             yield _Move(weight, kind)
-        elif any(isinstance(leaf, Scope) and leaf.weight >= _COMPOUND for leaf in group.leaves):
+        elif any(scope.weight >= _COMPOUND for scope in group.scopes):
             yield _Move(weight / 2, kind.union(_runs_in(group)))  # whole, or not at all
 
 

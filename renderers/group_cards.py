@@ -11,7 +11,7 @@ from ..engine.ir.graph import Node, is_constant
 from ..engine.support.errors import listed, plural, printable
 from .cards import Box, Card, Picker, Row
 from .gist import Gist, phrase
-from .groups import Group, Member, Repeat, Run, Scope, Shapes
+from .groups import Group, Repeat, Run, Scope, Shapes
 from .markup import short_count
 from .outline import Outline
 from .series import pattern
@@ -23,6 +23,7 @@ _LONGEST_TITLE = 44
 class _Facts(NamedTuple):
     """They take a walk over the group's nodes, so they are kept."""
 
+    name: str
     work: str
     ops: int
     parameters: int
@@ -34,8 +35,8 @@ _facts: WeakKeyDictionary[Group, _Facts] = WeakKeyDictionary()
 
 def group_card(group: Group, outline: Outline, result: str = "") -> Card:
     """`result` is the type that comes out of it."""
-    gist = outline.gist
-    facts, name = _facts_of(group, gist), _name(group, outline)
+    facts = _facts_of(group, outline)
+    name = facts.name
     is_news = name and not facts.is_quiet and facts.work.lower() not in name.lower()
     rows = [Row(facts.work)] if is_news else []
     rows += map(Row, _notes(group))
@@ -44,7 +45,7 @@ def group_card(group: Group, outline: Outline, result: str = "") -> Card:
     size = f"{short_count(facts.parameters)} params" * (facts.parameters > 0)
     return Card(
         "scope",
-        printable(name or _nameless(group, gist), _LONGEST_TITLE),
+        printable(_title(group, outline), _LONGEST_TITLE),
         plural(facts.ops, "op"),
         rows,
         [Row(size, result)] if (size or result) and not isinstance(group, Shapes) else [],
@@ -68,8 +69,7 @@ def others_card(blocks: Sequence[Group]) -> Card:
 
 def group_box(group: Group, outline: Outline, block: int | None) -> Box:
     """`block` is the one that a repeat shows."""
-    gist = outline.gist
-    title = _name(group, outline) or _nameless(group, gist)
+    title = _name(group, outline) or _title(group, outline)  # a name takes less to find
     box = Box(printable(title, 48), group.key, notes=_notes(group), group=group)
     if isinstance(group, Repeat) and block is not None:
         box.picker = Picker(group, block, block_label(group, block))
@@ -121,17 +121,18 @@ def _repeat_name(repeat: Repeat, gist: Gist) -> str:
 
 
 def _scopes_in(block: Group) -> list[Scope]:
-    leaves: Sequence[Member] = block.leaves if isinstance(block, Run) else [block]
-    return [leaf for leaf in leaves if isinstance(leaf, Scope)]
+    return [block] if isinstance(block, Scope) else block.scopes
 
 
 def _block_name(block: Group) -> str:
     return printable(block.name, 24)
 
 
-def _nameless(group: Group, gist: Gist) -> str:
-    work = _facts_of(group, gist).work
-    return f"{len(group.blocks):,} × {work}" if isinstance(group, Repeat) else work
+def _title(group: Group, outline: Outline) -> str:
+    """Its name, or else what it does."""
+    facts = _facts_of(group, outline)
+    times = f"{len(group.blocks):,} × " if isinstance(group, Repeat) else ""
+    return facts.name or times + facts.work
 
 
 def _notes(group: Group) -> list[str]:
@@ -153,13 +154,15 @@ def _count(nodes: Sequence[Node]) -> int:
     return sum(not is_constant(node) for node in nodes)
 
 
-def _facts_of(group: Group, gist: Gist) -> _Facts:
+def _facts_of(group: Group, outline: Outline) -> _Facts:
     if group not in _facts:
+        gist = outline.gist
         # Any block tells what a repeat does, and the last is seldom the odd one.
         telling = group.blocks[-1] if isinstance(group, Repeat) else group
         is_quiet = gist.roles.serving.issuperset(group.nodes)
         makes_weights = is_quiet and gist.roles.quiet.isdisjoint(group.nodes)
         _facts[group] = _Facts(
+            _name(group, outline),
             "weights" if makes_weights else phrase(gist.words(telling.nodes)),
             len(group.nodes) if group.all_nodes is group.nodes else _count(group.all_nodes),
             count_parameters(group.reads),

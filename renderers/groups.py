@@ -26,6 +26,7 @@ class Group:
     is_named = False
     outer: ScopePath = ()  # the scope that its name is told from
     weight = 0  # how much of the model's work it does
+    results: list[Value] | None = None  # see `panels`; every view that folds it needs them
 
     def __init__(
         self, nodes: list[Node], key: str, path: ScopePath, find: Callable[[], list[Member]]
@@ -49,6 +50,11 @@ class Group:
     def leaves(self) -> Sequence[Member]:
         """The scopes and the ops that it would show if it had no runs or repeats."""
         return [x for m in self.members for x in (m.leaves if isinstance(m, Run) else [m])]
+
+    @cached_property
+    def scopes(self) -> list[Scope]:
+        """Those among its leaves."""
+        return [leaf for leaf in self.leaves if isinstance(leaf, Scope)]
 
     @cached_property
     def made(self) -> frozenset[Value]:

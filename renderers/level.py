@@ -54,20 +54,23 @@ class Level:
     # From leaves to pieces
 
     def _arranged(self, start: int, stop: int) -> list[_Piece]:
-        pieces = [_Piece(i, i + 1) for i in range(start, stop)]
-        if any(map(_is_numbered, self._leaves[start:stop])):
-            pieces = self._repeats(pieces, by_name=True)
+        pieces = self._repeats([_Piece(i, i + 1) for i in range(start, stop)], by_name=True)
         if len(pieces) > _FEW:
             blocks = list(self._blocks(pieces))
             pieces = self._repeats(blocks if len(blocks) > 1 else pieces, by_name=False)
         return pieces
 
     def _repeats(self, pieces: list[_Piece], by_name: bool) -> list[_Piece]:
+        """A block that repeats has a numbered scope or, by structure, a layer and more."""
+        first, last = pieces[0].start, pieces[-1].stop
+        tells = map(_is_numbered if by_name else self._has_layer, self._leaves[first:last])
+        telling = [0, *itertools.accumulate(tells)]
+        if not telling[-1]:
+            return pieces
+
         def is_block(start: int, stop: int) -> bool:
-            leaves = self._leaves[pieces[start].start : pieces[stop - 1].stop]
-            if by_name:
-                return any(map(_is_numbered, leaves))
-            return any(self._has_layer(leaf) for leaf in leaves) and len(leaves) > 1
+            start, stop = pieces[start].start - first, pieces[stop - 1].stop - first
+            return telling[stop] > telling[start] and (by_name or stop - start > 1)
 
         arranged, done = [], 0
         for ranges in tandem_repeats([self._token(piece) for piece in pieces], is_block):

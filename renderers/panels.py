@@ -122,7 +122,9 @@ class _PanelMaker:
             elif isinstance(member, Others):
                 self._add_folded(group_cards.others_card(member.blocks), member.blocks, box)
             else:
-                self._add_folded(self._group_card(member, self._results(member)), [member], box)
+                if member.results is None:
+                    member.results = self._results(member)
+                self._add_folded(self._group_card(member, member.results), [member], box)
 
     def _add_box(self, opened: Opened, outer: Box | None) -> None:
         group = opened.group
