@@ -1,4 +1,4 @@
-"""How long pictures take: of the real models, and as graphs grow.
+"""How large first pictures are, and how long they take: of the real models, and as graphs grow.
 
 These stop at the finished SVG. `benchmarks.widget` goes on to the browser's paint, beside Netron.
 """
@@ -9,11 +9,13 @@ import statistics
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from xml.etree import ElementTree
 
 import onnx
 from onnx import TensorProto, helper
 
 import workbench as wb
+from tests.renderers.networks import transformer_gradients
 from workbench.renderers.comparison import Comparison
 from workbench.renderers.oplist import oplist_html
 from workbench.renderers.picture import Picture
@@ -22,7 +24,7 @@ from workbench.renderers.sides import compared_sides
 from workbench.renderers.svg import scene_svg
 
 from .measure import in_fresh_process, print_table
-from .models import NAMES, model_path
+from .models import ALL_NAMES, NAMES, model_path
 
 _SAMPLES = 12
 
@@ -62,6 +64,18 @@ def _real_model(name: str) -> list[object]:
     return [name, f"{len(graph.nodes):,}", len(cards), *times]
 
 
+def _pixels(graph: wb.Graph) -> str:
+    svg = ElementTree.fromstring(wb.draw(graph).svg)
+    return f"{int(svg.attrib['width']):,} × {int(svg.attrib['height']):,}"
+
+
+def _sizes() -> Iterator[list[object]]:
+    for name in ALL_NAMES:
+        graph = wb.load(model_path(name))
+        yield [name, _pixels(graph), _pixels(wb.optimize(graph, opset=24, check=False).graph)]
+    yield ["the transformer example's gradients", _pixels(transformer_gradients()), ""]
+
+
 def _residual_network(size: int, scoped: bool) -> onnx.ModelProto:
     nodes = []
     for i in range(size):
@@ -84,6 +98,7 @@ def _growth() -> Iterator[list[object]]:
 
 
 def main() -> None:
+    print_table("First pictures, in pixels", ["model", "as it came", "at opset 24"], _sizes())
     columns = ["model", "nodes", "cards", "load s", "first picture s", "scope ms", "step ms"]
     rows = (in_fresh_process(_real_model, name).result for name in NAMES)
     print_table("Pictures of real models (redraws: median / worst)", columns, rows)

@@ -48,9 +48,9 @@ def count_parameters(values: Iterable[Value]) -> int:
     total = 0
     for value in values:
         tensor = value.tensor or value.default
-        if tensor is not None and tensor.shape and value.dtype is not None:
-            is_index = value.dtype.itemsize > 2 and tensor.size <= TRACKED_ENTRIES
-            total += tensor.size if not is_index or is_float(value.dtype) else 0
+        if tensor is not None and tensor.shape and (dtype := value.dtype) is not None:
+            is_index = dtype.itemsize > 2 and tensor.size <= TRACKED_ENTRIES
+            total += tensor.size if not is_index or is_float(dtype) else 0
     return total
 
 

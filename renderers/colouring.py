@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 
 from ..engine.executor.stats import Stats
 from ..engine.executor.trace import Trace
@@ -13,7 +12,7 @@ from ..engine.ir.graph import Graph, all_nodes
 from ..engine.support.errors import WorkbenchError, plural, printable, quote, suggest
 from ..engine.support.numbers import number_text
 from .cards import Card
-from .markup import duration
+from .markup import duration, short_count
 from .scene import Scene
 
 MEASURES = ("time", "magnitude", "nan")
@@ -113,14 +112,18 @@ def by_numbers(
     ]
     shown = [{card: _combined(some, combine) for card, some in each.items()} for each in held]
     finite = [x for each in shown for x in each.values() if x is not None and math.isfinite(x)]
-    label, scale = partial(number_text, digits=3), _scale_for(finite)
-    colourings = [_on_a_scale(each, label, scale, "no number", finite) for each in shown]
+    scale = _scale_for(finite)
+    colourings = [_on_a_scale(each, _label, scale, "no number", finite) for each in shown]
     word = "sum" if combine == "sum" else "worst"
     for each, colours in zip(held, colourings, strict=True):
         colours.notes.update(
             (card, f"{word}: {colours.notes[card]}") for card, some in each.items() if len(some) > 1
         )
     return colourings
+
+
+def _label(number: float) -> str:
+    return short_count(number) if 1e4 <= number < 1e15 else number_text(number, digits=3)
 
 
 def _combined(numbers: Sequence[float], combine: str) -> float | None:

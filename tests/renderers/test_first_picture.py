@@ -247,6 +247,8 @@ def test_a_folded_card_shows_the_sum_or_the_worst():
     summed, worst = (wb.draw(graph, fold=True, color_by=numbers, combine=x) for x in ("sum", "max"))
     assert notes(summed.svg, "wb-scope") == ["sum: 6", "sum: 5"]
     assert notes(worst.svg, "wb-scope") == ["worst: 3", "worst: 5"]
+    large = wb.draw(graph, fold=True, color_by=dict.fromkeys(graph.nodes, 2_949_120))
+    assert notes(large.svg, "wb-scope") == ["sum: 8.85 M"] * 2
 
 
 def test_before_and_after_share_one_scale():
