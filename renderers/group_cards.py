@@ -10,7 +10,7 @@ from ..engine.costs import count_parameters
 from ..engine.ir.graph import Node, is_constant
 from ..engine.support.errors import listed, plural, printable
 from .cards import Box, Card, Picker, Row
-from .gist import Gist, phrase
+from .gist import phrase
 from .groups import Group, Repeat, Run, Scope, Shapes
 from .markup import short_count
 from .outline import Outline
@@ -90,7 +90,7 @@ def _name(group: Group, outline: Outline) -> str:
     """What the model's authors called it; nothing if they did not."""
     own = group.path[len(group.outer) :]
     if isinstance(group, Repeat):
-        steps = filter(None, (*own, _repeat_name(group, outline.gist)))
+        steps = filter(None, (*own, _repeat_name(group)))
         return f"{'/'.join(steps) or 'block'} × {len(group.blocks):,}" * group.is_named
     if isinstance(group, Run):
         return _run_name(group, outline)
@@ -112,10 +112,10 @@ def _run_name(run: Run, outline: Outline) -> str:
     return ", ".join(names) if len(names) <= 2 else f"{first} … {last}"
 
 
-def _repeat_name(repeat: Repeat, gist: Gist) -> str:
+def _repeat_name(repeat: Repeat) -> str:
     """'layers' for layers.0 and layers.1. If a block has several scopes, those with most work."""
     columns = zip(*(_scopes_in(block) for block in repeat.blocks), strict=False)
-    heaviest = sorted(columns, key=lambda column: -gist.weight(column[0].nodes))
+    heaviest = sorted(columns, key=lambda column: -column[0].weight)
     names = (pattern([scope.name for scope in column]) for column in heaviest)
     return listed(filter(None, (name.removesuffix("*").rstrip("._-") for name in names)), 2)
 

@@ -136,12 +136,12 @@ def draw(
     matches = options.find_matches(graphs, highlight)
     opened = options.scope_keys(graphs, None if isinstance(open, bool) else open, "open")
     # Whoever says what to fold in a modest graph means to see the rest.
-    is_modest = all(count_ops(one) <= MODEST_GRAPH for one in graphs if fold)
+    shows_the_rest = bool(fold) and all(count_ops(one) <= MODEST_GRAPH for one in graphs)
     view = View(
         direction,
         opened,
         options.scope_keys(graphs, "*" if fold is True else fold or None, "fold"),
-        open_all=open is True or (bool(fold) and is_modest),
+        open_all=open is True or shows_the_rest,
         reveal=tuple(m.id for m in matches)
         if len(matches) <= _MATCHES_REVEALED and not fold
         else (),
