@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterable
 
 from .checks.blame import judge
+from .checks.error_bound import checked_tolerance
 from .checks.history import History
 from .files.loading import Source, load
 from .passes import catalogue
@@ -28,13 +29,15 @@ def optimize(
     check: bool = True,
     opset: int | None = None,
     skip: Iterable[str | Pass] | str | Pass = (),
+    tolerance: float | None = None,
 ) -> History:
     """Rewrite a graph, and check that the numbers held.
 
     `passes` run once each, in order; without them the default pipeline runs until nothing changes.
     `skip` names passes to leave out, and `opset` upgrades the graph first. The check feeds
-    `inputs` (a dict, or a list of them) and seeded samples, and warns if the outputs differ. A
-    pass that fails raises an error whose `.graph` is the graph before that pass.
+    `inputs` (a dict, or a list of them) and seeded samples, and warns if the outputs differ by
+    more than rounding, or by more than a relative error of `tolerance`. A pass that fails raises an
+    error whose `.graph` is the graph before that pass.
 
     >>> b = wb.Builder()
     >>> x = b.input("x", ["N", 4])
@@ -42,6 +45,7 @@ def optimize(
     >>> history.graph.ops, history.verdict.status
     (['Swish'], 'same')
     """
+    tolerance = None if tolerance is None else checked_tolerance(tolerance)
     skipped = {pass_.name for pass_ in _find_all(skip)}
     wanted = catalogue.passes.default if passes is None else _find_all(passes)
     chosen = [pass_ for pass_ in wanted if pass_.name not in skipped]
@@ -58,7 +62,7 @@ def optimize(
                 report(pass_.name, index / len(chosen))
                 driver.run(pass_)
         result = driver.graph
-        verdict = judge(original, result, driver.steps, inputs, check)
+        verdict = judge(original, result, driver.steps, inputs, check, tolerance)
     if verdict.status == "differs" or verdict.step is not None:  # as with an opset that is refused
         warnings.warn(str(verdict), stacklevel=2)
     return History(original, result, driver.steps, verdict=verdict)

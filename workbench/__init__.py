@@ -21,6 +21,7 @@ from .engine.gradients.backward import grad
 from .engine.ir.graph import Graph
 from .engine.optimize import optimize
 from .engine.passes.catalogue import passes
+from .engine.precision.mixed import mixed_precision
 from .engine.rewriting.external import external
 from .engine.rewriting.rule import rule
 from .engine.support import display as _display
@@ -46,6 +47,7 @@ __all__ = [
     "grad",
     "kernel",
     "load",
+    "mixed_precision",
     "optimize",
     "passes",
     "rule",

@@ -15,6 +15,7 @@ from ..ir.types import Array, Type, is_float
 from ..sampling import aimed
 from ..sampling.ranges import Range
 from ..sampling.sampler import Sample, Sampler
+from .error_bound import ErrorBound
 from .runs import Runner
 from .schedule import drawn
 from .series import Series
@@ -31,11 +32,15 @@ class Alone:
     """The two sides of a site. Leaves are kept within `ranges`, which are by value id."""
 
     def __init__(
-        self, site: Site, types: Sequence[Type], ranges: Mapping[int, Range] | None = None
+        self,
+        site: Site,
+        types: Sequence[Type],
+        ranges: Mapping[int, Range] | None = None,
+        bound: ErrorBound | None = None,
     ) -> None:
         self.site, self._ranges = site, ranges or {}
         self.old, self.new = site.graphs(types)
-        self.series = Series(Runner(self.old), Runner(self.new))
+        self.series = Series(Runner(self.old), Runner(self.new), bound=bound and bound.for_part())
 
     @cached_property
     def sampler(self) -> Sampler:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import bisect
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,12 +15,13 @@ import numpy as np
 
 from ..editing.step import Step
 from ..executor import onnxruntime_backend
-from ..ir.graph import Graph
+from ..ir.graph import Graph, Node
 from ..sampling.sampler import Inputs, fitting_feeds, given_feeds
 from ..support.errors import WorkbenchError, printable
 from ..support.progress import report
-from .compare import Check
+from .compare import Check, may_adapt
 from .interface import interface_changes, new_problem
+from .measurement import Measurement
 from .pairing import pair_ports
 from .regions import same_node
 from .runs import Runner
@@ -30,10 +31,16 @@ from .trial import Outcome, Trial, share_streams
 from .verdict import Verdict
 
 Given = Sequence[Mapping[str, Any]]
+Numbered = Sequence[tuple[int, Step]]  # by their places in the whole history
 
 
 def judge(
-    original: Graph, result: Graph, steps: Sequence[Step], inputs: Inputs = None, check: bool = True
+    original: Graph,
+    result: Graph,
+    steps: Sequence[Step],
+    inputs: Inputs = None,
+    check: bool = True,
+    tolerance: float | None = None,
 ) -> Verdict:
     given = given_feeds(original, inputs)
     if not check:
@@ -45,16 +52,25 @@ def judge(
             if exact:
                 run = list(group)
                 before, after = run[0][1].before, run[-1][1].after
-                verdict = _judge(before, after, run, _carried(given, original, before))
+                verdict = judge_whole(
+                    before, after, run, _carried(given, original, before), tolerance
+                )
                 if verdict.status == "differs":
-                    return verdict
-    return _judge(original, result, numbered, given)
+                    adapt = may_adapt(original, steps)
+                    final = Measurement(Runner(original), Runner(result), given, adapt)
+                    return replace(verdict, measure_outputs=final.outputs)
+    return judge_whole(original, result, numbered, given, tolerance)
 
 
-def _judge(old: Graph, new: Graph, numbered: Sequence[tuple[int, Step]], given: Given) -> Verdict:
+def judge_whole(
+    old: Graph, new: Graph, numbered: Numbered, given: Given, tolerance: float | None
+) -> Verdict:
+    """One check, from before the first of these steps to after the last."""
     steps = [step for _, step in numbered]
-    check = Check(Runner(old), Runner(new), given, steps)
-    if check.fault is not None and steps:
+    check = Check(Runner(old), Runner(new), given, steps, tolerance)
+    if (damage := check.damage()) is not None:
+        verdict = _with_its_step(damage, steps)
+    elif check.fault is not None and steps:
         with np.errstate(all="ignore"), check.allowance.in_force():
             verdict = _bisect(check, *check.fault, steps)
     else:
@@ -68,10 +84,30 @@ def _judge(old: Graph, new: Graph, numbered: Sequence[tuple[int, Step]], given: 
             with np.errstate(all="ignore"), check.allowance.in_force():
                 found = _bisect(check, *check.dispute, steps)
             verdict = replace(verdict, step=found.step, node=found.node)
+    verdict = check.with_figures(verdict)
     if verdict.step is None or verdict.status != "differs":
         return verdict
     number = next(number for number, step in numbered if step is verdict.step)
-    return replace(verdict, notes=(_blame(verdict.step, number), *verdict.notes))
+    notes = list(verdict.notes)
+    notes.insert(verdict.is_lossy, _blame(verdict.step, number))  # the damage is told first
+    return replace(verdict, notes=tuple(notes))
+
+
+def _with_its_step(verdict: Verdict, steps: Sequence[Step]) -> Verdict:
+    """The step that made the damaging node. A lossy one counts before those that tidied up."""
+    node = verdict.node
+    assert node is not None
+
+    def has(nodes: Iterable[Node]) -> bool:
+        return any(other.id == node.id for other in nodes)
+
+    made = [step for step in steps if has(step.added)]
+    lossy = [step for step in steps if step.kind == "lossy"]
+    touched = [s for s in steps if s.patch and has(n for n, _ in s.patch.added)]
+    found = [s for s in (*made, *touched) if s.kind == "lossy"] or lossy or made or touched
+    if not found:
+        return verdict
+    return replace(verdict, step=found[0], node=same_node(node, found[0].after) or node)
 
 
 def _blame(step: Step, number: int) -> str:
@@ -138,7 +174,9 @@ def _bisect(
 def _sharing_streams(trial: Trial, new: Runner) -> Trial:
     streams = trial.old.streams
     share_streams(trial.old, new)
-    return trial if streams == trial.old.streams else Trial(trial.old, trial.sample, trial.adapt)
+    if streams == trial.old.streams:
+        return trial
+    return Trial(trial.old, trial.sample, trial.adapt, bound=trial.bound)
 
 
 def _carried(given: Given, source: Graph, graph: Graph) -> Given:

@@ -79,7 +79,7 @@ def _forced(series: Series, path: Path, pairing: Pairing) -> Outcome | None:
     new.forced = {node: name == "then_branch" for node, name in path}
     old.forced = {pairing.nodes[node]: taken for node, taken in new.forced.items()}
     try:
-        return Trial(old, series.agreed[0][0], series.adapt).compare_with(new)
+        return Trial(old, series.agreed[0][0], series.adapt, bound=series.bound).compare_with(new)
     except WorkbenchError:
         return None
     finally:

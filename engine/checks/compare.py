@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,17 +12,18 @@ import numpy as np
 from ..editing.step import Step
 from ..executor.allowance import Allowance
 from ..files.loading import Source, load
-from ..ir.dims import MaybeDim
-from ..ir.graph import Graph, Node, rewired
+from ..ir.graph import Graph, Node
 from ..sampling.sampler import Inputs, Sampler, given_feeds
 from ..shapes.constraints import separate_sizes
 from ..support.errors import WorkbenchError, plural, quote
 from . import findings
 from .branches import branch_name, force_untaken
-from .interface import interface_changes, new_problem
+from .error_bound import ErrorBound, checked_tolerance, loses_precision
+from .interface import common_inputs, interface_changes, new_problem
 from .local import LocalCheck
 from .local_findings import local_verdict
-from .pairing import pair_ports
+from .lossy_findings import damage_verdict, with_final_error
+from .measurement import Measurement, Reading
 from .rewrites import changes_between, changes_of_steps
 from .runs import Body, Runner
 from .schedule import schedule
@@ -40,11 +42,13 @@ def compare(
     inputs: Inputs = None,
     *,
     backends: Sequence[str] | None = None,
+    tolerance: float | None = None,
 ) -> Verdict:
     """Whether `b` gives the outputs of `a` and, if not, the first node of `b` that differs.
 
     Both are run on `inputs` (a dict by name, perhaps partial, or a list of them) and on seeded
     samples. `backends` names one for each; without `b`, `a` is run on numpy and on onnxruntime.
+    Outputs count as the same up to a relative error of `tolerance`, or else up to rounding.
 
     >>> def model(alpha):
     ...     b = wb.Builder()
@@ -57,11 +61,13 @@ def compare(
         raise WorkbenchError(f"`backends` is a pair of names, not {quote(backends)}.")
     old = load(a)
     new = old if b is None else load(b)
-    check = Check(Runner(old, backends[0]), Runner(new, backends[1]), given_feeds(old, inputs))
-    return replace(check.verdict(), plotted=True)
+    runners = Runner(old, backends[0]), Runner(new, backends[1])
+    check = Check(*runners, given_feeds(old, inputs), tolerance=tolerance)
+    damage = check.damage()
+    return replace(check.with_figures(check.verdict() if damage is None else damage), plotted=True)
 
 
-def _may_adapt(old: Graph, steps: Iterable[Step]) -> bool:
+def may_adapt(old: Graph, steps: Iterable[Step]) -> bool:
     """Whether these steps may change the interface. Repairing a draft renames what clashed."""
     return old.header.draft or any(step.kind not in ("exact", "lossy") for step in steps)
 
@@ -78,15 +84,21 @@ class Check:
         new: Runner,
         given: Sequence[Mapping[str, Any]],
         steps: Sequence[Step] | None = None,
+        tolerance: float | None = None,
     ) -> None:
-        self.old, self.new, self._steps = old, new, steps
+        self.old, self.new, self._given, self._steps = old, new, given, steps
+        is_coarser = loses_precision(old, new)
+        self.bound = None
+        if tolerance is not None:
+            self.bound = ErrorBound(checked_tolerance(tolerance), is_coarser, bool(given))
+        self.is_lossy = is_coarser or any(step.kind == "lossy" for step in steps or ())
         self.changes = interface_changes(old.graph, new.graph)
         self.problem = new_problem(old.graph, new.graph)
-        self.adapt = steps is not None and _may_adapt(old.graph, steps)
-        common = _common_inputs(old.graph, new.graph) if self.changes else old.graph
+        self.adapt = steps is not None and may_adapt(old.graph, steps)
+        common = common_inputs(old.graph, new.graph) if self.changes else old.graph
         self._sampler = Sampler(separate_sizes(common), new.graph)
         is_light = self._sampler.budget.is_light
-        self.series = Series(old, new, self.adapt, shares_noise=not is_light)
+        self.series = Series(old, new, self.adapt, shares_noise=not is_light, bound=self.bound)
         self._judge = SecondJudge(self.series)
         self._local: LocalCheck | None = None
         self._doubt: Verdict | None = None
@@ -105,6 +117,8 @@ class Check:
         if self.fault or self.old.graph is self.new.graph:
             return
         self._doubt, self._unseen = force_untaken(series)
+        if self.bound and self.bound.is_lenient:
+            return  # alone and fed any values, each coarse node would differ
         if self._steps is not None:
             changes = changes_of_steps(self._steps)
         else:
@@ -133,6 +147,39 @@ class Check:
     def refusal(self) -> Refusal | None:
         return self._judge.refusal
 
+    @cached_property
+    def _measurement(self) -> Measurement:
+        """On the backend that showed the fault, if there is one."""
+        if self.fault is None:
+            return Measurement(self.old, self.new, self._given, self.adapt)
+        trial, _, new = self.fault
+        return Measurement(trial.old, new, self._given, self.adapt, trial.sample)
+
+    @cached_property
+    def _reading(self) -> Reading | None:
+        """Where an approximation was meant and has failed, the outputs at their worst."""
+        if self.fault is None or self.fault[1].output is None or self.is_broken:
+            return None
+        return self._measurement.worst_reading() if self.is_lossy or self.bound else None
+
+    def damage(self) -> Verdict | None:
+        """The verdict on a failed approximation, for `with_figures` to complete."""
+        if self.fault is None or self._reading is None:
+            return None
+        trial, outcome, new = self.fault
+        with self.allowance.in_force():
+            verdict = damage_verdict(trial.old, new, self._reading.sample, self.adapt)
+        if verdict is None:
+            return None
+        return self._with_context(replace(verdict, largest=outcome.largest), *self.fault)
+
+    def with_figures(self, verdict: Verdict) -> Verdict:
+        """The verdict with the errors of the outputs, which lead it if they are the point."""
+        verdict = replace(verdict, measure_outputs=self._measurement.outputs)
+        if self._reading is not None:
+            return with_final_error(verdict, self._reading, self.bound)
+        return verdict
+
     def verdict(self) -> Verdict:
         if self.fault is not None:
             return self.explain(*self.fault)
@@ -153,12 +200,19 @@ class Check:
         doubt = next((doubt for doubt in doubts if doubt is not None), None)
         if doubt is not None:
             return doubt
-        return findings.agreement(self.series, self._sampler, list(self._coverage()))
+        outputs = self._measurement.outputs() if self.bound else {}
+        return findings.agreement(self.series, self._sampler, list(self._coverage()), outputs)
 
     def explain(
         self, trial: Trial, outcome: Outcome, new: Runner, node: Node | None = None
     ) -> Verdict:
-        verdict, notes = findings.difference(trial, outcome, new, node), []
+        verdict = findings.difference(trial, outcome, new, node)
+        return self._with_context(verdict, trial, outcome, new)
+
+    def _with_context(
+        self, verdict: Verdict, trial: Trial, outcome: Outcome, new: Runner
+    ) -> Verdict:
+        notes = []
         if self.problem is not None and new is self.new and outcome.kind is not OutcomeKind.FAILS:
             notes.append(self.problem[0])
         if self.changes:
@@ -201,22 +255,3 @@ class Check:
             yield f"No sample could take {branch_name(self._unseen[0])}{others}."
         if self.changes:
             yield f"The interface changed, as was asked. {self._changed()}"
-
-
-def _common_inputs(old: Graph, new: Graph) -> Graph:
-    """`old`, with its inputs held to the sizes and the defaults that `new` allows."""
-    partners = dict(pair_ports(old.inputs, new.inputs))
-    fixed: dict[MaybeDim, MaybeDim] = {
-        a: b
-        for x, y in partners.items()
-        for a, b in zip(x.dims or (), y.dims or (), strict=False)
-        if isinstance(b, int) and not isinstance(a, int)
-    }
-    swaps = {}
-    for value, partner in partners.items():
-        dims = partner.dims if value.dims is None else tuple(fixed.get(d, d) for d in value.dims)
-        if dims != value.dims:
-            swaps[value] = replace(value, type=value.type._replace(dims=dims))
-    inputs = (swaps.get(v, v) for v in old.inputs if v in partners or v.default is None)
-    nodes = tuple(rewired(node, swaps) for node in old.nodes) if swaps else old.nodes
-    return replace(old, inputs=tuple(inputs), nodes=nodes)

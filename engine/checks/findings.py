@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -11,6 +11,7 @@ from ..ir.graph import Node
 from ..sampling.sampler import Sample, Sampler
 from ..support.errors import plural, printable, quote
 from ..support.progress import report
+from .accuracy import Accuracy, error_text
 from .locate import Locator
 from .runs import Runner
 from .series import Series
@@ -81,15 +82,29 @@ def _nothing_ran(series: Series) -> Verdict:
     return Verdict("unchecked", f"The outputs were not checked: {why.text}.", notes=hint)
 
 
-def agreement(series: Series, sampler: Sampler | None = None, notes: Sequence[str] = ()) -> Verdict:
+def agreement(
+    series: Series,
+    sampler: Sampler | None = None,
+    notes: Sequence[str] = (),
+    outputs: Mapping[str, Accuracy] | None = None,
+) -> Verdict:
+    """`outputs` are for a check with a tolerance, which leads with their worst error."""
     # Large inputs give large outputs, whose differences would only alarm.
     gaps = [(sample.extreme, outcome.largest or 0.0) for sample, outcome in series.agreed]
     largest = max((gap for extreme, gap in gaps if not extreme), default=0.0) or max(gaps)[1]
     within = f"within rounding (max diff {largest:.2g})" if largest else "exactly"
     sizes = _sizes_tried(series, sampler) if sampler else ""
+    samples = f"{plural(len(series.agreed), 'sample')}{sizes}"
+    finding = f"The outputs are the same, {within}, on {samples}."
+    if series.bound and outputs:
+        error = error_text(max(output.relative_error for output in outputs.values()))
+        inputs = "your inputs" if series.bound.has_given else "seeded inputs"
+        finding = f"The outputs are the same within {series.bound.limit:g}"
+        finding += f": their relative error is {error} on {inputs}."
+        notes = f"They kept to the tolerance on {samples}.", *notes
     return Verdict(
         "same",
-        f"The outputs are the same, {within}, on {plural(len(series.agreed), 'sample')}{sizes}.",
+        finding,
         notes=(*notes, *_reservations(series), "This is a test on samples, not a proof."),
         largest=largest,
         measure=partial(_errors, series.old, series.new, series.agreed[0][0], series.adapt),
@@ -120,7 +135,12 @@ def _reservations(series: Series) -> Iterator[str]:
     given = [why for sample, why in series.skipped if sample.given is not None]
     if given:
         yield f"Your inputs said nothing: {given[0].text}."
-    if seeded := [(sample, why) for sample, why in series.skipped if sample.given is None]:
+    seeded = [(sample, why) for sample, why in series.skipped if sample.given is None]
+    if beyond := [pair for pair in seeded if pair[1].kind is OutcomeKind.OUT_OF_RANGE]:
+        sample, why = min(beyond, key=lambda pair: pair[0].extreme)
+        count = plural(len(beyond), "other sample")
+        yield f"Take care: {count} went beyond it; on {sample.title}, {why.text}."
+    if seeded := [pair for pair in seeded if pair[1].kind is not OutcomeKind.OUT_OF_RANGE]:
         sample, why = min(seeded, key=lambda pair: pair[0].extreme)
         count = plural(len(seeded), "more sample")
         yield f"{count} said nothing; on {sample.title}, {printable(why.text, 160)}."

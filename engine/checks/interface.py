@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from ..ir.graph import Graph, Node, Value, all_nodes
+from ..ir.dims import MaybeDim
+from ..ir.graph import Graph, Node, Value, all_nodes, rewired
 from ..ir.header import function_key
 from ..ir.types import Type, container_of
 from ..shapes.refinement import conflict
@@ -70,3 +72,22 @@ def new_problem(old: Graph, new: Graph) -> tuple[str, Node | None] | None:
             if function_key(call) in lost:
                 return f"The new graph has lost the function {quote(call.op_type)}.", None
     return None
+
+
+def common_inputs(old: Graph, new: Graph) -> Graph:
+    """`old`, with its inputs held to the sizes and the defaults that `new` allows."""
+    partners = dict(pair_ports(old.inputs, new.inputs))
+    fixed: dict[MaybeDim, MaybeDim] = {
+        a: b
+        for x, y in partners.items()
+        for a, b in zip(x.dims or (), y.dims or (), strict=False)
+        if isinstance(b, int) and not isinstance(a, int)
+    }
+    swaps = {}
+    for value, partner in partners.items():
+        dims = partner.dims if value.dims is None else tuple(fixed.get(d, d) for d in value.dims)
+        if dims != value.dims:
+            swaps[value] = replace(value, type=value.type._replace(dims=dims))
+    inputs = (swaps.get(v, v) for v in old.inputs if v in partners or v.default is None)
+    nodes = tuple(rewired(node, swaps) for node in old.nodes) if swaps else old.nodes
+    return replace(old, inputs=tuple(inputs), nodes=nodes)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from ..ir.graph import Graph, Value, all_values, needed_nodes
@@ -79,13 +79,14 @@ class LocalCheck:
     def _try(self, group: _Group) -> bool:
         """Whether that told anything."""
         try:
-            alone = Alone(group.sites[0], group.types)
+            alone_at = partial(Alone, types=group.types, bound=self._whole.bound)
+            alone = alone_at(group.sites[0])
             differs = alone.differs()
             self._left -= _work(alone)
             for site in group.sites if differs else ():
                 if self._suspicions >= _MOST_SUSPICIONS and self._left <= 0:
                     return False  # a difference that is not looked into has not passed
-                self._pursue(alone if site is alone.site else Alone(site, group.types))
+                self._pursue(alone if site is alone.site else alone_at(site))
                 if self.wrong or self._whole.fault:
                     break
         except WorkbenchError:
@@ -98,6 +99,8 @@ class LocalCheck:
         if not (core.series.fault or core.differs()):
             return
         site, whole = core.site, self._whole
+        if whole.bound and not core.series.agreed and not self._is_unseen(site):
+            return  # it differs on ordinary values, so the whole samples have weighed that
         guards = guards_of(site) or {}
         found = Suspicion(core, guards, self._sizes_at(site), whole, self._sampler).confirmed()
         if found is not None and self._may_be_out_of_reach(site):

@@ -11,7 +11,7 @@ import contextlib
 import math
 from collections import defaultdict
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -120,7 +120,7 @@ class Locator:
             value = pending.pop()
             if (node := self.producer(value)) is None or not self.after.get(value):
                 continue
-            times = [self._goes_wrong(twin, value) for twin in self._twins(value)]
+            times = [self._goes_wrong(twin, value) for twin in self.twins(value)]
             if None in times:
                 continue
             if times:
@@ -159,7 +159,8 @@ class Locator:
         )
         return {*found.added, *found.changed, *rewired}
 
-    def _twins(self, value: Value) -> list[Value]:
+    def twins(self, value: Value) -> list[Value]:
+        """The values of the original that structure pairs with one of the new graph."""
         own = self.pairing.values.get(value)
         twins = dict.fromkeys([*([own] if own else []), *self.expected.get(value, ())])
         return [twin for twin in twins if self.before[twin]]
@@ -178,18 +179,20 @@ class Locator:
             index[runs[0].shape].append((_signature(runs[0]), value))
         return {shape: sorted(alike, key=lambda pair: pair[0]) for shape, alike in index.items()}
 
-    def _error(self, value: Value) -> float | None:
-        def distance(twin: Value) -> float | None:
-            runs = list(zip(self.before[twin], self.after[value], strict=False))
-            if not runs or any(a.shape != b.shape for a, b in runs):
-                return None
-            if is_inexact(runs[0][0].entries) != is_inexact(runs[0][1].entries):
-                return None  # quantised codes are on another scale
-            return max(relative_error(a.entries, b.entries) for a, b in runs)
+    def distance(self, old: Value, new: Value) -> float | None:
+        """The relative error of `new`, if it could stand for `old`."""
+        runs = list(zip(self.before[old], self.after[new], strict=False))
+        if not runs or any(a.shape != b.shape for a, b in runs):
+            return None
+        if is_inexact(runs[0][0].entries) != is_inexact(runs[0][1].entries):
+            return None  # quantised codes are on another scale
+        return max(relative_error(a.entries, b.entries) for a, b in runs)
 
+    def _error(self, value: Value) -> float | None:
+        distance = partial(self.distance, new=value)
         if not self.after.get(value):
             return None
-        if errors := [error for error in map(distance, self._twins(value)) if error is not None]:
+        if errors := [error for error in map(distance, self.twins(value)) if error is not None]:
             return min(errors)
         errors = [error for error in map(distance, self._lookalikes(value)) if error is not None]
         return min((error for error in errors if error < _RELATED), default=None)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from ..executor.binding import Bound
 from ..executor.custom import find_custom
 from ..executor.feeds import check_feeds, require
 from ..executor.kernels.control import Flow
+from ..executor.kernels.table import SMALL_FLOATS, widen
 from ..executor.plan import Context, Plan, Values
 from ..executor.reference import reference_kernel
 from ..executor.running import choose_binder, compute
@@ -78,13 +79,19 @@ class Runner:
         self._draws: Counter[int] = Counter()
 
     def run(
-        self, sample: Sample, probe: Probe | None = None, wanted: Sequence[Value] | None = None
+        self,
+        sample: Sample,
+        probe: Probe | None = None,
+        wanted: Sequence[Value] | None = None,
+        known: Mapping[Value, Any] | None = None,
     ) -> Run:
-        plan = self._plan if wanted is None else self._plan_for(wanted)
-        if self.backend != "numpy" and probe is None and self._needs_no_watching:
+        """The outputs, or the `wanted` values. The run starts from those that are `known`."""
+        plan = self._plan if wanted is None and not known else self._plan_for(wanted, known or ())
+        if self.backend != "numpy" and probe is None and not known and self._needs_no_watching:
             self._try_for_size(sample)
             return Run(compute(self.graph, sample.feeds, plan.wanted, self.backend))
         values, context = self._start(plan, sample, probe)
+        values.update(known or {})
         with np.errstate(all="ignore"):
             outputs = plan.run(values, context)
         if context.meter:
@@ -129,8 +136,8 @@ class Runner:
     def _plan(self) -> Plan:
         return self._plan_for(self.graph.outputs)
 
-    def _plan_for(self, wanted: Sequence[Value]) -> Plan:
-        return Plan(self.graph, self.graph.header, self._bind, wanted)
+    def _plan_for(self, wanted: Sequence[Value] | None, known: Collection[Value] = ()) -> Plan:
+        return Plan(self.graph, self.graph.header, self._bind, wanted, known)
 
     @cached_property
     def _needs_no_watching(self) -> bool:
@@ -235,6 +242,22 @@ class Runner:
         if "seed" in node.attributes:
             return own
         return np.random.RandomState([self._sample.seed, number, self._draws[number]])
+
+
+class WideRunner(Runner):
+    """Runs a graph of small floats in float32, with no rounding between its nodes."""
+
+    def _bind(self, node: Node, header: Header) -> Bound:
+        bound = super()._bind(node, header)
+        if node.bodies:
+            return bound
+        if node.op in ("Cast", "CastLike") and node.output.dtype in SMALL_FLOATS:
+            return Bound(self._watched(node, lambda x, *_: x.astype(np.float32)), trusted=True)
+        return bound._replace(call=partial(_on_float32, bound.call), trusted=True)
+
+
+def _on_float32(call: Callable[..., Any], *inputs: Any, **extras: Any) -> Any:
+    return call(*map(widen, inputs), **extras | ({"out": None} if "out" in extras else {}))
 
 
 def _as_array(result: Any) -> Any:

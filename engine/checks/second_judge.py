@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from onnx import TensorProto
+
 from ..executor import onnxruntime_backend
 from ..executor.feeds import check_feeds
 from ..ir.graph import Graph, Node, Value, all_nodes, needed_nodes, rewired, working_nodes
@@ -39,7 +41,7 @@ class SecondJudge:
         self.agreed = 0
         self.refusal: Refusal | None = None
         self.closer: Series | None = None  # node by node, where the whole runs disagreed
-        self._excuse: str | None = None  # why it is too old to judge these graphs
+        self._excuse: str | None = None  # why it cannot judge these graphs
         self.is_trusted = True  # else what it objects to is a doubt, and no proof of a fault
 
     def run(self, samples: int) -> SecondJudge:
@@ -48,6 +50,8 @@ class SecondJudge:
             return self
         self.is_trusted = not onnxruntime_backend.is_outdated()
         self._excuse = _why_too_old(new.graph) or _why_too_old(old.graph)
+        if _computes_bfloat16(new.graph) and not _computes_bfloat16(old.graph):
+            self._excuse = self._excuse or "it has few kernels for bfloat16 on a CPU"
         if self._excuse:
             return self
         report("Checking on onnxruntime")
@@ -76,7 +80,7 @@ class SecondJudge:
         """Only a run that is watched node by node can tell a flip at a threshold from a fault."""
         graphs = self._first.old.graph, self._first.new.graph
         old, new = (Runner(graph, "onnxruntime") for graph in graphs)
-        self.closer = self.closer or Series(old, new, self._first.adapt)
+        self.closer = self.closer or Series(old, new, self._first.adapt, bound=self._first.bound)
         sample = trial.sample._replace(title=f"{trial.sample.title}, in onnxruntime")
         return self.closer.run([sample]).fault is not None
 
@@ -95,6 +99,11 @@ def _why_too_old(graph: Graph) -> str | None:
     if onnxruntime_backend.is_outdated() and any(axis < 0 for axes in resized for axis in axes):
         return "it may crash on a Resize with negative axes"
     return None
+
+
+def _computes_bfloat16(graph: Graph) -> bool:
+    results = (value for node in all_nodes(graph) for value in node.outputs)
+    return any(value.type.element == TensorProto.BFLOAT16 for value in results)
 
 
 def _runs_of_original(old: Runner, trials: list[Trial]) -> Iterator[tuple[Trial, Run]]:

@@ -10,6 +10,7 @@ from ..executor.allowance import OverBudget
 from ..ir.graph import Value
 from ..sampling.sampler import Sample
 from ..support.errors import WorkbenchError
+from .error_bound import ErrorBound
 from .runs import Body, Runner, is_unsupported
 from .trial import Outcome, OutcomeKind, Place, Trial, share_streams
 
@@ -23,9 +24,14 @@ class Series:
     """
 
     def __init__(
-        self, old: Runner, new: Runner, adapt: bool = False, shares_noise: bool = False
+        self,
+        old: Runner,
+        new: Runner,
+        adapt: bool = False,
+        shares_noise: bool = False,
+        bound: ErrorBound | None = None,
     ) -> None:
-        self.old, self.new, self.adapt = old, new, adapt
+        self.old, self.new, self.adapt, self.bound = old, new, adapt, bound
         self.fault: tuple[Trial, Outcome] | None = None
         self.agreed: list[tuple[Sample, Outcome]] = []
         self.skipped: list[tuple[Sample, Outcome]] = []  # they said nothing
@@ -65,7 +71,7 @@ class Series:
 
     def _try(self, sample: Sample) -> None:
         try:
-            trial = Trial(self.old, sample, self.adapt, self._usual)
+            trial = Trial(self.old, sample, self.adapt, self._usual, self.bound)
         except OverBudget:
             raise
         except WorkbenchError as error:

@@ -68,7 +68,7 @@ class Suspicion:
 
     def _in_context(self, typer: Typer) -> Alone | None:
         site = self._site
-        alone = Alone(site, site.types(typer), leaf_ranges(site, self._guards))
+        alone = Alone(site, site.types(typer), leaf_ranges(site, self._guards), self._whole.bound)
         is_wrong = alone.differs(self._as_before(alone)) or alone.differs()
         return alone if is_wrong or alone.differs(self._steered_within(alone)) else None
 

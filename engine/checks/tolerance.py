@@ -164,6 +164,21 @@ def typical_size(x: Array) -> float:
     return float(np.median(sizes)) if sizes.size else 0.0
 
 
+def peak_of(x: Any) -> float:
+    """The size of the largest finite entry; 0 for what is no tensor."""
+    if not isinstance(x, np.ndarray) or not x.size:
+        return 0.0
+    wide = widened(x)
+    peak = max(abs(float(wide.max())), abs(float(wide.min())))
+    return peak if math.isfinite(peak) else float(np.abs(wide[np.isfinite(wide)]).max(initial=0))
+
+
+def root_mean_square(x: Array) -> float:
+    """NaN and infinity count as 0."""
+    sizes = np.abs(widened(x))
+    return _norm(sizes[np.isfinite(sizes)]) / math.sqrt(x.size)
+
+
 def relative_error(old: Array, new: Array) -> float:
     """The norm of the difference over the norm of `old`; infinite if NaN or infinity has moved."""
     if old.dtype.kind in "OU" or new.dtype.kind in "OU":

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import Enum, auto
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -15,6 +15,8 @@ from ..ir.graph import Graph, Value, all_nodes
 from ..ir.types import Array, has_shape_of, is_float, is_integer, type_from_proto
 from ..sampling.sampler import Sample
 from ..support.errors import WorkbenchError, plural, quote
+from .accuracy import error_text
+from .error_bound import ErrorBound
 from .pairing import Pairing, pair_ports
 from .rounding import Align, Discontinuities, Overflow, Perturb
 from .runs import Body, Run, Runner, is_unsupported
@@ -67,6 +69,7 @@ class OutcomeKind(Enum):
     OVER_BUDGET = auto()  # the original would take too much work or memory
     OUTGROWN = auto()  # only the new graph would
     UNSUITED = auto()  # the sample does not suit the original
+    OUT_OF_RANGE = auto()  # past the tolerance, on a sample that less precision was not meant for
 
 
 class Outcome(NamedTuple):
@@ -89,7 +92,7 @@ class Trial:
 
     With `adapt`, the other graphs have a new interface on purpose: feeds and outputs are converted.
     Trials that share `usual` tell each other how much rounding each output has for its size, which
-    saves a large model most of its noisy runs.
+    saves a large model most of its noisy runs. With a `bound`, errors up to it are no difference.
     """
 
     def __init__(
@@ -98,8 +101,9 @@ class Trial:
         sample: Sample,
         adapt: bool = False,
         usual: dict[Place, float] | None = None,
+        bound: ErrorBound | None = None,
     ) -> None:
-        self.old, self.sample, self.adapt = old, sample, adapt
+        self.old, self.sample, self.adapt, self.bound = old, sample, adapt, bound
         self.usual = {} if usual is None else usual
         self.recorded = Discontinuities()
         self.expected = old.run(sample, self.recorded)
@@ -142,11 +146,31 @@ class Trial:
                 OutcomeKind.WRONG, f"{was} became {run.draws}: random ops were lost or merged"
             )
         pairs = self._pairs(new.graph, run)
-        outcome = self._weigh(new, sample, pairs)
+        outcome = self._within_bound(pairs) or self._weigh(new, sample, pairs)
         for value, _, actual, _ in pairs if outcome.status == "same" else ():
             if text := self._misdeclared(value, actual):
                 return _differs(value, text, None)
         return outcome._replace(entered=run.entered | self.expected.entered)
+
+    def outputs_beside(self, new: Runner) -> dict[str, tuple[Any, Any]]:
+        """What each output was and what it is, by its new name."""
+        pairs = self._pairs(new.graph, new.run(self.sample_for(new.graph)))
+        return {value.name: (expected, actual) for value, expected, actual, _ in pairs}
+
+    def _within_bound(self, pairs: list[_Pair]) -> Outcome | None:
+        """None where the bound does not settle it, and rounding may yet excuse the error."""
+        bound, sample = self.bound, self.sample
+        if bound is None or any(describe(a) != describe(b) for _, a, b, _ in pairs):
+            return None
+        errors = {value: bound.error(at[0], a, b, sample) for value, a, b, at in pairs}
+        largest = _largest_gap(_floats(pairs))
+        worst = max(errors, key=errors.__getitem__, default=None)
+        if worst is None or errors[worst] <= bound.limit:
+            return Outcome(OutcomeKind.SAME, largest=largest)
+        outcome = _differs(worst, f"has a relative error of {error_text(errors[worst])}", largest)
+        if bound.decides(sample):
+            return outcome
+        return outcome._replace(kind=OutcomeKind.OUT_OF_RANGE) if bound.is_lenient else None
 
     def _failure(self, new: Runner, error: WorkbenchError) -> Outcome:
         cause = str(error).rstrip(".")
@@ -161,6 +185,8 @@ class Trial:
     def explains(self, old: Run, new: Runner, run: Run) -> bool:
         """Whether rounding explains the gap between two runs of this sample by another backend."""
         pairs = self._pairs(new.graph, run, old)
+        if bounded := self._within_bound(pairs):
+            return bounded.status != "differs"
         own = zip(old.outputs, self.expected.outputs, strict=True)
         if any(mismatch(a, b) for _, a, b, _ in pairs) or any(
             describe(a) != describe(b) for a, b in own
@@ -207,7 +233,7 @@ class Trial:
                 flipped = sample.extreme and self._only_flips(new, sample)
                 return Outcome(OutcomeKind.AMPLIFIED) if flipped else _differs(value, text, None)
         floats = list(_floats(pairs))
-        largest = max((float(gap(a, b).max(initial=0)) for _, a, b, _ in floats), default=0.0)
+        largest = _largest_gap(floats)
         fault = self._fault(floats, largest)
         if (fault is None and not self._noisy_runs) or all(map(self._is_usual, floats)):
             return Outcome(OutcomeKind.SAME, largest=largest)
@@ -227,7 +253,7 @@ class Trial:
         """Rounding explains each error. That says little of an output that has few digits left."""
         noisy = frozenset(place[0] for _, a, _, place in floats if self._is_all_noise(a, place))
         rest = [pair for pair in floats if pair.place[0] not in noisy]
-        largest = max((float(gap(a, b).max(initial=0)) for _, a, b, _ in rest), default=0.0)
+        largest = _largest_gap(rest)
         error = max((relative_error(a, b) for _, a, b, _ in rest), default=0.0)
         shares = zip(self.old.graph.outputs, self.finite_shares(), strict=True)
         if error > self._limit or (noisy and all(v in noisy or not share for v, share in shares)):
@@ -257,7 +283,7 @@ class Trial:
 
         2 · sigmoid(2x) − 1 loses digits near 0 that tanh keeps. A narrower type is no such excuse.
         """
-        largest = max(float(gap(a, b).max(initial=0)) for _, a, b, _ in floats)
+        largest = _largest_gap(floats)
         is_slight = error <= self._limit or (sample.extreme and largest <= self._limit)
         if not is_slight or _narrowest_float(new.graph) < _narrowest_float(self.old.graph):
             return None
@@ -357,6 +383,11 @@ def _floats(pairs: list[_Pair]) -> Iterator[_Pair]:
         for index, (a, b) in enumerate(zip(parts(expected), parts(actual), strict=False)):
             if is_inexact(a):
                 yield _Pair(output, a, b, (original, index))
+
+
+def _largest_gap(floats: Iterable[_Pair]) -> float:
+    gaps = (gap(a, b).max(initial=0) for _, a, b, _ in floats if a.shape == b.shape)
+    return float(max(gaps, default=0.0))
 
 
 def _finite_share(arrays: list[Array]) -> float:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, Literal
@@ -11,6 +11,7 @@ from ..editing.pickling import Pickled
 from ..editing.step import Step
 from ..ir.graph import Node
 from ..support.display import Drawn
+from .accuracy import Accuracy
 
 Status = Literal["same", "differs", "unchecked"]
 
@@ -19,11 +20,15 @@ Status = Literal["same", "differs", "unchecked"]
 class Verdict(Drawn, Pickled):
     """Whether two graphs computed the same. It is true only if its status is "same".
 
-    status   "same", "differs", or "unchecked" when nothing could be told
-    step     the first rewrite that made them differ
-    node     the first node that differs, in the newer graph: `step.after` if there is a step
-    inputs   feeds that show the difference
-    errors   (node, relative error) along the newer graph, for the nodes that have a counterpart
+    status          "same", "differs", or "unchecked" when nothing could be told
+    step            the first rewrite that made them differ
+    node            the first node that differs, in the newer graph: `step.after` if there is a step
+    inputs          feeds that show the difference
+    errors          (node, relative error) along the newer graph, where a node has a counterpart
+    relative_error  ‖new − old‖ / ‖old‖ of the final graph's worst output; None if it did not run
+    outputs         by name: .relative_error, .max_difference, .cosine and .top_agreement
+
+    After lossy work, or with a tolerance, `node` and `step` are those that do the most damage.
 
     >>> b = wb.Builder()
     >>> x = b.input("x", [8])
@@ -41,15 +46,25 @@ class Verdict(Drawn, Pickled):
     largest: float | None = None  # the largest difference between two entries of the outputs
     measure: Callable[[], Sequence[tuple[Node, float]]] | None = None  # it may run both graphs
     plotted: bool = False  # whether a cell shows the errors
+    measure_outputs: Callable[[], Mapping[str, Accuracy]] | None = None  # it may run both graphs
+    is_lossy: bool = False  # whether `node` does the damage, and need not be the first to differ
 
     @cached_property
     def errors(self) -> tuple[tuple[Node, float], ...]:
         return tuple(self.measure()) if self.measure else ()
 
+    @cached_property
+    def outputs(self) -> dict[str, Accuracy]:
+        return dict(self.measure_outputs()) if self.measure_outputs else {}
+
+    @property
+    def relative_error(self) -> float | None:
+        return max((output.relative_error for output in self.outputs.values()), default=None)
+
     def __getstate__(self) -> dict[str, Any]:
         """The errors are measured now, since the runners cannot go to another process."""
-        errors = self.errors
-        return vars(self) | {"measure": self.measure and partial(tuple, errors)}
+        errors, outputs = partial(tuple, self.errors), self.outputs.copy
+        return vars(self) | {"measure": self.measure and errors, "measure_outputs": outputs}
 
     def __bool__(self) -> bool:
         return self.status == "same"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache, lru_cache
 from typing import Any, NamedTuple, TypeAlias
@@ -231,14 +231,19 @@ class Plan:
     """How to compute `wanted` in a graph. It does not refer to the graph, so it can be cached."""
 
     def __init__(
-        self, graph: Graph, header: Header, binder: Binder, wanted: Sequence[Value] | None = None
+        self,
+        graph: Graph,
+        header: Header,
+        binder: Binder,
+        wanted: Sequence[Value] | None = None,
+        known: Collection[Value] = (),  # computed values that each run is handed
     ) -> None:
         self.inputs = graph.inputs
         self.wanted = graph.outputs if wanted is None else wanted
         streams = first_streams(graph, header)
         tasks = [
             Task(node, header, binder, streams.get(node, 0))
-            for node in needed_nodes(graph.nodes, self.wanted)
+            for node in needed_nodes(graph.nodes, self.wanted, known)
             if not is_constant(node)
         ]
         self.steps = schedule(tasks, self.wanted)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from types import MappingProxyType
@@ -372,12 +372,14 @@ def sorted_nodes(nodes: Sequence[Node]) -> list[Node]:
     )
 
 
-def needed_nodes(nodes: Sequence[Node], wanted: Iterable[Value]) -> list[Node]:
-    """The nodes that `wanted` depends on, in order."""
-    needed, found = set(filter(None, wanted)), []
+def needed_nodes(
+    nodes: Sequence[Node], wanted: Iterable[Value], known: Collection[Value] = ()
+) -> list[Node]:
+    """The nodes that `wanted` depends on, in order. None is needed for a value that is `known`."""
+    needed, found = {value for value in wanted if value and value not in known}, []
     for node in reversed(nodes):
         if not needed.isdisjoint(node.outputs):
-            needed.update(node.reads)
+            needed.update([v for v in node.reads if v not in known] if known else node.reads)
             found.append(node)
     return found[::-1]
 

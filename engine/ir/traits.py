@@ -38,6 +38,9 @@ MATMUL_OPS = _ops("MatMul MatMulInteger QLinearMatMul")
 PRODUCT_OPS = CONV_OPS | MATMUL_OPS | _ops("Attention ConvTranspose Einsum Gemm")
 RECURRENT_OPS = _ops("GRU LSTM RNN")
 
+# They give the numbers of their first input in another type.
+CONVERSION_OPS = _ops("Cast CastLike DequantizeLinear DynamicQuantizeLinear QuantizeLinear")
+
 # Ops that move data: each entry of the result is an entry of the first input.
 RESHAPING_OPS = _ops("Flatten Reshape Squeeze Unsqueeze")  # and in the same order
 MOVING_OPS = RESHAPING_OPS | _ops(
@@ -134,6 +137,7 @@ _BY_WORD = {
     "Scatter": "layout",
     "Sequence": "layout",
 }
+_QUANTISED_WORDS = ("Quantize", "Dequantize", "QLinear", "Integer", "NBits", "Bnb4")
 
 
 def family_of(node: Node, header: Header) -> str:
@@ -150,6 +154,12 @@ def is_random(node: Node) -> bool:
     if node.op == "Dropout":
         return bool(node.input(2)) and node.input(2).type.data != (0,)
     return node.op in RANDOM_OPS
+
+
+def is_quantised(node: Node) -> bool:
+    """Whether it makes or reads quantised numbers. It goes by name, so onnxruntime's ops fit."""
+    op = node.op_type
+    return any(word in op for word in _QUANTISED_WORDS) or op in ("QAttention", "QGemm")
 
 
 def is_opaque(node: Node, header: Header) -> bool:

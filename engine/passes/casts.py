@@ -1,25 +1,20 @@
-"""Casts: fewer of them, later, or more of them to compute in float16."""
+"""Casts: fewer of them, and later."""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Collection, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
-from onnx import TensorProto
 
 from ..editing.editor import Change, Editor
-from ..ir.graph import Node, Value, sorted_nodes
+from ..ir.graph import Node, sorted_nodes
 from ..ir.types import DType, is_float, is_integer
 from ..rewriting.base import Miss, graph_pass
 from ..rewriting.rewrite import Made, Operand, Rewrite, node_pass
-from ..shapes.standard import allowed_elements
-from ..support.errors import WorkbenchError, plural, quote
-from .kit import FLOAT_BITS, can_hold, casts_to_own_type, has_one_use, producer_if, why_unrepeatable
+from ..support.errors import plural, quote
+from .kit import FLOAT_BITS, can_hold, casts_to_own_type, producer_if
 
 _MOVABLE = ("Cast", "Transpose")
-_FLOAT16_MAX = float(np.finfo(np.float16).max)
 
 
 @node_pass(
@@ -134,64 +129,3 @@ def _waiting_groups(editor: Editor, nodes: list[Node]) -> list[tuple[Node | None
         else:
             groups.append((node, []))
     return groups
-
-
-@node_pass(kind="lossy", example="(float[2,4] x) => (float[2,4] y) { y = Relu(x) }")
-def add_fp16_cast(
-    b: Rewrite, node: Node, *, select: Callable[[Node], bool] | Collection[str] | None = None
-) -> Made:
-    """Compute in float16, between Casts: about three digits remain, and past 65,504 is infinite.
-
-    `select` picks the nodes: a function of a node, or a list of op types and node names. The
-    graph's inputs and outputs keep their types.
-    """
-    if node.op in ("Cast", "CastLike", "Constant", "Identity") or node.bodies:
-        return None
-    if node.output.dtype != np.float32 or not _is_selected(node, select):
-        return None
-    halved = [_may_be_halved(b, node, index) for index in range(len(node.inputs))]
-    if not any(halved):
-        return None
-    b.require(not why_unrepeatable(node, b.header), "it is a random or a custom op")
-    halves = {v: _half(b, v) for v in dict.fromkeys(itertools.compress(node.inputs, halved))}
-    inputs = [halves[v] if h else v or None for v, h in zip(node.inputs, halved, strict=True)]
-    try:
-        made: Any = b.copy(node, inputs)
-    except WorkbenchError as error:
-        raise Miss(f"it does not work in float16. {error}") from None
-    results = made if isinstance(made, tuple) else (made,)
-    b.require(results[0].dtype == np.float16, "its result would stay float32")
-    b.because(f"{node.label} now computes in float16.")
-    return [
-        b.Cast(new, to=old.type.element) if old and new.dtype != old.dtype else new
-        for old, new in zip(node.outputs, results, strict=True)
-    ]
-
-
-def _is_selected(node: Node, select: Any) -> bool:
-    if select is None or callable(select):
-        return select is None or bool(select(node))
-    names = [select] if isinstance(select, str) else select
-    return node.op_type in names or node.name in names
-
-
-def _may_be_halved(b: Rewrite, node: Node, index: int) -> bool:
-    schema = b.header.schema(node.op_type, node.domain)
-    if node.inputs[index].dtype != np.float32 or schema is None:
-        return node.inputs[index].dtype == np.float32
-    formal = schema.inputs[min(index, len(schema.inputs) - 1)]
-    return TensorProto.FLOAT16 in allowed_elements(formal)
-
-
-def _half(b: Rewrite, value: Value) -> Operand:
-    if (cast := producer_if(b, value, "Cast")) and cast.inputs[0].dtype == np.float16:
-        return cast.inputs[0]
-    if (array := value.array) is not None:
-        fits = np.abs(array[np.isfinite(array)]).max(initial=0) <= _FLOAT16_MAX
-        b.require(fits, f"{quote(value.name)} holds numbers that float16 cannot")
-        if has_one_use(b.editor, value):
-            return b.weight(array.astype(np.float16), value.name)
-    for reader in b.editor.latest_readers(value):
-        if reader.op == "Cast" and reader.output.dtype == np.float16:
-            return reader.output
-    return b.Cast(value, to=TensorProto.FLOAT16)

@@ -30,6 +30,7 @@ from . import (
     selection,
     shape_folding,
     slices,
+    small_floats,
     softmax,
     stacking,
     transposes,
@@ -64,7 +65,7 @@ THEMES: dict[str, list[Pass]] = {
         stacking.fuse_stack_split,
         stacking.rank0_expand_dims_swap,
     ],
-    "Casts": [casts.cast_optimization, casts.topological_reorder, casts.add_fp16_cast],
+    "Casts": [casts.cast_optimization, casts.topological_reorder, small_floats.add_fp16_cast],
     "Padding": [
         padding.merge_consecutive_paddings,
         padding.use_reflection_padding,

@@ -56,6 +56,13 @@ class Pass:
     example_source: Example = ""
     example_options: Mapping[str, Any] = field(default_factory=dict)  # what the example needs
     lossy_with: str = ""  # the option that makes an exact pass lossy
+    check_options: Callable[..., None] | None = None  # as check(graph, **options), before a run
+
+    def __post_init__(self) -> None:
+        """`help` shows an object's own docstring where it has one, and else its class's."""
+        options = ", ".join(f"{name}={value!r}" for name, value in self.options.items())
+        parts = f"{self.name}({options})", self.summary, self.details, f"Its kind is {self.kind}."
+        object.__setattr__(self, "__doc__", "\n\n".join(filter(None, parts)))
 
     def __call__(self, *values: Any, **options: Any) -> Pass:
         has = f" It has: {', '.join(self.options) or 'none'}."
@@ -118,7 +125,7 @@ def pass_of(function: Callable[..., Any], sweep: Sweep, example: Example, **fiel
 def graph_pass(*, example: Example, **fields: Any) -> Callable[[Sweep], Pass]:
     """Make a pass of a generator of changes. Its docstring's first paragraph is the summary.
 
-    `fields` are those of `Pass`: kind, in_bodies, example_options and lossy_with.
+    `fields` are those of `Pass`: kind, in_bodies, example_options, lossy_with and check_options.
     """
     return lambda sweep: pass_of(sweep, sweep, example, **fields)
 

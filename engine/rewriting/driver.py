@@ -61,6 +61,8 @@ class Driver:
         """
         start = len(self.steps)
         with self._guarding(pass_):
+            if pass_.check_options is not None:
+                pass_.check_options(self.editor.graph(), **pass_.options)
             if pass_.whole is not None:
                 self._exchange(pass_, pass_.whole(self.editor.graph()))
             elif at is not None:

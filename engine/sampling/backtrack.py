@@ -19,7 +19,7 @@ from ..ir.types import Array, is_float
 from .boundaries import Boundary, Found, SizeBoundary, Survey, thinned
 
 _FURTHEST = 32  # ops that a number is carried through; NaN goes all the way
-_MOST_ENTRIES = 4096
+_MOST_ENTRIES, _FEWEST_ROWS = 4096, 16
 _MOST_OPERANDS = 8  # distinct entries of a constant that is added or multiplied
 
 _INVERSES: dict[str, Callable[[Array], list[Array]]] = {
@@ -79,7 +79,7 @@ class _Tracker:
         pending = deque([(start.value, start.entries, 0)])
         while pending:
             value, entries, depth = pending.popleft()
-            key = value, start.changed, start.categorical, str(entries.tolist())
+            key = value, start.changed, start.categorical, _contents(entries)
             if key in self.seen or value.is_constant or not entries.size:
                 continue
             self.seen.add(key)
@@ -145,9 +145,13 @@ class _Tracker:
             elif numbers.size == 1:
                 found = undo(y, numbers[0])
             elif other.array is not None and other.array.size == other.array.shape[-1]:
-                found = undo(as_rows(y, other.array.size), other.array.ravel().astype(float))
+                most = max(_MOST_ENTRIES // other.array.size, _FEWEST_ROWS)
+                rows = as_rows(thinned(y, most), other.array.size)
+                found = undo(rows, other.array.ravel().astype(float))
             else:
-                found = undo(flat(y)[:, None], thinned(numbers, _MOST_OPERANDS)).ravel()
+                # Thinned, or a chain of such ops would multiply the entries at each of them.
+                pairs = undo(flat(y)[:, None], thinned(numbers, _MOST_OPERANDS))
+                found = thinned(pairs.ravel(), _MOST_ENTRIES)
             yield x, _defined(found, y)
             if is_even:
                 yield x, _defined(-found, y)
@@ -217,6 +221,12 @@ def _defined(x: Array, y: Array) -> Array:
     if x.ndim == 2 or x.dtype.kind != "f":
         return x
     return x[np.isfinite(x) if np.isfinite(flat(y) * 1.0).all() else ~np.isnan(x)]
+
+
+def _contents(entries: Array) -> Hashable:
+    if entries.dtype.kind == "O":
+        return str(entries.tolist())
+    return entries.shape, entries.dtype, entries.tobytes()
 
 
 def _is_nan(entries: Array) -> bool:
