@@ -18,6 +18,8 @@ from ..engine.editing.step import Step
 from ..engine.executor.trace import Trace
 from ..engine.ir.graph import Graph
 from ..engine.passes.catalogue import Catalogue
+from ..engine.precision.mixed import PrecisionHistory
+from ..engine.precision.sensitivity import Sensitivity
 from ..engine.support.display import Bundle
 from ..engine.support.errors import printable
 from .catalogue_table import catalogue_html, catalogue_text
@@ -26,6 +28,7 @@ from .graphviz_process import LayoutError
 from .markup import AMBER, GREY, block, details, escape, image, span
 from .oplist import listing_html, listing_text, oplist_html, oplist_text
 from .picture import Picture, draw
+from .precision_view import kept_html, kept_text, layers_html, layers_text
 from .sides import compared_sides
 from .summaries import costs_line, passes_html, passes_text
 from .trace_table import trace_html, trace_text
@@ -85,8 +88,13 @@ def _diff(diff: Diff) -> Bundle:
 @bundle.register
 def _history(history: History) -> Bundle:
     comparison, change = Comparison.of(history), costs_line(history.original, history.graph)
-    html = [verdict_html(history.verdict), block(escape(change)), oplist_html(comparison)]
-    text = [str(history.verdict), change, "", oplist_text(comparison)]
+    html = [verdict_html(history.verdict), block(escape(change))]
+    text = [str(history.verdict), change, ""]
+    if isinstance(history, PrecisionHistory):
+        html.append(kept_html(history.kept))
+        text += [kept_text(history.kept), ""]
+    html.append(oplist_html(comparison))
+    text.append(oplist_text(comparison))
     if history.steps:
         html.append(details("Steps by pass", passes_html(history.steps)))
         text += ["", passes_text(history.steps)]
@@ -96,6 +104,14 @@ def _history(history: History) -> Bundle:
 @bundle.register
 def _verdict(verdict: Verdict) -> Bundle:
     return _html_and_text([verdict_html(verdict)], [str(verdict)])
+
+
+@bundle.register
+def _sensitivity(ranking: Sensitivity) -> Bundle:
+    html, text = layers_html(ranking), layers_text(ranking)
+    if not ranking:
+        return _html_and_text([html], [text])
+    return _with_picture(draw(ranking.original, color_by=ranking), text, above=html)
 
 
 @bundle.register

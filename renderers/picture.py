@@ -17,6 +17,7 @@ from ..engine.executor.trace import Trace
 from ..engine.files.atomic import as_path, write_atomically
 from ..engine.files.loading import Source, load
 from ..engine.ir.graph import Graph, all_graphs, count_ops
+from ..engine.precision.sensitivity import Sensitivity
 from ..engine.support.display import Drawn
 from ..engine.support.errors import WorkbenchError, plural, quote, suggest
 from . import options
@@ -100,7 +101,7 @@ def draw(
     radius: int = 2,
     inside: Any = None,
     highlight: Any = None,
-    color_by: str | Mapping[Any, float] | None = None,
+    color_by: str | Mapping[Any, float] | Sensitivity | None = None,
     combine: str = "sum",
     trace: Trace | None = None,
     **unknown: object,
@@ -114,7 +115,7 @@ def draw(
     inside      draw the body of this node, or the function that it calls: "If_3/then_branch"
     highlight   nodes, values, or a text to search for in names, ops and shapes
     color_by    the name of an annotation or, with a `trace`, "time", "magnitude" or "nan";
-                or a mapping from nodes, or their names, to numbers
+                a mapping from nodes, or their names, to numbers; or what `sensitivity` gave
     combine     what a folded card shows of such numbers: their "sum", or their "max"
 
     >>> b = wb.Builder()
@@ -124,6 +125,8 @@ def draw(
     >>> "2 ops" in wb.draw(b.build(y), fold="block", direction="right").svg
     True
     """
+    if isinstance(color_by, Sensitivity):
+        color_by, combine = color_by.gains(), "max"
     _check(direction, radius, color_by, combine, trace, unknown)
     warm_up()
     comparison = None

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from ..engine.checks.verdict import Verdict
 from ..engine.ir.graph import Node
 from .markup import AMBER, GREEN, GREY, RED, RULE, block, escape, image, span, table_html
+from .precision_view import error_cell, outputs_html
 
 Errors = Sequence[tuple[Node, float]]
 
@@ -33,7 +34,8 @@ def verdict_html(verdict: Verdict) -> str:
         f"{heading}\N{EN SPACE}{escape(verdict.finding)}{notes}",
         f"margin:4px 0;padding:4px 10px;border-left:3px solid {colour};overflow-wrap:anywhere",
     )
-    return said + (errors_html(verdict) if verdict.plotted else "")
+    outputs = outputs_html(verdict.outputs) if verdict.is_about_error else ""
+    return said + outputs + (errors_html(verdict) if verdict.plotted else "")
 
 
 def errors_html(verdict: Verdict) -> str:
@@ -41,8 +43,14 @@ def errors_html(verdict: Verdict) -> str:
     errors = verdict.errors
     if len(errors) < _FEWEST_PLOTTED or not any(error for _, error in errors):
         return ""
-    plot = image(error_plot(errors, verdict.node), "The relative error at each node")
-    return block(plot) + (block(_rises_html(errors)) if verdict.status == "differs" else "")
+    role = "most damage" if verdict.is_lossy else "first to differ"
+    plot = image(error_plot(errors, verdict.node, role), "The relative error at each node")
+    return block(plot) + (block(_rises_html(errors)) if shows_rises(verdict) else "")
+
+
+def shows_rises(verdict: Verdict) -> bool:
+    """Where every node rounds, a rise in one small value says nothing of the outputs."""
+    return verdict.status == "differs" and not verdict.is_lossy
 
 
 def largest_rises(errors: Errors) -> list[tuple[Node, float, float]]:
@@ -58,17 +66,13 @@ def largest_rises(errors: Errors) -> list[tuple[Node, float, float]]:
 
 def _rises_html(errors: Errors) -> str:
     rows = [
-        (escape(node.label), _number(before), _number(after))
+        (escape(node.label), error_cell(before), error_cell(after))
         for node, before, after in largest_rises(errors)
     ]
     return table_html(("where the error grows most", "from", "to"), rows, right=(1, 2))
 
 
-def _number(error: float) -> str:
-    return "NaN or ∞" if math.isinf(error) else f"{error:.2g}"
-
-
-def error_plot(errors: Errors, marked: Node | None = None) -> str:
+def error_plot(errors: Errors, marked: Node | None = None, role: str = "first to differ") -> str:
     """An SVG with a dot for each node, on a logarithmic scale."""
     powers = [math.log10(error) for _, error in errors if 0 < error < math.inf] or [0.0]
     high = math.floor(max(powers)) + 1
@@ -93,7 +97,7 @@ def error_plot(errors: Errors, marked: Node | None = None) -> str:
         parts.append(f'<circle cx="{x}" cy="{y}" r="{radius}" fill="{RED if broken else _BLUE}"/>')
     for index, (node, error) in enumerate(errors):
         if marked is not None and node.id == marked.id:
-            parts.append(_marker(x_of(index), y_of(error), node))
+            parts.append(_marker(x_of(index), y_of(error), node, role))
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" height="{_HEIGHT}" '
         f'viewBox="0 0 {_WIDTH} {_HEIGHT}" font-family="Helvetica,Arial,sans-serif" '
@@ -114,12 +118,12 @@ def _axes(low: int, high: int, count: int) -> Iterator[str]:
     yield f'<text x="{_RIGHT}" y="{_HEIGHT - 6}" text-anchor="end">{caption}</text>'
 
 
-def _marker(x: float, y: float, node: Node) -> str:
+def _marker(x: float, y: float, node: Node, role: str) -> str:
     anchor = "end" if x > _WIDTH / 2 else "start"
     label_x = x if anchor == "end" else max(x, 90)
     return (
         f'<path d="M{x:.1f} {_TOP - 8}V{_BOTTOM + _FLOOR_GAP}" stroke="{RED}" '
         f'stroke-dasharray="3 3"/><circle cx="{x:.1f}" cy="{y:.1f}" r="5.5" fill="none" '
         f'stroke="{RED}" stroke-width="1.5"/><text x="{label_x:.1f}" y="13" fill="{RED}" '
-        f'text-anchor="{anchor}">first to differ: {escape(node.label, 44)}</text>'
+        f'text-anchor="{anchor}">{role}: {escape(node.label, 44)}</text>'
     )

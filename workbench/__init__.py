@@ -22,6 +22,7 @@ from .engine.ir.graph import Graph
 from .engine.optimize import optimize
 from .engine.passes.catalogue import passes
 from .engine.precision.mixed import mixed_precision
+from .engine.precision.sensitivity import sensitivity
 from .engine.rewriting.external import external
 from .engine.rewriting.rule import rule
 from .engine.support import display as _display
@@ -51,6 +52,7 @@ __all__ = [
     "optimize",
     "passes",
     "rule",
+    "sensitivity",
     "shrink",
     "train",
 ]

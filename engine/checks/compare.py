@@ -63,8 +63,7 @@ def compare(
     new = old if b is None else load(b)
     runners = Runner(old, backends[0]), Runner(new, backends[1])
     check = Check(*runners, given_feeds(old, inputs), tolerance=tolerance)
-    damage = check.damage()
-    return replace(check.with_figures(check.verdict() if damage is None else damage), plotted=True)
+    return replace(check.result(), plotted=True)
 
 
 def may_adapt(old: Graph, steps: Iterable[Step]) -> bool:
@@ -175,10 +174,16 @@ class Check:
 
     def with_figures(self, verdict: Verdict) -> Verdict:
         """The verdict with the errors of the outputs, which lead it if they are the point."""
-        verdict = replace(verdict, measure_outputs=self._measurement.outputs)
+        tolerance = self.bound.limit if self.bound else None
+        verdict = replace(verdict, measure_outputs=self._measurement.outputs, tolerance=tolerance)
         if self._reading is not None:
             return with_final_error(verdict, self._reading, self.bound)
         return verdict
+
+    def result(self) -> Verdict:
+        """The whole verdict, where no step is to be blamed."""
+        damage = self.damage()
+        return self.with_figures(self.verdict() if damage is None else damage)
 
     def verdict(self) -> Verdict:
         if self.fault is not None:

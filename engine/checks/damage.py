@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..executor.kernels.table import SMALL_FLOATS
-from ..ir.graph import Node, Value, all_nodes, needed_nodes
+from ..ir.graph import Node, Value, inner_nodes, needed_nodes
 from ..ir.traits import CONVERSION_OPS, PRODUCT_OPS
 from ..ir.types import DType
 from ..support.errors import WorkbenchError
@@ -118,7 +118,7 @@ class _Search:
         """The first twin that the node has a part in."""
         reached = set[Value]()
         for other in self._new.graph.nodes:
-            if other is node or node in _inner_nodes(other) or not reached.isdisjoint(other.reads):
+            if other is node or node in inner_nodes(other) or not reached.isdisjoint(other.reads):
                 reached.update(other.outputs)
         return next((i for i, (_, twin) in enumerate(self._twins) if twin in reached), None)
 
@@ -144,7 +144,7 @@ class _Search:
         """Of the nodes that make one twin, the layer itself and not the conversions around it."""
         earlier = {twin for _, twin in self._twins[:place]}
         nodes = nodes_behind(self._new.graph, [self._twins[place][1]], earlier)
-        if inner := {inside for node in nodes for inside in _inner_nodes(node)}:
+        if inner := {inside for node in nodes for inside in inner_nodes(node)}:
             errors = [(node, error) for node, error in self._locator.errors() if node in inner]
             rises = zip(errors, [0.0, *(error for _, error in errors)], strict=False)
             if errors:
@@ -156,10 +156,6 @@ def _weight_in_blame(node: Node) -> tuple[bool, bool, bool]:
     converts = node.op_type in CONVERSION_OPS
     rounds = node.output.dtype in SMALL_FLOATS or node.op_type.endswith("QuantizeLinear")
     return node.op in PRODUCT_OPS, is_coarse(node) and not converts, rounds or not converts
-
-
-def _inner_nodes(node: Node) -> list[Node]:
-    return [inner for body in node.bodies.values() for inner in all_nodes(body)]
 
 
 def _as_type_of(value: Value, x: Any) -> Any:

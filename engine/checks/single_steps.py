@@ -37,8 +37,8 @@ _BYTES_KEPT = 64 << 20  # of each sample
 class StepChecker:
     """Keep one for a timeline: its steps share the recorded values, since value ids are stable."""
 
-    def __init__(self, inputs: Inputs = None) -> None:
-        self._inputs = inputs
+    def __init__(self, inputs: Inputs = None, tolerance: float | None = None) -> None:
+        self._inputs, self._tolerance = inputs, tolerance
         self._verdicts: WeakKeyDictionary[Step, Verdict] = WeakKeyDictionary()
         self._sampled_for: tuple[Value, ...] | None = None
         self._recorded: list[tuple[Sample, dict[int, Any]]] = []
@@ -49,8 +49,10 @@ class StepChecker:
             given = fitting_feeds(old, self._inputs)
             with Allowance((old, new), RUNS, given).in_force() as allowance:
                 verdict = self._check_region(step)
-            if verdict is None or verdict.status == "unchecked" or allowance.is_exhausted:
-                verdict = Check(Runner(old), Runner(new), given, [step]).verdict()
+            # A tolerance is for the outputs, so a difference in the region does not settle it.
+            settled = ("same",) if self._tolerance is not None else ("same", "differs")
+            if verdict is None or verdict.status not in settled or allowance.is_exhausted:
+                verdict = Check(Runner(old), Runner(new), given, [step], self._tolerance).result()
             self._verdicts[step] = verdict
         verdict = self._verdicts[step]
         return replace(verdict, step=step) if verdict.status == "differs" else verdict

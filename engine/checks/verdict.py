@@ -48,6 +48,12 @@ class Verdict(Drawn, Pickled):
     plotted: bool = False  # whether a cell shows the errors
     measure_outputs: Callable[[], Mapping[str, Accuracy]] | None = None  # it may run both graphs
     is_lossy: bool = False  # whether `node` does the damage, and need not be the first to differ
+    tolerance: float | None = None  # the one that it was judged by
+
+    @property
+    def is_about_error(self) -> bool:
+        """Whether the size of the error is the point, and not just that there is one."""
+        return self.is_lossy or self.tolerance is not None
 
     @cached_property
     def errors(self) -> tuple[tuple[Node, float], ...]:

@@ -360,6 +360,11 @@ def all_nodes(graph: Graph) -> Iterator[Node]:
             yield from all_nodes(body)
 
 
+def inner_nodes(node: Node) -> list[Node]:
+    """The nodes in its bodies, at any depth."""
+    return [inner for body in node.bodies.values() for inner in all_nodes(body)]
+
+
 def count_ops(graph: Graph) -> int:
     """The count that people are shown: with the ops in bodies, and without Constants."""
     return sum(node.op != "Constant" for node in all_nodes(graph))

@@ -27,8 +27,9 @@ from ..support.progress_bar import shown_progress
 from .choice import Choice
 from .conversion import conversion_passes
 from .masks import bound_masks
-from .survey import Survey, samples_for
+from .survey import NO_INPUTS, Survey, samples_for
 
+DEFAULT_TOLERANCE = 0.01
 SMALL_FLOAT_NAMES = ("float16", "bfloat16")
 
 _AIMS = (0.7, 0.35, 0.1)  # shares of the tolerance. The rest is for inputs that were not seen
@@ -52,7 +53,7 @@ class PrecisionHistory(History):
 
 
 def mixed_precision(
-    graph: Source, inputs: Inputs, *, tolerance: float = 0.01, dtype: Any = "float16"
+    graph: Source, inputs: Inputs, *, tolerance: float = DEFAULT_TOLERANCE, dtype: Any = "float16"
 ) -> PrecisionHistory:
     """The smallest model found whose outputs keep within a relative error of `tolerance`.
 
@@ -142,7 +143,7 @@ def _kept_in(result: Graph, choice: Choice) -> dict[Node, str]:
 
 
 def _advice(graph: Graph, given: Sequence[Mapping[str, Any]]) -> list[str]:
-    notes = [] if given else ["No inputs were given, and seeded ones may hide what real ones do."]
+    notes = [] if given else [NO_INPUTS]
     if defaults := sum(v.default is not None and v.dtype == np.float32 for v in graph.inputs):
         count = plural(defaults, "input")
         notes.append(f"The defaults of {count} stay float32: run freeze_initializers first.")

@@ -13,6 +13,7 @@ from ..ir.graph import Graph, Node, Value, all_nodes
 from ..sampling.sampler import Sample, Sampler
 from ..shapes.constraints import separate_sizes
 
+NO_INPUTS = "No inputs were given, and seeded ones may hide what real ones do."
 _ENTRIES_FOR_MEAN = 1 << 16
 
 

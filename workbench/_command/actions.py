@@ -19,7 +19,7 @@ from ..engine.checks.verdict import Verdict
 from ..engine.executor.stats import summarise
 from ..engine.files.arrays import save_outputs
 from ..engine.files.atomic import as_path, write_atomically
-from ..engine.ir.graph import Node
+from ..engine.ir.graph import Graph, Node
 from ..engine.passes.catalogue import passes as catalogue
 from ..engine.sampling.sampler import given_feeds
 from ..engine.sampling.seeded import draw_inputs
@@ -27,9 +27,10 @@ from ..engine.support.errors import WorkbenchError, plural, quote
 from ..renderers import picture
 from ..renderers.catalogue_table import catalogue_text
 from ..renderers.markup import table_text
+from ..renderers.precision_view import outputs_text
 from ..renderers.report import report_html
 from ..renderers.summaries import costs_line, passes_text
-from ..renderers.verdict_view import largest_rises
+from ..renderers.verdict_view import largest_rises, shows_rises
 from .parsing import open_model, read_inputs, read_passes
 
 FINE, DIFFERS, BAD_INPUT = 0, 1, 2
@@ -57,19 +58,16 @@ def optimize(given: Namespace) -> Result:
         check=not given.no_check,
         opset=given.opset,
         skip=read_passes(given.skip),
+        tolerance=given.tolerance,
     )
     verdict, lines = history.verdict, [costs_line(history.original, history.graph)]
     lines += [passes_text(history.steps), ""] if history.steps else []
-    lines += [str(verdict), *_write_report(given.report, history)]
-    written = verdict.status != "differs" or given.force
-    if written:
-        history.graph.save(given.out)
-    endings = {"same": "", "differs": ", although its outputs differ", "unchecked": ", UNCHECKED"}
-    wrote = f"Wrote {quote(given.out)}{endings[verdict.status]}."
-    lines.append(wrote if written else "No model was written. --force writes it all the same.")
+    lines += [verdict_text(verdict), *_write_report(given.report, history)]
+    written, ending = write_model(history.graph, verdict, given)
+    lines.append(ending)
     data = {
-        **_verdict_data(verdict),
-        "written": given.out if written else None,
+        **verdict_data(verdict),
+        "written": written,
         "ops_before": len(history.original.ops),
         "ops_after": len(history.graph.ops),
         "steps": dict(Counter(step.name for step in history.steps)),
@@ -82,11 +80,12 @@ def compare(given: Namespace) -> Result:
     """Run two models on the same inputs, and find where they part."""
     a, b = open_model(given.a), None if given.b is None else open_model(given.b)
     backends = given.backends and given.backends.split(",")
-    verdict = comparing.compare(a, b, read_inputs(a, given.inputs), backends=backends)
-    lines, data = [str(verdict)], _verdict_data(verdict)
+    inputs = read_inputs(a, given.inputs)
+    verdict = comparing.compare(a, b, inputs, backends=backends, tolerance=given.tolerance)
+    lines, data = [verdict_text(verdict)], verdict_data(verdict)
     if verdict.status == "differs":
-        data["errors"] = [{**_node_data(n), "error": error} for n, error in verdict.errors]
-        rises = largest_rises(verdict.errors)
+        data["errors"] = [{**node_data(n), "error": error} for n, error in verdict.errors]
+        rises = largest_rises(verdict.errors) if shows_rises(verdict) else []
         if rows := [(node.label, f"{was:.2g}", f"{now:.2g}") for node, was, now in rises]:
             lines += ["", table_text(("where the error grows most", "from", "to"), rows, (1, 2))]
     status = {"same": FINE, "differs": DIFFERS, "unchecked": BAD_INPUT}[verdict.status]
@@ -100,9 +99,9 @@ def diff(given: Namespace) -> Result:
     changes = found.changes.items()
     data = {
         "status": "differs" if found else "same",
-        "added": [_node_data(node) for node in found.added],
-        "removed": [_node_data(node) for node in found.removed],
-        "changed": [{**_node_data(n), "kinds": how.kinds, "how": how.text} for n, how in changes],
+        "added": [node_data(node) for node in found.added],
+        "removed": [node_data(node) for node in found.removed],
+        "changed": [{**node_data(n), "kinds": how.kinds, "how": how.text} for n, how in changes],
         "notes": found.notes,
         "report": given.report,
     }
@@ -178,18 +177,35 @@ def _write_report(name: str | None, subject: History | Diff) -> list[str]:
     return [f"Wrote the report {quote(name)}."]
 
 
-def _verdict_data(verdict: Verdict) -> dict[str, Any]:
+def write_model(graph: Graph, verdict: Verdict, given: Namespace) -> tuple[str | None, str]:
+    """Unless its outputs differ. Gives the file's name if it was written, and a line to say so."""
+    if verdict.status == "differs" and not given.force:
+        return None, "No model was written. --force writes it all the same."
+    graph.save(given.out)
+    endings = {"same": "", "differs": ", although its outputs differ", "unchecked": ", UNCHECKED"}
+    return given.out, f"Wrote {quote(given.out)}{endings[verdict.status]}."
+
+
+def verdict_text(verdict: Verdict) -> str:
+    has_table = verdict.is_about_error and verdict.outputs
+    return f"{verdict}\n\n{outputs_text(verdict.outputs)}\n" if has_table else str(verdict)
+
+
+def verdict_data(verdict: Verdict) -> dict[str, Any]:
     step = verdict.step and {"name": verdict.step.name, "reason": verdict.step.reason}
     return {
         "status": verdict.status,
         "message": str(verdict),
         "max_difference": verdict.largest,
+        "tolerance": verdict.tolerance,
+        "relative_error": verdict.relative_error,
+        "outputs": {name: found._asdict() for name, found in verdict.outputs.items()},
         "step": step,
-        "node": verdict.node and _node_data(verdict.node),
+        "node": verdict.node and node_data(verdict.node),
     }
 
 
-def _node_data(node: Node) -> dict[str, Any]:
+def node_data(node: Node) -> dict[str, Any]:
     return {"name": node.name, "op": node.op, "outputs": [v.name for v in node.outputs if v]}
 
 

@@ -10,12 +10,14 @@ from collections.abc import Callable, Sequence
 from importlib import metadata
 from typing import Any, NoReturn
 
+from ..engine.precision.mixed import SMALL_FLOAT_NAMES
 from ..engine.support.errors import WorkbenchError, quote, suggest
 from ..renderers.options import DIRECTIONS
 from . import actions, launch
 from .actions import BAD_INPUT, FINE, Result
 from .output import complain, show
 from .parsing import is_example, read_port
+from .precision import precision
 
 _INTERRUPTED = 130
 _MODEL = "a model file, or the name of an example"
@@ -90,7 +92,7 @@ def _not_a_misspelt_command(words: list[str], commands: dict[str, _Parser]) -> l
 
 
 def _launch_parser(commands: dict[str, _Parser]) -> _Parser:
-    listed = "\n".join(f"  {name:10}{parser.description}" for name, parser in commands.items())
+    listed = "\n".join(f"  {name:11}{parser.description}" for name, parser in commands.items())
     parser = _Parser(
         prog="workbench",
         usage="workbench [model] [--port PORT] [--no-browser]\n       workbench COMMAND ...",
@@ -133,6 +135,12 @@ def _commands() -> dict[str, _Parser]:
         "metavar": "FILE",
         "help": _INPUTS,
     }
+    tolerance: dict[str, Any] = {
+        "type": float,
+        "metavar": "ERROR",
+        "help": "the relative error up to which outputs count as the same",
+    }
+    force: dict[str, Any] = {"action": "store_true", "help": "write it even if its outputs differ"}
     add = command(actions.optimize, "MODEL")
     add("out", metavar="OUT", help="the file to write")
     add("--passes", action="append", help="as in 'fuse_conv_bias,cast_optimization(lossy=True)'")
@@ -140,13 +148,24 @@ def _commands() -> dict[str, _Parser]:
     add("--opset", type=int, help="upgrade to this opset first")
     add("--inputs", **samples)
     add("--report", metavar="FILE.html", help="write a report of every step")
-    add("--force", action="store_true", help="write the model even if its outputs differ")
+    add("--tolerance", **tolerance)
+    add("--force", **force)
     add("--no-check", action="store_true", help="do not run the models")
 
     add = command(actions.compare, "A")
     add("b", metavar="B", nargs="?", help="without it, A is run on numpy and on onnxruntime")
     add("--inputs", **samples)
     add("--backends", metavar="ONE,OTHER", help="each is numpy or onnxruntime")
+    add("--tolerance", **tolerance)
+
+    add = command(precision, "MODEL")
+    add("out", metavar="OUT", nargs="?", help="the file to write")
+    add("--inputs", **samples)
+    add("--tolerance", **tolerance)
+    add("--dtype", choices=SMALL_FLOAT_NAMES, help="what to convert to (default: float16)")
+    add("--force", **force)
+    add("--quantised", "--quantized", metavar="MODEL", help="rank this model's layers instead")
+    add("--restore", type=int, metavar="COUNT", help="how many of its worst layers to restore")
 
     add = command(actions.diff, "A", "B")
     add("--report", metavar="FILE.html", help="write a report with pictures")

@@ -25,7 +25,7 @@ class Workbench:
 
     `source` is a graph, a path, a ModelProto, a Builder, a History or a Diff; without one, the
     graph is empty. `inputs` are arrays for running and checking, and `passes` are your own, to
-    offer beside the catalogue's.
+    offer beside the catalogue's. Its verdicts allow a relative error of `tolerance`.
 
     >>> bench = wb.Workbench(wb.examples.arithmetic())
     >>> bench.selection = "sum"
@@ -40,6 +40,7 @@ class Workbench:
         *,
         inputs: Mapping[str, Any] | None = None,
         passes: Iterable[Pass] = (),
+        tolerance: float | None = None,
     ) -> None:
         # Graphviz starts in its own process while we import the widget libraries and load.
         warm_up()
@@ -50,6 +51,9 @@ class Workbench:
         session = Session(source, shell.user_ns if shell else {})
         if inputs is not None:
             session.run.give(inputs)
+        if tolerance is not None:
+            session.precision.set_tolerance(tolerance)
+            session.workspace.past.clear()
         if passes:
             session.passes.offer(passes if isinstance(passes, Iterable) else [passes])
         self._open: Screen | None = Screen(session)

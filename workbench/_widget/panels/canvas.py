@@ -75,7 +75,7 @@ class Canvas:
         selected = pane.parts(view.selection)
         selected += [edge.id for edge in scene.edges.values() if edge.value is view.selection]
         matches = view.matches[:_MATCHES_MARKED] if view.query else ()
-        colours = run.colouring(scene)
+        colours = self._session.colouring(scene)
         return {
             "selected": selected,
             "matches": sorted({card for item in matches if (card := scene.card_of(item))}),

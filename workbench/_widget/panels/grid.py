@@ -18,6 +18,7 @@ from .inspector import Inspector
 from .navigator import Navigator
 from .oplist_panel import OpListPanel
 from .passes_panel import PassesPanel
+from .precision_panel import PrecisionPanel
 from .run_panel import RunPanel
 from .timeline import Timeline
 from .toolbar import Status, Toolbar
@@ -45,6 +46,7 @@ class PanelGrid:
             "Build": partial(BuildPanel, workspace, session.build),
             "Passes": partial(PassesPanel, session.passes, session.background),
             "Run": partial(RunPanel, workspace, view, run),
+            "Precision": partial(PrecisionPanel, workspace, session.precision, session.checks),
             "Files": partial(FilesPanel, session.files),
             "Code": partial(CodePanel, session.build),
             "Ops": partial(OpListPanel, workspace, view, session.background),
@@ -52,7 +54,7 @@ class PanelGrid:
         self._panel = cache(lambda name: on_demand[name](controls))
         self._tabs = {
             name: controls.button(name, partial(view.choose_tab, name))
-            for name in ("Build", "Passes", "Run")
+            for name in ("Build", "Passes", "Run", "Precision")
         }
         self._top = controls.box("wb-top", self._toolbar.widget)
         self._tab_bar = controls.box("wb-tabs", *self._tabs.values())

@@ -7,6 +7,7 @@ from functools import partial
 import ipywidgets
 
 from ...engine.checks.verdict import Verdict
+from ...renderers.precision_view import error_cell
 from ...renderers.verdict_view import STATUS_SIGNS
 from ..action_queue import Action, Progress
 from ..state.background import Deferred
@@ -59,7 +60,7 @@ def badge(outcome: Deferred[Verdict], call: list[object], subject: str = "") -> 
     """A verdict in a few words. Its sentence is the tooltip."""
     if (verdict := outcome.value) is not None:
         words = _WORDS[verdict.status]
-        detail = f" (max diff {verdict.largest:.2g})" if verdict.largest and not subject else ""
+        detail = "" if subject else _detail(verdict)
         content = span(f"{STATUS_SIGNS[verdict.status]} {subject}{words}") + span(
             detail, "wb-detail"
         )
@@ -70,6 +71,12 @@ def badge(outcome: Deferred[Verdict], call: list[object], subject: str = "") -> 
     return button(
         f"? {subject}not checked", call, f"{outcome.error} Click to retry.", "wb-badge wb-unchecked"
     )
+
+
+def _detail(verdict: Verdict) -> str:
+    if verdict.is_about_error and verdict.relative_error is not None:
+        return f" (error {error_cell(verdict.relative_error)})"
+    return f" (max diff {verdict.largest:.2g})" if verdict.largest else ""
 
 
 class Status:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
+from ...engine.checks.accuracy import Accuracy
 from ...engine.checks.blame import judge
 from ...engine.checks.compare import compare
 from ...engine.checks.history import History
@@ -30,12 +31,20 @@ class CheckState:
     ) -> None:
         self._workspace, self._view, self._background, self._run = workspace, view, background, run
         # A checker keeps recorded values, which hold for one baseline and one set of inputs.
-        self._checker = lru_cache(1)(lambda start, _: StepChecker(run.complete_feeds(start)))
+        self._checker = lru_cache(1)(
+            lambda start, tolerance, _: StepChecker(run.complete_feeds(start), tolerance)
+        )
 
     def verdict(self) -> Deferred[Verdict] | None:
         """Of the rewrites since the last edit, or of a diff. None if there is nothing to check."""
         document = self._workspace.document
         return self._verdict_on(document) if document.has_change else None
+
+    def outputs(self) -> Deferred[dict[str, Accuracy]] | None:
+        """That verdict's figures, which may take more runs."""
+        if (outcome := self.verdict()) is None or (verdict := outcome.value) is None:
+            return outcome and Deferred(error=outcome.error)
+        return self._background.get(("verdict", verdict), lambda: verdict.outputs)
 
     def doubt(self) -> Doubt | None:
         """The worst verdict from before an edit, or on a diff that has been worked on since.
@@ -65,7 +74,7 @@ class CheckState:
         step, document = workspace.step, workspace.document.rewriting_at(workspace.position)
         if step is None or document is None:
             return None
-        key = document.baseline, self._run.revision
+        key = document.baseline, document.tolerance, self._run.revision
         check = partial(self._checker(*key).check, step)
         return self._background.get(("step's verdict", step, key), check)
 
@@ -136,5 +145,6 @@ def _caution(doubt: Doubt, is_latest: bool) -> str:
 
 def _judge(document: Document, feeds: dict[str, Any] | None) -> Verdict:
     if document.diff is not None:
-        return compare(document.original, document.graph, feeds)
-    return judge(document.baseline, document.graph, document.rewrites, feeds)
+        return compare(document.original, document.graph, feeds, tolerance=document.tolerance)
+    graphs = document.baseline, document.graph
+    return judge(*graphs, document.rewrites, feeds, tolerance=document.tolerance)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
@@ -16,7 +16,8 @@ from ...engine.checks.history import History
 from ...engine.checks.verdict import Verdict
 from ...engine.editing.step import Step, steps_of
 from ...engine.files.loading import Source, load
-from ...engine.ir.graph import Graph
+from ...engine.ir.graph import Graph, Node
+from ...engine.precision.mixed import PrecisionHistory
 from ...engine.support.errors import printable
 from ...renderers.comparison import Comparison
 
@@ -37,6 +38,8 @@ class Document:
     # and a fault that an earlier one found is still in the graph.
     earlier: tuple[Document, ...] = ()
     opened: Graph | None = None  # as it was opened, once it has been edited by hand
+    tolerance: float | None = None  # for its verdicts
+    kept: Mapping[Node, str] | None = None  # after a change of precision: why each stayed float32
 
     @property
     def rewrites(self) -> tuple[Step, ...]:
@@ -108,7 +111,9 @@ def open_document(source: Openable, name: str = "") -> Document:
     did = f"opening {printable(name or 'a graph')}"
     if isinstance(source, History):
         start, end, steps = source.original, source.graph, tuple(source.steps)
-        return Document(name or end.name, did, start, end, steps, verdict=source.verdict)
+        opened = Document(name or end.name, did, start, end, steps, verdict=source.verdict)
+        kept = source.kept if isinstance(source, PrecisionHistory) else None
+        return replace(opened, tolerance=source.verdict.tolerance, kept=kept)
     if isinstance(source, Diff):
         name = name or " → ".join(filter(None, map(_file_name, source.files)))
         return Document(name or "diff", did, source.before, source.after, diff=source)

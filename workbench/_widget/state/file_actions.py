@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 
 from ... import examples
@@ -16,8 +17,8 @@ from ...renderers.colouring import Colouring
 from ...renderers.painting import Paint
 from ...renderers.picture import Picture
 from ...renderers.report import report_html
+from ...renderers.scene import Scene
 from .check_state import CheckState
-from .run_state import RunState
 from .view_state import ViewState
 from .workspace import Workspace
 
@@ -26,9 +27,14 @@ _PICTURES = (".svg", ".png", ".pdf", ".dot")
 
 class FileActions:
     def __init__(
-        self, workspace: Workspace, view: ViewState, run: RunState, checks: CheckState
+        self,
+        workspace: Workspace,
+        view: ViewState,
+        colouring: Callable[[Scene], Colouring | None],
+        checks: CheckState,
     ) -> None:
-        self._workspace, self._view, self._run, self._checks = workspace, view, run, checks
+        self._workspace, self._view, self._checks = workspace, view, checks
+        self._colouring = colouring
         self.mode: str | None = None  # "Open" or "Save", while that bar is out
         self.path = ""
         self.suggestions = 0  # counts the paths that the user did not type
@@ -82,7 +88,7 @@ class FileActions:
         """What is in view, with its captions and colours."""
         sides = []
         for pane in self._view.panes():
-            colours = self._run.colouring(pane.scene) or Colouring()
+            colours = self._colouring(pane.scene) or Colouring()
             sides.append((pane.scene, Paint(colours, caption=pane.title.lower())))
         return Picture(sides)
 

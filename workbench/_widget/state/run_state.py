@@ -127,11 +127,15 @@ class RunState:
                 fed[value.name] = self.given[value.name]
         return {value.name: feed for value, feed in check_feeds(graph, fed).items()}
 
-    def _feeds(self) -> dict[str, Any]:
-        graph, fed = self._workspace.graph, self._own_feeds()
-        if fed or self._fed:
+    def take(self) -> dict[str, Any]:
+        """The user's inputs as they are now. From here on, checks use them too."""
+        if (fed := self._own_feeds()) or self._fed:
             self._fed = fed
             self.revision += 1
+        return fed
+
+    def _feeds(self) -> dict[str, Any]:
+        graph, fed = self._workspace.graph, self.take()
         complete = all(value.name in fed for value in graph.inputs)
         return fed if complete else {**draw_inputs(graph, self.seed, feeds=fed), **fed}
 

@@ -7,6 +7,8 @@ from functools import partial
 from typing import Any
 
 from ...engine.ir.graph import Node, Value
+from ...renderers.colouring import Colouring
+from ...renderers.scene import Scene
 from .background import Background
 from .build_state import BuildState
 from .check_state import CheckState
@@ -16,6 +18,7 @@ from .file_actions import FileActions
 from .held_values import HeldValues
 from .layout import Layout
 from .pass_state import PassState
+from .precision_state import PrecisionState
 from .run_state import RunState
 from .view_state import ViewState
 from .workspace import Workspace
@@ -34,7 +37,11 @@ class Session:
         self.run = RunState(workspace, view, variable)
         self.values = HeldValues(view, self.run)
         self.checks = CheckState(workspace, view, background, self.run)
-        self.files = FileActions(workspace, view, self.run, self.checks)
+        self.precision = PrecisionState(workspace, view, self.run, variable)
+        self.files = FileActions(workspace, view, self.colouring, self.checks)
+
+    def colouring(self, scene: Scene) -> Colouring | None:
+        return self.precision.colouring(scene) or self.run.colouring(scene)
 
     def pick(self, pane: int, part: str) -> None:
         """A click on the picture. It fills the Build form's input if that is waiting for one."""
