@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 TOPICS = ("builder", "files", "executor", "optimizer", "growth", "pictures", "widget")
-TOPICS += ("faults", "narrow", "verdicts")
+TOPICS += ("faults", "narrow", "verdicts", "precision")
 
 
 def main() -> int:

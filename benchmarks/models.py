@@ -51,6 +51,22 @@ _FLOAT_INPUTS = {
     "whisper_enc": ("input_features", (1, 80, 3000), (2, 80, 3000)),
 }
 
+_TOKENISERS = {"minilm": PUBLISHED["minilm"][0], "flan_t5_enc": EXPORTED["flan_t5_enc"][0]}
+_SENTENCES = (
+    (
+        "The cat sat on the mat and watched the rain.",
+        "Quantisation stores each weight in eight bits, so a model takes a quarter of the space.",
+        "She bought three apples, a loaf of bread and some cheese at the market.",
+        "Why does the train to Paris leave so early on Sundays?",
+    ),
+    (
+        "A storm closed the harbour for two days.",
+        "Most neural networks are trained in floating point and then converted for phones.",
+        "He never learned to swim, although he grew up by the sea.",
+        "Please send me the report before Friday afternoon.",
+    ),
+)
+
 Feeds = dict[str, Any]
 
 
@@ -82,6 +98,15 @@ def feeds(name: str) -> list[Feeds]:
     if name == "piper":
         return [_phonemes(rng, length) for length in (25, 41)]
     return [token_feeds(rng, shape, name.startswith("minilm")) for shape in ((1, 128), (3, 17))]
+
+
+def sentence_feeds(name: str) -> list[Feeds]:
+    """Two batches of real text, whose special tokens give activations that random ids do not."""
+    from transformers import AutoTokenizer
+
+    tokenise = AutoTokenizer.from_pretrained(_TOKENISERS[name])
+    batches = (tokenise(list(texts), padding=True, return_tensors="np") for texts in _SENTENCES)
+    return [{port: batch[port].astype("int64") for port in feeds(name)[0]} for batch in batches]
 
 
 def _phonemes(rng: np.random.Generator, length: int) -> Feeds:

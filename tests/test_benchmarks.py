@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from benchmarks import models, narrow, verdicts
+from benchmarks import models, narrow, precision, verdicts
+from tests.engine.precision.models import normal, normed, with_outlier
 from tests.judge import parse
 
 
@@ -65,3 +66,14 @@ def test_verdicts_measures_a_model_that_the_folder_holds(tmp_path, monkeypatch, 
     report = capsys.readouterr().out
     assert "| ocr_rec | 18 | same | 1 |" in report
     assert "| ocr_rec | 24 | same | 1 |" in report
+
+
+def test_the_sweep_of_a_quantised_model_agrees_with_the_ranking(tmp_path):
+    with_outlier().save(path := tmp_path / "model.onnx")
+    row = precision.sweep_row(path, precision.static("MatMul"), {"x": normal(16, 32)})
+    assert (row[0], row[3]) == (4, "4 of 4, 0.0%")
+
+
+def test_the_judge_of_float16_rounds_at_each_node():
+    half = wb.optimize(normed(), ["add_fp16_cast"], check=False).graph.to_onnx()
+    assert not precision.rounded_outputs(half, {"x": 1000 * normal(2, 32)})[0].any()

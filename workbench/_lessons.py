@@ -23,6 +23,7 @@ from .engine.ir.graph import Graph
 from .engine.ir.types import Array
 from .engine.optimize import optimize
 from .engine.passes.catalogue import passes
+from .engine.precision.sensitivity import Sensitivity
 from .engine.support.errors import WorkbenchError, plural, printable, quote, raised, suggest
 from .engine.support.numbers import number_text
 
@@ -200,5 +201,18 @@ def check_for(history: History) -> Check:
         _require(name in saved, f"No step is named {quote(name)}.{suggest(name, saved)}")
         count = plural(saved[name], "node")
         _require(saved[name] == max(saved.values()), f"{name} saved {count}; another saved more.")
+
+    return check
+
+
+def check_layers_for(ranking: Sensitivity, tolerance: float) -> Check:
+    """Lesson 9: the check of the fewest layers to restore for this error."""
+
+    @_feedback
+    def check(names: Any) -> None:
+        rows = ranking.worst(_as_list(names))
+        error, fewest = ranking.error_with(rows), len(ranking.worst(tolerance=tolerance))
+        _require(error <= tolerance, f"The relative error is still {error:.2g}.")
+        _require(len(rows) <= fewest, f"That is accurate, but {plural(fewest, 'layer')} would do.")
 
     return check

@@ -61,8 +61,10 @@ def compare(
         raise WorkbenchError(f"`backends` is a pair of names, not {quote(backends)}.")
     old = load(a)
     new = old if b is None else load(b)
-    runners = Runner(old, backends[0]), Runner(new, backends[1])
-    check = Check(*runners, given_feeds(old, inputs), tolerance=tolerance)
+    runners = [Runner(old, backends[0]), Runner(new, backends[1])]
+    if b is None and backends[1] == "numpy" and loses_precision(*runners):
+        runners.reverse()  # the first runs node by node, and then onnxruntime would round as we do
+    check = Check(runners[0], runners[1], given_feeds(old, inputs), tolerance=tolerance)
     return replace(check.result(), plotted=True)
 
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from ..executor.kernels.table import SMALL_FLOATS
 from ..ir.graph import Node, Value, inner_nodes, needed_nodes
-from ..ir.traits import CONVERSION_OPS, PRODUCT_OPS
+from ..ir.traits import CONVERSION_OPS, EXACT_OPS, PRODUCT_OPS
 from ..ir.types import DType
 from ..support.errors import WorkbenchError
 from ..support.progress import report
@@ -152,10 +152,12 @@ class _Search:
         return max(reversed(nodes), key=_weight_in_blame)
 
 
-def _weight_in_blame(node: Node) -> tuple[bool, bool, bool]:
+def _weight_in_blame(node: Node) -> tuple[bool, ...]:
+    """A product, a coarse op that rounds, a conversion that does, and then any other op."""
     converts = node.op_type in CONVERSION_OPS
     rounds = node.output.dtype in SMALL_FLOATS or node.op_type.endswith("QuantizeLinear")
-    return node.op in PRODUCT_OPS, is_coarse(node) and not converts, rounds or not converts
+    computes = is_coarse(node) and not converts and node.op not in EXACT_OPS
+    return node.op in PRODUCT_OPS, computes, converts and rounds, not converts
 
 
 def _as_type_of(value: Value, x: Any) -> Any:

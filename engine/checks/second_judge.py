@@ -50,7 +50,7 @@ class SecondJudge:
             return self
         self.is_trusted = not onnxruntime_backend.is_outdated()
         self._excuse = _why_too_old(new.graph) or _why_too_old(old.graph)
-        if _computes_bfloat16(new.graph) and not _computes_bfloat16(old.graph):
+        if self._first.bound and _computes_bfloat16(new.graph) > _computes_bfloat16(old.graph):
             self._excuse = self._excuse or "it has few kernels for bfloat16 on a CPU"
         if self._excuse:
             return self

@@ -29,14 +29,17 @@ def find_twins(locator: Locator) -> dict[Value, Value]:
             if (error := locator.distance(value, form)) is not None:
                 yield error, form
 
-    twins = {}
+    twins, floors = {}, dict[Value, int]()  # a twin comes no earlier than those of its sources
+    places = {value: place for place, value in enumerate(live)}
     for value in fed_values(old):
+        maker = index_of(old).producer(value)
+        floor = max((floors.get(v, 0) for v in maker.reads), default=0) if maker else 0
         found = [pair for twin in proposed[value] for pair in rated(value, twin)]
         found += (pair for pair in rated(value, by_name.get(value.name)) if pair[0] < _UNRELATED)
-        if value in ports:
-            twins[value] = ports[value]
-        elif found:
-            twins[value] = min(found, key=lambda pair: pair[0])[1]
+        found = [(error, twin) for error, twin in found if places[twin] >= floor]
+        if value in ports or found:
+            twins[value] = ports.get(value) or min(found, key=lambda pair: pair[0])[1]
+        floors[value] = places.get(twins[value], floor) if value in twins else floor
     return twins
 
 

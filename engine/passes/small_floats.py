@@ -105,7 +105,7 @@ def _renamed(nodes: Sequence[Node], chosen: Node, name: str) -> list[Node]:
 
 
 def _narrow_form(b: Rewrite, value: Value, dtype: DType) -> Operand:
-    if source := narrow_source(b.editor, value, dtype):
+    if source := cast_source(b.editor, value, dtype):
         return source
     if (array := value.array) is not None:
         fits = peak_of(array) <= float(limits(dtype).max)
@@ -118,8 +118,8 @@ def _narrow_form(b: Rewrite, value: Value, dtype: DType) -> Operand:
     return b.Cast(value, to=element_code(dtype))
 
 
-def narrow_source(editor: Editor, value: Value, dtype: DType) -> Value | None:
+def cast_source(editor: Editor, value: Value, dtype: DType) -> Value | None:
     """What `value` is a Cast of, if that is of `dtype`. The Cast may be in an enclosing graph."""
     if (maker := editor.producer(value)) is None:
-        return narrow_source(editor.host[0], value, dtype) if editor.host else None
+        return cast_source(editor.host[0], value, dtype) if editor.host else None
     return maker.input(0) if maker.op == "Cast" and maker.input(0).dtype == dtype else None

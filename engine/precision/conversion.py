@@ -11,7 +11,7 @@ from ..editing.editor import Change, Editor
 from ..ir.graph import Node, Value
 from ..ir.traits import is_quantised
 from ..ir.types import DType, element_code
-from ..passes.small_floats import narrow_slots, narrow_source, narrowed
+from ..passes.small_floats import narrow_slots, cast_source, narrowed
 from ..rewriting.base import Pass
 from ..rewriting.rewrite import Made, Rewrite, node_pass
 from ..support.errors import quote
@@ -66,7 +66,7 @@ def _can_follow(b: Rewrite, node: Node, dtype: DType) -> bool:
     computed = [value for value in floats if not value.is_constant]
     is_allowed = sum(narrow_slots(node, b.header, dtype)) == len(floats)
     is_exact = all(_holds(dtype, value) for value in floats if value.is_constant)
-    is_fed = computed and all(narrow_source(b.editor, value, dtype) for value in computed)
+    is_fed = computed and all(cast_source(b.editor, value, dtype) for value in computed)
     return bool(is_fed) and is_allowed and is_exact
 
 

@@ -62,11 +62,10 @@ def mixed_precision(
     stay float32, and why.
 
     >>> b = wb.Builder()
-    >>> x = b.input("x", [4])
-    >>> g = b.build(b.Tanh(b.Log(b.Exp(b.Relu(b.Neg(x))))))
-    >>> history = wb.mixed_precision(g, {"x": [-1, -2, -3, -15]})
-    >>> next(iter(history.kept.values()))
-    'reaches 3.3e6; float16 ends at 65,504'
+    >>> scores = b.MatMul(b.input("x", [1, 2]), b.weight([[1.0, 0.0], [0.0, 5.0]]))
+    >>> history = wb.mixed_precision(b.build(b.Exp(scores)), {"x": [[1, 3]]})
+    >>> [(node.op_type, reason) for node, reason in history.kept.items()]
+    [('Exp', 'reaches 3.3e6; float16 ends at 65,504')]
     """
     tolerance, small = checked_tolerance(tolerance), _small_float(dtype)
     original = load(graph)

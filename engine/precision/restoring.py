@@ -10,6 +10,7 @@ from ..checks.regions import free_values
 from ..editing.cloning import Cloner
 from ..editing.editor import Change, Editor
 from ..ir.graph import Graph, Value
+from ..passes.small_floats import cast_source
 from ..support.errors import WorkbenchError, quote
 from .layers import Layer, Layers, Rounding
 
@@ -65,5 +66,6 @@ def _now(editor: Editor, value: Value) -> Value:
 
 
 def _as_type_of(b: ChangeBuilder, value: Value, other: Value) -> Value:
-    is_same = None in (value.dtype, other.dtype) or value.dtype == other.dtype
-    return value if is_same else unwrap(b.Cast(value, to=other.type.element))
+    if other.dtype is None or value.dtype is None or value.dtype == other.dtype:
+        return value
+    return cast_source(b.editor, value, other.dtype) or unwrap(b.Cast(value, to=other.type.element))

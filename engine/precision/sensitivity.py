@@ -17,11 +17,12 @@ from ..checks.runs import Runner
 from ..checks.trial import Trial
 from ..costs import file_bytes
 from ..files.loading import Source, load
+from ..ir import traits
 from ..ir.graph import Graph, Node
 from ..passes.opset_upgrade import upgraded
 from ..sampling.sampler import Inputs, given_feeds
 from ..support.display import Drawn
-from ..support.errors import WorkbenchError, listed, plural, quote, suggest
+from ..support.errors import WorkbenchError, bytes_text, listed, plural, quote, suggest
 from ..support.progress import report
 from ..support.progress_bar import shown_progress
 from .layers import Layer, Layers
@@ -30,7 +31,7 @@ from .restoring import restored
 from .survey import NO_INPUTS, samples_for
 
 _EXACT = 1e-3  # the error that may remain when every layer is restored
-_STANDS_OUT = 0.8  # of the error, which is the most that a guilty layer leaves
+_SLIGHT = 0.8  # a layer that leaves more than this share of the error is no main cause
 
 Wanted = int | Iterable["Row | Node | str"] | None
 
@@ -53,7 +54,7 @@ class Sensitivity(Drawn, Sequence[Row]):
         old, new = _at_one_opset(original, approximate)
         runner = Runner(old)
         self._trials = [Trial(runner, sample) for sample in samples_for(old, given)]
-        self._reruns = Reruns(self._trials, new)
+        self._reruns, self._size = Reruns(self._trials, new), file_bytes(new)
         try:
             self.relative_error = self._reruns.error(new)
         except WorkbenchError as error:
@@ -62,13 +63,15 @@ class Sensitivity(Drawn, Sequence[Row]):
             self._found = Layers(Locator(self._trials[0], Runner(new)))
         self._layers = dict(self._measured())
         self._rows = sorted(self._layers, key=lambda row: row.relative_error)
+        self._order = sorted(self._rows, key=self._is_too_dear)  # in which they are restored
         self.notes = tuple(self._notes(bool(given)))
 
     def restore(self, count: Wanted = None, *, tolerance: float | None = None) -> Graph:
         """The approximate model, with its worst `count` layers as they are in the original.
 
         `count` may also list layers, as rows, nodes or names. With `tolerance`, the fewest of the
-        worst layers are restored that bring the relative error down to it.
+        worst layers are restored that bring the relative error down to it. A layer that would more
+        than double the model for a small gain, such as a vocabulary, comes last unless it is listed.
         """
         rows = self.worst(count, tolerance=tolerance)
         return self._restored(rows) if rows else self.approximate
@@ -83,9 +86,9 @@ class Sensitivity(Drawn, Sequence[Row]):
         if (count is None) == (tolerance is None):
             raise WorkbenchError("Give a count of layers or a `tolerance`, and not both.")
         if tolerance is not None:
-            return self[: self._count_for(checked_tolerance(tolerance))]
+            return self._order[: self._count_for(checked_tolerance(tolerance))]
         if isinstance(count, numbers.Integral) and not isinstance(count, bool) and int(count) >= 0:
-            return self[: int(count)]
+            return self._order[: int(count)]
         if not isinstance(count, Iterable):
             raise WorkbenchError(
                 f"A count of layers is a whole number from 0 up, not {quote(count)}. "
@@ -125,12 +128,16 @@ class Sensitivity(Drawn, Sequence[Row]):
         return f"<Sensitivity: {self}>"
 
     def _measured(self) -> Iterator[tuple[Row, Layer]]:
-        layers, size = self._found.layers, file_bytes(self._found.new)
+        layers = self._found.layers
         for place, layer in enumerate(layers):
             report(f"Restoring {layer.node.label}", place / len(layers))
             graph = restored(self._found, [layer])
             node = self._in_original(layer.node)
-            yield Row(node, self._reruns.error(graph), file_bytes(graph) - size), layer
+            yield Row(node, self._reruns.error(graph), file_bytes(graph) - self._size), layer
+
+    def _is_too_dear(self, row: Row) -> bool:
+        is_slight = row.relative_error > _SLIGHT * self.relative_error
+        return is_slight and row.added_bytes > self._size
 
     def _in_original(self, node: Node) -> Node:
         if self._found.old is self.original:
@@ -153,7 +160,7 @@ class Sensitivity(Drawn, Sequence[Row]):
     def _count_for(self, tolerance: float) -> int:
         """The error falls only on the whole, so the count is doubled first, and then bisected."""
         low, high = 0, 0
-        while (error := self.error_with(self[:high])) > tolerance:
+        while (error := self.error_with(self._order[:high])) > tolerance:
             if high == len(self):
                 raise WorkbenchError(
                     f"Even with every layer restored the relative error is {error_text(error)}, "
@@ -162,7 +169,7 @@ class Sensitivity(Drawn, Sequence[Row]):
             low, high = high + 1, min(max(2 * high, 1), len(self))
         while low < high:
             middle = (low + high) // 2
-            is_met = self.error_with(self[:middle]) <= tolerance
+            is_met = self.error_with(self._order[:middle]) <= tolerance
             low, high = (low, middle) if is_met else (middle + 1, high)
         return high
 
@@ -173,7 +180,9 @@ class Sensitivity(Drawn, Sequence[Row]):
             yield "No layer of the second model is a quantised or rounded form of the first's."
         elif (left := self.error_with(self)) > _EXACT:
             yield f"With every layer restored, {error_text(left)} remains: they differ in more."
-        if self and self[0].relative_error > _STANDS_OUT * self.relative_error:
+        for row in filter(self._is_too_dear, self[: len(self) // 2]):
+            yield f"{row.node.label} is restored last, as it adds {bytes_text(row.added_bytes)}."
+        if self and self[0].relative_error > _SLIGHT * self.relative_error:
             yield from self._shared_rounding()
 
     def _shared_rounding(self) -> Iterator[str]:
@@ -184,7 +193,7 @@ class Sensitivity(Drawn, Sequence[Row]):
         for place, rounding in enumerate(shared):
             report("Trying without the rounding of each activation", place / len(shared))
             errors.append(self._reruns.error(restored(found, [], [rounding])))
-        if errors and min(errors) <= _STANDS_OUT * self.relative_error:
+        if errors and min(errors) <= _SLIGHT * self.relative_error:
             worst, least = shared[errors.index(min(errors))], error_text(min(errors))
             names = listed((quote(layer.node.name) for layer in found.sharers(worst)), 8)
             yield (
@@ -230,6 +239,11 @@ def _names(layer: Layer) -> list[str]:
         raise WorkbenchError(
             f"{layer.node.label} has no name, and `nodes_to_exclude` goes by names: use `restore`."
         )
+    # A table's codes may go straight into a product, and the two are then one layer.
+    weighted = traits.PRODUCT_OPS | {"Gather"}
+    others = (n for n in layer.old if n.op in weighted and n.output.dtype == np.float32)
+    nodes = [node for node in dict.fromkeys([layer.node, *others]) if node.name]
     # Before it quantises dynamically, onnxruntime turns each Gemm into a MatMul of another name.
-    is_split = layer.node.op == "Gemm" and any(node.op == "MatMulInteger" for node in layer.new)
-    return [layer.node.name, *[f"{layer.node.name}_MatMul"] * is_split]
+    is_dynamic = any(node.op == "MatMulInteger" for node in layer.new)
+    split = (f"{node.name}_MatMul" for node in nodes if node.op == "Gemm" and is_dynamic)
+    return [*(node.name for node in nodes), *split]

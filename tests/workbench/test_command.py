@@ -9,6 +9,14 @@ import onnx
 import pytest
 
 import workbench as wb
+from tests.engine.precision.models import (
+    normal,
+    normed,
+    quantised,
+    rounded_error,
+    runtime_error,
+    with_outlier,
+)
 from tests.judge import archive_that_declares, assert_same_outputs, parse, run_in_onnxruntime
 from tests.versions import needs
 from workbench._command import launch, parsing
@@ -251,3 +259,49 @@ def test_a_picture_is_utf8_in_any_locale_and_needs_no_stdin(command, closed):
     b.build(b.Relu(b.input("größe_重", [2]))).save("named.onnx")
     done = in_shell(f"draw named.onnx {closed}", PYTHONIOENCODING="latin-1", PATH="")
     assert (done.returncode, "größe_重" in done.stdout.decode()) == (0, True)
+
+
+@pytest.fixture
+def precision_files(command, tmp_path):
+    normed().save("normed.onnx")
+    quantised(with_outlier(), tmp_path)
+    np.savez("mild.npz", x=normal(16, 32))
+    np.savez("large.npz", x=400 * normal(16, 32))
+
+
+@pytest.mark.usefixtures("precision_files")
+def test_a_tolerance_lets_a_lossy_model_be_written(command):
+    line = "optimize normed.onnx half.onnx --passes add_fp16_cast --tolerance 0.01 --json --inputs"
+    status, data, _ = command(f"{line} large.npz")
+    assert (status, data["written"], data["node"]["op"], data["relative_error"]) == (
+        1,
+        None,
+        "Pow",
+        1,
+    )
+    status, data, _ = command(f"{line} mild.npz")
+    assert (status, data["written"], data["tolerance"]) == (0, "half.onnx", 0.01)
+    assert data["outputs"]["y"]["cosine"] > 0.9999
+    status, out, _ = command("compare normed.onnx half.onnx --tolerance 1e-5 --inputs mild.npz")
+    assert status == 1
+    assert "same top entry" in out
+
+
+@pytest.mark.usefixtures("precision_files")
+def test_precision_converts_and_says_what_stays(command):
+    status, data, _ = command("precision normed.onnx mixed.onnx --inputs large.npz --json")
+    assert (status, data["status"], data["kept"][0]["name"]) == (0, "same", "square")
+    assert rounded_error(normed(), wb.load("mixed.onnx"), dict(np.load("large.npz"))) < 0.01
+    assert "Pow 'square' reaches" in command("precision normed.onnx --inputs large.npz")[1]
+
+
+@pytest.mark.usefixtures("precision_files")
+def test_precision_ranks_and_restores(command):
+    line = "precision float.onnx --quantised quantised.onnx --inputs mild.npz"
+    assert "MatMul 'second' does the most harm" in command(line)[1]
+    status, data, _ = command(f"{line} mended.onnx --tolerance 0.1 --json")
+    assert (status, data["restored"]["nodes_to_exclude"]) == (0, ["second"])
+    assert runtime_error(with_outlier(), wb.load("mended.onnx"), dict(np.load("mild.npz"))) < 0.1
+    for wrong in ("out.onnx", "--dtype float16", "--restore -1", "--restore 1 --tolerance 1"):
+        assert command(f"{line} {wrong}")[0] == 2
+    assert command("precision float.onnx --restore 1")[0] == 2

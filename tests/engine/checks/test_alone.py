@@ -127,7 +127,7 @@ def test_a_difference_that_is_left_for_cost_is_not_said_to_have_passed(monkeypat
 
 def test_identical_rewrites_are_tried_once(monkeypatch):
     made, alone = [], local.Alone
-    monkeypatch.setattr(local, "Alone", lambda *given: made.append(given) or alone(*given))
+    monkeypatch.setattr(local, "Alone", lambda *a, **k: made.append(a) or alone(*a, **k))
     b = wb.Builder()
     y = b.input("x", ["N", 8])
     for _ in range(20):

@@ -123,7 +123,7 @@ class PrecisionPanel:
             for n in counts
         )
         yield div("wb-buttons", span("Restore", "wb-muted"), *chips) if counts else ""
-        if named := [found for found in ranking[: self._precision.restored] if found.node.name]:
+        if named := [found for found in ranking.worst(self._precision.restored) if found.node.name]:
             copy = copy_button(repr(ranking.names(named)))
             yield div("wb-buttons", span("nodes_to_exclude", "wb-code"), copy)
         shown = enumerate(zip(ranking[:_ROWS_SHOWN], gain_shares(ranking), strict=False))

@@ -43,7 +43,7 @@ class CheckState:
     def outputs(self) -> Deferred[dict[str, Accuracy]] | None:
         """That verdict's figures, which may take more runs."""
         if (outcome := self.verdict()) is None or (verdict := outcome.value) is None:
-            return outcome and Deferred(error=outcome.error)
+            return None if outcome is None else Deferred(error=outcome.error)
         return self._background.get(("verdict", verdict), lambda: verdict.outputs)
 
     def doubt(self) -> Doubt | None:
