@@ -30,6 +30,8 @@ def verdict_html(verdict: Verdict) -> str:
     notes = "".join(block(escape(note), "margin:2px 0") for note in verdict.notes)
     if verdict.status == "same":
         notes = block(notes, f"color:{GREY}")
+    if verdict.caution:
+        notes = block(escape(verdict.caution), f"margin:2px 0;color:{AMBER}") + notes
     said = block(
         f"{heading}\N{EN SPACE}{escape(verdict.finding)}{notes}",
         f"margin:4px 0;padding:4px 10px;border-left:3px solid {colour};overflow-wrap:anywhere",

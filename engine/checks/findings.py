@@ -106,9 +106,19 @@ def agreement(
         "same",
         finding,
         notes=(*notes, *_reservations(series), "This is a test on samples, not a proof."),
+        caution=_caution(series),
         largest=largest,
         measure=partial(_errors, series.old, series.new, series.agreed[0][0], series.adapt),
     )
+
+
+def _caution(series: Series) -> str:
+    beyond = [pair for pair in series.skipped if pair[1].kind is OutcomeKind.OUT_OF_RANGE]
+    if not beyond:
+        return ""
+    sample, why = min(beyond, key=lambda pair: pair[0].extreme)
+    count = plural(len(beyond), "other sample")
+    return f"Take care: {count} went beyond the tolerance; on {sample.title}, {why.text}."
 
 
 def _sizes_tried(series: Series, sampler: Sampler) -> str:
@@ -136,10 +146,6 @@ def _reservations(series: Series) -> Iterator[str]:
     if given:
         yield f"Your inputs said nothing: {given[0].text}."
     seeded = [(sample, why) for sample, why in series.skipped if sample.given is None]
-    if beyond := [pair for pair in seeded if pair[1].kind is OutcomeKind.OUT_OF_RANGE]:
-        sample, why = min(beyond, key=lambda pair: pair[0].extreme)
-        count = plural(len(beyond), "other sample")
-        yield f"Take care: {count} went beyond it; on {sample.title}, {why.text}."
     if seeded := [pair for pair in seeded if pair[1].kind is not OutcomeKind.OUT_OF_RANGE]:
         sample, why = min(seeded, key=lambda pair: pair[0].extreme)
         count = plural(len(seeded), "more sample")

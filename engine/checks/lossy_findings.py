@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..ir.graph import Node
 from ..sampling.sampler import Sample
 from ..support.errors import WorkbenchError, quote
 from .accuracy import error_text, worst_error
@@ -50,11 +51,24 @@ def damage_verdict(old: Runner, new: Runner, sample: Sample, adapt: bool) -> Ver
                 (trial, new), notes = sides, [_IN_FLOAT32]
             if (damage := find_damage(locator := Locator(trial, new))) is None:
                 return None
-            errors = locator.errors()
+            errors = _errors_with(locator, damage.node)
     except WorkbenchError:
         return None
     told = Verdict("differs", "", node=damage.node, notes=(damage.sentence, *notes), is_lossy=True)
     return replace(told, inputs=dict(sample.feeds), measure=errors.copy, plotted=True)
+
+
+def _errors_with(locator: Locator, node: Node) -> list[tuple[Node, float]]:
+    """A node that gives codes has no error of its own, so it gets that of the next that has."""
+    errors, reached = locator.errors(), set(node.outputs)
+    known = dict(errors)
+    for later in locator.nodes if node not in known else ():
+        if not reached.isdisjoint(later.reads):
+            reached.update(later.outputs)
+            if later in known:
+                errors.insert(list(known).index(later), (node, known[later]))
+                break
+    return errors
 
 
 def _against_float32(trial: Trial, new: Runner) -> tuple[Trial, Runner] | None:

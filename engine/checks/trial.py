@@ -167,7 +167,9 @@ class Trial:
         worst = max(errors, key=errors.__getitem__, default=None)
         if worst is None or errors[worst] <= bound.limit:
             return Outcome(OutcomeKind.SAME, largest=largest)
-        outcome = _differs(worst, f"has a relative error of {error_text(errors[worst])}", largest)
+        outcome = _differs(
+            worst, f"differs, and its relative error is {error_text(errors[worst])}", largest
+        )
         if bound.decides(sample):
             return outcome
         return outcome._replace(kind=OutcomeKind.OUT_OF_RANGE) if bound.is_lenient else None

@@ -49,6 +49,7 @@ class Verdict(Drawn, Pickled):
     measure_outputs: Callable[[], Mapping[str, Accuracy]] | None = None  # it may run both graphs
     is_lossy: bool = False  # whether `node` does the damage, and need not be the first to differ
     tolerance: float | None = None  # the one that it was judged by
+    caution: str = ""  # a sentence on what went wrong although the status is "same"
 
     @property
     def is_about_error(self) -> bool:
@@ -76,7 +77,7 @@ class Verdict(Drawn, Pickled):
         return self.status == "same"
 
     def __str__(self) -> str:
-        return " ".join((self.finding, *self.notes))
+        return " ".join(filter(None, (self.finding, self.caution, *self.notes)))
 
     def __repr__(self) -> str:
         return f"<Verdict {self.status}: {self}>"

@@ -29,6 +29,18 @@ def savings():
     return wb.optimize(b.build(x * b.Sigmoid(x)), passes, check=False)
 
 
+def ranking():
+    """Rounding harms "second", and barely "first"."""
+
+    def model(first, second):
+        b = wb.Builder()
+        hidden = b.MatMul(b.input("x", [1, 2]), b.weight(first), name="first")
+        return b.build(b.MatMul(hidden, b.weight(second), name="second"))
+
+    w, v = np.float32([[1.01, 2], [3, 4]]), np.float32([[0.4, 1], [1.4, 0]])
+    return wb.sensitivity(model(w, v), model(w.round(), v.round()), {"x": [[1, 2]]})
+
+
 # The check, how an answer is made from what is listed, right answers, and wrong ones with a part of
 # their feedback.
 EXERCISES = {
@@ -123,6 +135,17 @@ EXERCISES = {
             ("b.Max(largest, x)", "two values"),
             ("None", "two values"),
             ("(b.Max(largest, y),) * 2", "NameError"),
+        ],
+    ),
+    "layers": (
+        exercises.check_layers_for(ranking(), 0.01),
+        as_given,
+        [["second"], "second"],
+        [
+            ([], "still"),
+            (["first"], "still"),
+            (["first", "second"], "1 layer would"),
+            ("x", "not one"),
         ],
     ),
     "float16": (

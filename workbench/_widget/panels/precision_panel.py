@@ -116,7 +116,7 @@ class PrecisionPanel:
         yield section("Outputs, against the original", content)
 
     def _layers(self, ranking: Sensitivity) -> Iterator[str]:
-        yield heading("Layers, the most harmful first") + note(ranking)
+        yield heading(f"The error of {error_cell(ranking.relative_error)}, with one layer restored")
         counts = [count for count in _RESTORE_COUNTS if count <= len(ranking)]
         chips = (
             button(str(n), ["restore", n], f"Restore the worst {plural(n, 'layer')}", self._chip(n))
@@ -128,7 +128,7 @@ class PrecisionPanel:
             yield div("wb-buttons", span("nodes_to_exclude", "wb-code"), copy)
         shown = enumerate(zip(ranking[:_ROWS_SHOWN], gain_shares(ranking), strict=False))
         rows = [_layer_row(place, r.node, r.relative_error, share) for place, (r, share) in shown]
-        yield capped(rows, len(ranking))
+        yield capped(rows, len(ranking)) + "".join(map(note, ranking.notes))
 
     def _chip(self, count: int) -> str:
         return "wb-chip" + " wb-chosen" * (count == self._precision.restored)

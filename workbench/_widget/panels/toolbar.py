@@ -75,7 +75,9 @@ def badge(outcome: Deferred[Verdict], call: list[object], subject: str = "") -> 
 
 def _detail(verdict: Verdict) -> str:
     if verdict.is_about_error and verdict.relative_error is not None:
-        return f" (error {error_cell(verdict.relative_error)})"
+        return (
+            f" (error {error_cell(verdict.relative_error)}{'; take care' * bool(verdict.caution)})"
+        )
     return f" (max diff {verdict.largest:.2g})" if verdict.largest else ""
 
 
