@@ -17,6 +17,7 @@ from ..support.errors import WorkbenchError
 from .accuracy import Accuracy, accuracy, output_error
 from .interface import common_inputs
 from .runs import Runner
+from .second_judge import in_onnxruntime
 from .trial import Trial, share_streams
 
 _RUNS = 6
@@ -76,7 +77,12 @@ class Measurement:
         if self._fault is not None and not self._given:
             yield self._fault
         with contextlib.suppress(WorkbenchError):
-            yield from sampler.given(self._given) if self._given else sampler.ordinary()
+            for sample in sampler.given(self._given) if self._given else sampler.ordinary():
+                yield (
+                    in_onnxruntime(sample)
+                    if self._new.backend == self._old.backend != "numpy"
+                    else sample
+                )
 
     def _read(self, samples: Iterable[Sample]) -> list[Reading]:
         old, new, readings = self._old, self._new, []

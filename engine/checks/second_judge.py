@@ -81,8 +81,11 @@ class SecondJudge:
         graphs = self._first.old.graph, self._first.new.graph
         old, new = (Runner(graph, "onnxruntime") for graph in graphs)
         self.closer = self.closer or Series(old, new, self._first.adapt, bound=self._first.bound)
-        sample = trial.sample._replace(title=f"{trial.sample.title}, in onnxruntime")
-        return self.closer.run([sample]).fault is not None
+        return self.closer.run([in_onnxruntime(trial.sample)]).fault is not None
+
+
+def in_onnxruntime(sample: Sample) -> Sample:
+    return sample._replace(title=f"{sample.title}, in onnxruntime")
 
 
 def _has_a_say(old: Runner, new: Runner) -> bool:

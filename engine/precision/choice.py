@@ -25,12 +25,18 @@ from .survey import Survey
 T = TypeVar("T")
 
 _FOR_WEIGHTS = 0.9  # of the aim. They come first, since they are the model's size
+_SLACK = 1.1  # any other choice of nodes moves the error by chance
 
 
 class Choice:
-    """`kept` has the reason for each node that stays float32. `runs` bounds each search."""
+    """`kept` has the reason for each node that stays float32.
 
-    def __init__(self, survey: Survey, dtype: DType, aim: float, runs: int) -> None:
+    `runs` bounds each search, and the nodes named in `avoided` stay in any case.
+    """
+
+    def __init__(
+        self, survey: Survey, dtype: DType, aim: float, runs: int, avoided: Collection[str]
+    ) -> None:
         self._survey, self.dtype, self._aim, self._runs = survey, dtype, aim, runs
         graph, protection = survey.graph, Protection(survey, dtype)
         self._all = [node for node in all_nodes(graph) if _computes_floats(node)]
@@ -40,6 +46,8 @@ class Choice:
             for node in self._all
             if (reason := self._obstacle(node, graph.header) or protection.reasons.get(node))
         }
+        for node in (node for node in self._all if node.name and node.name in avoided):
+            self.kept.setdefault(node, f"did the most damage in a trial in {dtype}")
         large = self._large_weights()
         self.weights = [weight for weight in large if protection.may_round(weight)]
         self._simulation = Simulation(survey, dtype, self._slots, large)
@@ -119,10 +127,15 @@ class Choice:
 
     def _save_casts(self) -> None:
         count = CastCount(self._survey.graph, self.nodes, self.weights)
-        for nodes, saved in count.widen_where_cheaper(self.kept):
-            self.kept |= dict.fromkeys(
-                nodes, f"lies among float32 nodes, and so saves {plural(saved, 'Cast')}"
-            )
+        widened = {
+            node: f"lies among float32 nodes, and so saves {plural(saved, 'Cast')}"
+            for nodes, saved in count.widen_where_cheaper(self.kept)
+            for node in nodes
+        }
+        # More precision on one side of a difference can undo a cancellation.
+        rest = _without(self.nodes, widened)
+        if widened and self._simulation.error(rest, self.weights) <= _SLACK * self._aim:
+            self.kept |= widened
 
 
 def _without(items: Sequence[T], left_out: Collection[T]) -> list[T]:

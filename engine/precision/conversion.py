@@ -11,7 +11,7 @@ from ..editing.editor import Change, Editor
 from ..ir.graph import Node, Value
 from ..ir.traits import is_quantised
 from ..ir.types import DType, element_code
-from ..passes.small_floats import narrow_slots, cast_source, narrowed
+from ..passes.small_floats import cast_source, narrow_slots, narrowed
 from ..rewriting.base import Pass
 from ..rewriting.rewrite import Made, Rewrite, node_pass
 from ..support.errors import quote

@@ -43,8 +43,11 @@ class Layers:
         new = locator.new.graph
         self.old, self.new = locator.trial.old.graph, new
         self._fingerprints, self._index = locator.pairing.fingerprints, index_of(new)
-        self.roundings = {r.dequantise.output: r for r in _roundings(new)}  # by what each gives
-        self.twins = self._before_rounding(find_twins(locator))
+        twins = find_twins(locator)
+        own = {twins.get(rounding.quantise.output) for rounding in _roundings(self.old)}
+        added = (rounding for rounding in _roundings(new) if rounding.quantise.output not in own)
+        self.roundings = {rounding.dequantise.output: rounding for rounding in added}
+        self.twins = self._before_rounding(twins)
         inputs = {locator.pairing.values.get(value): value for value in new.inputs}
         self.twins |= {was: value for was, value in inputs.items() if was is not None}
         self.layers = list(filter(self._is_touched, self._all_layers()))
@@ -70,8 +73,7 @@ class Layers:
                 yield Layer(_main_node(old), old, new, results)
 
     def _is_touched(self, layer: Layer) -> bool:
-        inner = (inside for node in layer.new for inside in inner_nodes(node))
-        if any(map(is_coarse, (*layer.new, *inner))) or self._has_other_weights(layer):
+        if _coarse_nodes(layer.new) > _coarse_nodes(layer.old) or self._has_other_weights(layer):
             return True
         is_passive = all(node.op in _PASSIVE for node in layer.old) and not layer.old[1:]
         return not is_passive and self._is_between_roundings(layer)
@@ -135,9 +137,16 @@ def _same_scale(a: Rounding, b: Rounding) -> bool:
     return first is not None and second is not None and np.array_equal(first, second)
 
 
+def _with_inner(nodes: list[Node]) -> list[Node]:
+    return [inside for node in nodes for inside in (node, *inner_nodes(node))]
+
+
+def _coarse_nodes(nodes: list[Node]) -> int:
+    return sum(map(is_coarse, _with_inner(nodes)))
+
+
 def _weights(nodes: list[Node]) -> list[Value]:
-    inner = [inside for node in nodes for inside in inner_nodes(node)]
-    read = (value for node in (*nodes, *inner) for value in node.inputs)
+    read = (value for node in _with_inner(nodes) for value in node.inputs)
     return [v for v in read if v.tensor and v.tensor.size > 1 and is_float(v.dtype)]
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -71,12 +71,13 @@ def mixed_precision(
     original = load(graph)
     given = given_feeds(original, inputs)
     with shown_progress():
-        samples = samples_for(original, given)
+        samples, avoided = samples_for(original, given), set[str]()
         for share in _AIMS:
-            history = _attempt(original, given, samples, small, share * tolerance, tolerance)
-            # The search simulates the rounding, and the real graph may come out a little worse.
-            if not history.verdict.is_lossy:
+            history = _attempt(original, given, samples, small, tolerance, share, avoided)
+            # The search only simulates the rounding, so the real graph may come out worse.
+            if not (history.verdict.is_lossy and history.verdict.node):
                 break
+            avoided.add(history.verdict.node.name)
     if history.verdict.status == "differs":
         warnings.warn(str(history.verdict), stacklevel=2)
     return history
@@ -94,13 +95,14 @@ def _attempt(
     given: Sequence[Mapping[str, Any]],
     samples: Sequence[Sample],
     dtype: DType,
-    aim: float,
     tolerance: float,
+    share: float,
+    avoided: Collection[str],
 ) -> PrecisionHistory:
     report("Measuring the range of each value")
     driver, survey, work = _prepared(original, given, samples, dtype)
     runs = int(np.clip(_SEARCH_WORK / work, _FEWEST_RUNS, _MOST_RUNS))
-    choice = Choice(survey, dtype, aim, runs)
+    choice = Choice(survey, dtype, share * tolerance, runs, avoided)
     report(f"Converting to {dtype}")
     for pass_ in (*conversion_passes(choice), cast_optimization):
         driver.run(pass_)

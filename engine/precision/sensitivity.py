@@ -70,8 +70,8 @@ class Sensitivity(Drawn, Sequence[Row]):
         """The approximate model, with its worst `count` layers as they are in the original.
 
         `count` may also list layers, as rows, nodes or names. With `tolerance`, the fewest of the
-        worst layers are restored that bring the relative error down to it. A layer that would more
-        than double the model for a small gain, such as a vocabulary, comes last unless it is listed.
+        worst layers are restored that bring the relative error down to it. A layer that would
+        more than double the model for a small gain, such as a vocabulary, comes last.
         """
         rows = self.worst(count, tolerance=tolerance)
         return self._restored(rows) if rows else self.approximate
