@@ -24,7 +24,8 @@ from .measure import onnxruntime_outputs, print_table
 from .models import Feeds, decoder_feeds, feeds, model_path, sentence_feeds
 
 TOLERANCE = 0.01
-_TOP, _SECONDS = 5, 600
+_PEERS_TOLERANCE = 0.02  # on T5 its trials stay at 0.0103, and at 0.01 it does not end
+_TOP, _SECONDS = 5, 120
 
 Quantiser = Callable[[Path, Path, Feeds, list[str]], None]
 
@@ -58,7 +59,7 @@ def _theirs(model: onnx.ModelProto, given: Feeds) -> onnx.ModelProto:
         return _with_casts_as_declared(convert(*arguments, **options))
 
     def is_close(expected: Any, actual: Any) -> bool:
-        return relative_error(expected, actual) <= TOLERANCE
+        return relative_error(expected, actual) <= _PEERS_TOLERANCE
 
     search = auto_mixed_precision.auto_convert_mixed_precision
     with redirect_stdout(io.StringIO()), patch.object(float16, convert.__name__, mended):

@@ -68,7 +68,7 @@ def judge_whole(
     """One check, from before the first of these steps to after the last."""
     steps = [step for _, step in numbered]
     check = Check(Runner(old), Runner(new), given, steps, tolerance)
-    if (damage := check.damage()) is not None:
+    if check.is_lossy and (damage := check.damage()) is not None:
         verdict = _with_its_step(damage, steps)
     elif check.fault is not None and steps:
         with np.errstate(all="ignore"), check.allowance.in_force():

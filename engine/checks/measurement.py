@@ -76,13 +76,10 @@ class Measurement:
         sampler = Sampler(separate_sizes(common_inputs(old, new)))
         if self._fault is not None and not self._given:
             yield self._fault
+        samples = sampler.given(self._given) if self._given else sampler.ordinary()
+        is_elsewhere = self._old.backend == self._new.backend == "onnxruntime"
         with contextlib.suppress(WorkbenchError):
-            for sample in sampler.given(self._given) if self._given else sampler.ordinary():
-                yield (
-                    in_onnxruntime(sample)
-                    if self._new.backend == self._old.backend != "numpy"
-                    else sample
-                )
+            yield from map(in_onnxruntime, samples) if is_elsewhere else samples
 
     def _read(self, samples: Iterable[Sample]) -> list[Reading]:
         old, new, readings = self._old, self._new, []

@@ -28,7 +28,7 @@ class Verdict(Drawn, Pickled):
     relative_error  ‖new − old‖ / ‖old‖ of the final graph's worst output; None if it did not run
     outputs         by name: .relative_error, .max_difference, .cosine and .top_agreement
 
-    After lossy work, or with a tolerance, `node` and `step` are those that do the most damage.
+    After lossy work, `node` and `step` are those that do the most damage.
 
     >>> b = wb.Builder()
     >>> x = b.input("x", [8])
