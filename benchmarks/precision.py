@@ -5,12 +5,11 @@ from __future__ import annotations
 import argparse
 import io
 import logging
-import signal
 import tempfile
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -19,8 +18,10 @@ import numpy as np
 import onnx
 
 import workbench as wb
+from workbench.engine.checks.runs import Runner
+from workbench.engine.sampling.sampler import Sample
 
-from .measure import onnxruntime_outputs, print_table
+from .measure import onnxruntime_outputs, print_table, time_limit
 from .models import Feeds, decoder_feeds, feeds, model_path, sentence_feeds
 
 TOLERANCE = 0.01
@@ -77,25 +78,12 @@ def _with_casts_as_declared(model: onnx.ModelProto) -> onnx.ModelProto:
     return model
 
 
-@contextmanager
-def _time_limit() -> Iterator[None]:
-    def stop(*_: object) -> None:
-        raise TimeoutError
-
-    signal.signal(signal.SIGALRM, stop)
-    signal.alarm(_SECONDS)
-    try:
-        yield
-    finally:
-        signal.alarm(0)
-
-
 def float16_rows(model: onnx.ModelProto, seen: Feeds, unseen: Feeds) -> Iterator[list[object]]:
     expected = onnxruntime_outputs(model, unseen)
     for tool, convert in (("workbench", _ours), ("onnxconverter-common", _theirs)):
         start = time.perf_counter()
         try:
-            with _time_limit():
+            with time_limit(_SECONDS):
                 result = convert(model, seen)
         except Exception as error:
             why = f"over {_SECONDS} s" if isinstance(error, TimeoutError) else "fails"
@@ -125,9 +113,10 @@ def _float16_cases() -> Iterator[tuple[str, str, Sequence[Feeds]]]:
 
 
 def _dynamic(source: Path, target: Path, _: Feeds, excluded: list[str]) -> None:
-    from onnxruntime.quantization import quantize_dynamic
+    from onnxruntime.quantization import QuantType, quantize_dynamic
 
-    quantize_dynamic(source, target, nodes_to_exclude=excluded)
+    # With signed weights, onnxruntime's products saturate on an x86 CPU that lacks VNNI.
+    quantize_dynamic(source, target, weight_type=QuantType.QUInt8, nodes_to_exclude=excluded)
 
 
 def static(*ops: str) -> Quantiser:
@@ -169,7 +158,7 @@ def sweep_row(source: Path, quantise: Quantiser, given: Feeds) -> list[object]:
             quantise(source, target, given, rows.names([row]))
             swept[row] = relative_error(expected, onnxruntime_outputs(onnx.load(target), given))
             theirs += time.perf_counter() - start
-            on_ours[row] = relative_error(expected, list(wb.load(target).run(given).values()))
+            on_ours[row] = relative_error(expected, _on_our_executor(target, given))
     return [
         len(rows),
         f"{rows.relative_error:.2g}",
@@ -178,6 +167,11 @@ def sweep_row(source: Path, quantise: Quantiser, given: Feeds) -> list[object]:
         f"{ours:.1f}",
         f"{ours / theirs:.2f}",
     ]
+
+
+def _on_our_executor(path: Path, given: Feeds) -> list[Any]:
+    """As a check runs it, where onnxruntime stands in for the kernels that we lack."""
+    return Runner(wb.load(path)).run(Sample(given, "")).outputs
 
 
 def _agreement(rows: Any, swept: dict[Any, float]) -> str:

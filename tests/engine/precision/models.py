@@ -86,7 +86,9 @@ def quantised(graph, folder, feeds=None, **options):
     source, target = folder / "float.onnx", folder / "quantised.onnx"
     graph.save(source)
     if feeds is None:
-        quantization.quantize_dynamic(source, target, **options)
+        # With signed weights, onnxruntime's products saturate on an x86 CPU that lacks VNNI.
+        unsigned = {"weight_type": quantization.QuantType.QUInt8}
+        quantization.quantize_dynamic(source, target, **unsigned | options)
         return wb.load(target)
 
     class Reader(quantization.CalibrationDataReader):
