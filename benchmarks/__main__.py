@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 TOPICS = ("builder", "files", "executor", "optimizer", "growth", "pictures", "widget")
-TOPICS += ("faults", "narrow", "verdicts", "precision")
+TOPICS += ("faults", "narrow", "verdicts", "precision", "exports")
 
 
 def main() -> int:

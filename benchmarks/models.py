@@ -162,13 +162,25 @@ def _unpack(name: str, path: Path) -> None:
             path.write_bytes(wheel.read(member))
 
 
-def _export(name: str, path: Path) -> None:
-    """Export with the exporter's own optimisations off, and batch and length left free."""
+def torch_module(name: str) -> Any:
+    """The module that one of `EXPORTED` or `DECODERS` is exported from."""
+    return (_with_one_output if name in EXPORTED else _decoding_step)(name).eval()
+
+
+def torch_arguments(name: str, given: Feeds) -> tuple[Any, ...]:
+    """For that module, from one of its `feeds`."""
+    import torch
+
+    tensors = [torch.from_numpy(array) for array in given.values()]
+    return (*tensors[:3], tensors[3:]) if name in DECODERS else tuple(tensors)
+
+
+def _with_one_output(name: str) -> Any:
     import torch
     import transformers
 
     repository, loader, output = EXPORTED[name]
-    example = feeds(name)[1]
+    ports = list(feeds(name)[1])
 
     class OneOutput(torch.nn.Module):
         def __init__(self) -> None:
@@ -179,8 +191,16 @@ def _export(name: str, path: Path) -> None:
                 self.m = self.m.encoder
 
         def forward(self, *tensors: Any) -> Any:
-            return self.m(**dict(zip(example, tensors, strict=True)))[output]
+            return self.m(**dict(zip(ports, tensors, strict=True)))[output]
 
+    return OneOutput()
+
+
+def _export(name: str, path: Path) -> None:
+    """Export with the exporter's own optimisations off, and batch and length left free."""
+    import torch
+
+    example, output = feeds(name)[1], EXPORTED[name][2]
     free = {0: "batch"} if name in _FLOAT_INPUTS else {0: "batch", 1: "seq"}
     options: dict[str, Any] = {"input_names": list(example), "output_names": [output]}
     if name.endswith("_dynamo"):
@@ -189,9 +209,8 @@ def _export(name: str, path: Path) -> None:
     else:
         options.update(dynamo=False, opset_version=17, do_constant_folding=False)
         options["dynamic_axes"] = dict.fromkeys([*example, output], free)
-    tensors = tuple(torch.from_numpy(array) for array in example.values())
     with torch.no_grad():
-        torch.onnx.export(OneOutput().eval(), tensors, path, **options)
+        torch.onnx.export(torch_module(name), torch_arguments(name, example), path, **options)
 
 
 def _load_decoder(name: str) -> Any:
@@ -219,8 +238,7 @@ def _load_decoder(name: str) -> Any:
     return model
 
 
-def _export_decoder(name: str, path: Path) -> None:
-    """Export one step of decoding: the cache comes in as `past.*` and leaves as `present.*`."""
+def _decoding_step(name: str) -> Any:
     import torch
     import transformers
 
@@ -238,6 +256,13 @@ def _export_decoder(name: str, path: Path) -> None:
             result = self.m(ids, mask, positions, past_key_values=cache, use_cache=True)
             return result.logits, *(t for layer in cache.layers for t in (layer.keys, layer.values))
 
+    return Step()
+
+
+def _export_decoder(name: str, path: Path) -> None:
+    """Export one step of decoding: the cache comes in as `past.*` and leaves as `present.*`."""
+    import torch
+
     example = feeds(name)[1]
     past = [port for port in example if port.startswith("past.")]
     new, total = {0: "batch", 1: "seq"}, {0: "batch", 1: "total"}
@@ -251,6 +276,5 @@ def _export_decoder(name: str, path: Path) -> None:
     else:
         options.update(dynamo=False, opset_version=17)
         options["dynamic_axes"] = dict(zip(example, free, strict=True)) | outputs
-    tensors = [torch.from_numpy(array) for array in example.values()]
     with torch.no_grad():
-        torch.onnx.export(Step().eval(), (*tensors[:3], tensors[3:]), path, **options)
+        torch.onnx.export(torch_module(name), torch_arguments(name, example), path, **options)

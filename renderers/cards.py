@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ..engine.ir.graph import Graph, Node, Value
 from ..engine.ir.header import Header
+from ..engine.ir.sources import exported_source
 from ..engine.ir.traits import BROADCASTING_OPS, COMMUTATIVE_OPS, family_of
 from ..engine.support.errors import listed, plural, printable
 from . import labels
@@ -109,6 +110,7 @@ def node_card(node: Node, header: Header, in_rows: Sequence[int], sizes: Sizes) 
         for index, value in made[: _ROWS_OF_A_KIND + 1]
     ]
     names = listed((printable(value.name) for _, value in made), 4)
+    origin = exported_source(node.proto)
     return Card(
         "node",
         printable(node.op_type, 36),
@@ -116,7 +118,7 @@ def node_card(node: Node, header: Header, in_rows: Sequence[int], sizes: Sizes) 
         _capped(weights, len(in_rows), "weight")
         + _capped(attributes, len(attributes), "attribute"),
         _capped(results, len(made), "output"),
-        f"{printable(node.name or node.op)} → {names}",
+        "\n".join(filter(None, (f"{printable(node.name or node.op)} → {names}", origin))),
         family_of(node, header),
         node=node,
         nodes=(node,),

@@ -27,7 +27,7 @@ def verdict_html(verdict: Verdict) -> str:
     """The sentence and, after `compare` or a difference, where the error comes from."""
     sign, colour = STATUS_SIGNS[verdict.status], _COLOURS[verdict.status]
     heading = span(f"{sign} {verdict.status}", f"color:{colour};font-weight:bold")
-    notes = "".join(block(escape(note), "margin:2px 0") for note in verdict.notes)
+    notes = "".join(block(escape(note), "margin:2px 0") for note in verdict.remarks)
     if verdict.status == "same":
         notes = block(notes, f"color:{GREY}")
     if verdict.caution:

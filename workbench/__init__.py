@@ -6,10 +6,10 @@ The names in `__all__` are the whole public API. The modules below this one are 
 import typing as _typing
 
 from . import backend, examples
+from ._references import compare, from_torch
 from ._training import train
 from .engine.builder.builder import Builder
 from .engine.builder.function import function
-from .engine.checks.compare import compare
 from .engine.checks.diff import diff
 from .engine.checks.shrink import shrink
 from .engine.checks.verdict import Verdict
@@ -44,6 +44,7 @@ __all__ = [
     "examples",
     "explain",
     "external",
+    "from_torch",
     "function",
     "grad",
     "kernel",

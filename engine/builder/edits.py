@@ -164,7 +164,7 @@ class Edits:
             if name is not None and name != old.name:
                 label = self._names.node_name(self._b.scope + checked_name(name), chosen=True)
             added = [
-                replace(node, id=old.id, name=label, source=node.source or old.source)
+                replace(node, id=old.id, name=label, built_at=node.built_at or old.built_at)
                 if node is self._journal.nodes[-1]
                 else node
                 for node in self._journal.nodes

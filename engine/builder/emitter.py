@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import linecache
-import os
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
@@ -15,9 +14,10 @@ from onnx import NodeProto
 
 from ..ir.graph import Node, Value
 from ..ir.header import Header
+from ..ir.sources import SourceLine
 from ..ir.tensor import Tensor
 from ..ir.types import Array, Type, is_float, with_symbols
-from ..support.errors import WorkbenchError, printable, quote, suggest
+from ..support.errors import WorkbenchError, quote, suggest
 from ..support.limits import MAX_NESTING
 from .declarations import checked_name
 from .handle import EqualityHandle, Handle, flattened, innermost, unwrap
@@ -285,4 +285,4 @@ def is_builder(item: Any) -> bool:
 
 @lru_cache(maxsize=4096)
 def _source_text(path: str, line: int, code: str) -> str:
-    return printable(f"{os.path.basename(path)}:{line}: {code.strip()}".removesuffix(": "), 240)
+    return str(SourceLine(path, line, code=code))

@@ -36,7 +36,7 @@ _CHANGES_SHOWN = 3
 RUNS = 10  # a check may do the work of this many of the longest runs
 
 
-def compare(
+def compare_graphs(
     a: Source,
     b: Source | None = None,
     inputs: Inputs = None,
@@ -44,21 +44,8 @@ def compare(
     backends: Sequence[str] | None = None,
     tolerance: float | None = None,
 ) -> Verdict:
-    """Whether `b` gives the outputs of `a` and, if not, the first node of `b` that differs.
-
-    Both are run on `inputs` (a dict by name, perhaps partial, or a list of them) and on seeded
-    samples. `backends` names one for each; without `b`, `a` is run on numpy and on onnxruntime.
-    Outputs count as the same up to a relative error of `tolerance`, or else up to rounding.
-
-    >>> def model(alpha):
-    ...     b = wb.Builder()
-    ...     return b.build(b.Neg(b.Elu(b.input("x", ["N", 4]), alpha=alpha)))
-    >>> wb.compare(model(1.0), model(1.001)).node.op_type
-    'Elu'
-    """
-    backends = backends or ("numpy", "onnxruntime" if b is None else "numpy")
-    if not isinstance(backends, list | tuple) or len(backends) != 2:
-        raise WorkbenchError(f"`backends` is a pair of names, not {quote(backends)}.")
+    """Whether `b` gives the outputs of `a`. Without `b`, `a` is run on both backends."""
+    backends = checked_backends(backends or ("numpy", "onnxruntime" if b is None else "numpy"))
     old = load(a)
     new = old if b is None else load(b)
     runners = [Runner(old, backends[0]), Runner(new, backends[1])]
@@ -66,6 +53,12 @@ def compare(
         runners.reverse()  # the first runs node by node, and then onnxruntime would round as we do
     check = Check(runners[0], runners[1], given_feeds(old, inputs), tolerance=tolerance)
     return replace(check.result(), plotted=True)
+
+
+def checked_backends(backends: object) -> Sequence[str]:
+    if not isinstance(backends, list | tuple) or len(backends) != 2:
+        raise WorkbenchError(f"`backends` is a pair of names, not {quote(backends)}.")
+    return backends
 
 
 def may_adapt(old: Graph, steps: Iterable[Step]) -> bool:

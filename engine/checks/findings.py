@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -93,7 +93,7 @@ def agreement(
     gaps = [(sample.extreme, outcome.largest or 0.0) for sample, outcome in series.agreed]
     largest = max((gap for extreme, gap in gaps if not extreme), default=0.0) or max(gaps)[1]
     within = f"within rounding (max diff {largest:.2g})" if largest else "exactly"
-    sizes = _sizes_tried(series, sampler) if sampler else ""
+    sizes = sizes_tried((sample for sample, _ in series.agreed), sampler) if sampler else ""
     samples = f"{plural(len(series.agreed), 'sample')}{sizes}"
     finding = f"The outputs are the same, {within}, on {samples}."
     if series.bound and outputs:
@@ -121,10 +121,10 @@ def _caution(series: Series) -> str:
     return f"Take care: {count} went beyond the tolerance; on {sample.title}, {why.text}."
 
 
-def _sizes_tried(series: Series, sampler: Sampler) -> str:
+def sizes_tried(samples: Iterable[Sample], sampler: Sampler) -> str:
     tried: dict[str, set[int]] = {}
     labels = {symbol: sampler.label(symbol) for symbol in sampler.symbols}
-    for sample, _ in series.agreed:
+    for sample in samples:
         for symbol, size in sampler.sizes_of(sample).items():
             tried.setdefault(labels[symbol], set()).add(size)
     spans = [

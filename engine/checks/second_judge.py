@@ -49,7 +49,7 @@ class SecondJudge:
         if not _has_a_say(old, new):
             return self
         self.is_trusted = not onnxruntime_backend.is_outdated()
-        self._excuse = _why_too_old(new.graph) or _why_too_old(old.graph)
+        self._excuse = why_too_old(new.graph) or why_too_old(old.graph)
         if self._first.bound and _computes_bfloat16(new.graph) > _computes_bfloat16(old.graph):
             self._excuse = self._excuse or "it has few kernels for bfloat16 on a CPU"
         if self._excuse:
@@ -95,7 +95,7 @@ def _has_a_say(old: Runner, new: Runner) -> bool:
     return onnxruntime_backend.is_installed() and all(runs_whole)
 
 
-def _why_too_old(graph: Graph) -> str | None:
+def why_too_old(graph: Graph) -> str | None:
     if what := onnxruntime_backend.too_new(graph.header):
         return f"it does not know {what}"
     resized = (node.attributes.get("axes", ()) for node in all_nodes(graph) if node.op == "Resize")

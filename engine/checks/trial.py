@@ -38,8 +38,8 @@ from .verdict import Status
 _NOISY_RUNS = 3
 _MANY, _FAR_BEYOND = 64, 50
 # Past these relative errors, "only rounding" is no comfort: in float32, and with coarser types.
-_ROUNDING_LIMIT = 1e-3
-_COARSE_LIMIT = 0.1
+ROUNDING_LIMIT = 1e-3
+COARSE_LIMIT = 0.1
 _ALL_NOISE = 0.25  # of an output's norm
 
 _ON_EDGE = "rounding decides where the original gives NaN or infinity"
@@ -276,7 +276,7 @@ class Trial:
 
     @cached_property
     def _limit(self) -> float:
-        return _COARSE_LIMIT if _narrowest_float(self.old.graph) < 32 else _ROUNDING_LIMIT
+        return COARSE_LIMIT if _narrowest_float(self.old.graph) < 32 else ROUNDING_LIMIT
 
     def _with_own_rounding(
         self, new: Runner, sample: Sample, floats: list[_Pair], error: float
@@ -408,7 +408,7 @@ def _fits(value: Value, actual: Any) -> bool:
 
 def _flip_limit(graph: Graph) -> float:
     """One flip in a quantised network sets off others, until all its quantising errors are new."""
-    return 1.0 if any("Quantize" in node.op for node in all_nodes(graph)) else _COARSE_LIMIT
+    return 1.0 if any("Quantize" in node.op for node in all_nodes(graph)) else COARSE_LIMIT
 
 
 def _narrowest_float(graph: Graph) -> int:

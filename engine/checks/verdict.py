@@ -10,10 +10,12 @@ from typing import Any, Literal
 from ..editing.pickling import Pickled
 from ..editing.step import Step
 from ..ir.graph import Node
+from ..ir.sources import exported_source
 from ..support.display import Drawn
 from .accuracy import Accuracy
 
 Status = Literal["same", "differs", "unchecked"]
+Cause = Literal["branch", "size", "number", "training", "export", "weights"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -26,6 +28,8 @@ class Verdict(Drawn, Pickled):
     inputs          feeds that show the difference
     errors          (node, relative error) along the newer graph, where a node has a counterpart
     relative_error  ‖new − old‖ / ‖old‖ of the final graph's worst output; None if it did not run
+    module          against PyTorch, the guilty submodule's name; '' for the whole module
+    cause           and why, if known: "branch", "size", "number", "training", "export", "weights"
     outputs         by name: .relative_error, .max_difference, .cosine and .top_agreement
 
     After lossy work, `node` and `step` are those that do the most damage.
@@ -50,11 +54,19 @@ class Verdict(Drawn, Pickled):
     is_lossy: bool = False  # whether `node` does the damage, and need not be the first to differ
     tolerance: float | None = None  # the one that it was judged by
     caution: str = ""  # a sentence on what went wrong although the status is "same"
+    module: str | None = None
+    cause: Cause | None = None
 
     @property
     def is_about_error(self) -> bool:
         """Whether the size of the error is the point, and not just that there is one."""
         return self.is_lossy or self.tolerance is not None
+
+    @property
+    def remarks(self) -> tuple[str, ...]:
+        """The notes, and the line that the node was exported from."""
+        source = self.node and self.module is None and exported_source(self.node.proto)
+        return (*self.notes, f"That node comes from `{source}`.") if source else self.notes
 
     @cached_property
     def errors(self) -> tuple[tuple[Node, float], ...]:
@@ -77,7 +89,7 @@ class Verdict(Drawn, Pickled):
         return self.status == "same"
 
     def __str__(self) -> str:
-        return " ".join(filter(None, (self.finding, self.caution, *self.notes)))
+        return " ".join(filter(None, (self.finding, self.caution, *self.remarks)))
 
     def __repr__(self) -> str:
         return f"<Verdict {self.status}: {self}>"

@@ -25,6 +25,7 @@ from .dims import MaybeDim
 from .header import FunctionKey, Header
 from .metadata import read_annotations
 from .schemas import plain_domain
+from .sources import exported_source
 from .tensor import Tensor
 from .types import Array, DType, Shape, Type
 
@@ -122,7 +123,7 @@ class Node:
     # the names in it may be stale: the fields above are the truth.
     proto: NodeProto
     bodies: Mapping[str, Graph] = field(default_factory=lambda: NO_BODIES)
-    source: str | None = None  # "file:line: code" of the builder call that made it
+    built_at: str | None = None  # "file:line: code" of the builder call that made it
     problem: Problem | None = None  # why its inputs or attributes don't fit the op
     id: int = field(default_factory=new_id)
     op: str = field(init=False)  # "Conv", or "domain.Name" for an op outside the standard domain
@@ -158,6 +159,11 @@ class Node:
     @property
     def annotations(self) -> dict[str, Any]:
         return read_annotations(self.proto)
+
+    @property
+    def source(self) -> str | None:
+        """The line of code that made it, as "file:line: code": an exporter's or a builder's."""
+        return exported_source(self.proto) or self.built_at
 
     @property
     def broadcast(self) -> str:
@@ -412,7 +418,7 @@ def rewired(node: Node, changes: Mapping[Value, Value]) -> Node:
         tuple([changes.get(value, value) for value in node.outputs]),
         node.proto,
         bodies or node.bodies,
-        node.source,
+        node.built_at,
         node.problem,
         node.id,
     )

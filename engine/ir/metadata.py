@@ -6,7 +6,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from onnx import ModelProto, NodeProto
+from onnx import ModelProto, NodeProto, ValueInfoProto
 
 # Annotations are node metadata under this prefix, as JSON, so that each keeps its type.
 ANNOTATION_PREFIX = "workbench.annotation."
@@ -15,17 +15,17 @@ ITERATION_KEY = "workbench.iteration"
 SCALARS_KEY = "workbench.scalars"
 
 
-def _mark(proto: NodeProto | ModelProto, key: str) -> str | None:
+def read_entry(proto: NodeProto | ModelProto | ValueInfoProto, key: str) -> str | None:
     return next((entry.value for entry in proto.metadata_props if entry.key == key), None)
 
 
 def broadcast_mode(proto: NodeProto) -> str:
-    return _mark(proto, BROADCAST_KEY) or "numpy"
+    return read_entry(proto, BROADCAST_KEY) or "numpy"
 
 
 def iteration(proto: NodeProto) -> dict[str, Any] | None:
     try:
-        described = json.loads(_mark(proto, ITERATION_KEY) or "null")
+        described = json.loads(read_entry(proto, ITERATION_KEY) or "null")
     except (ValueError, RecursionError):  # another tool edited it
         return None
     return described if isinstance(described, dict) else None
@@ -34,7 +34,7 @@ def iteration(proto: NodeProto) -> dict[str, Any] | None:
 def read_learnable_scalars(model: ModelProto | None) -> set[str]:
     """The names of the scalar weights that a builder added to another tool's model."""
     try:
-        names = json.loads((model and _mark(model, SCALARS_KEY)) or "[]")
+        names = json.loads((model and read_entry(model, SCALARS_KEY)) or "[]")
     except (ValueError, RecursionError):  # another tool edited it
         return set()
     return set(map(str, names)) if isinstance(names, list) else set()

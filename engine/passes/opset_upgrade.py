@@ -110,7 +110,7 @@ class _Upgrade:
         results = {value.name: value for value in node.outputs if value}
         same = {v: results[v.name] for new in nodes for v in new.outputs if v.name in results}
         return [
-            replace(rewired(new, same), source=node.source, id=node.id if is_it else new.id)
+            replace(rewired(new, same), built_at=node.built_at, id=node.id if is_it else new.id)
             for new, is_it in zip(nodes, (proto is adapted for proto in protos), strict=True)
         ]
 

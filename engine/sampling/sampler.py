@@ -26,7 +26,7 @@ from .uses import INDEX_SLOTS, SIZE_SLOTS
 Inputs: TypeAlias = Feeds | Sequence[Feeds] | None
 
 _MASK_SLOTS: dict[str, tuple[int, ...]] = {"Attention": (3,), "Softmax": (0,)}
-_GIVEN_ITERATIONS = 10_000_000
+GIVEN_ITERATIONS = 10_000_000
 _BRANCH_TRIES = 16
 _LARGE = 10_000  # entries of an input, past which a batch of one will do
 
@@ -103,7 +103,7 @@ class Sampler:
         needed = {value.name for value in self.graph.inputs if value.default is None}
         for number, feeds in enumerate(all_feeds):
             if needed <= feeds.keys():
-                yield Sample(feeds, "your inputs", next(self._seeds), _GIVEN_ITERATIONS, number)
+                yield Sample(feeds, "your inputs", next(self._seeds), GIVEN_ITERATIONS, number)
                 continue
             for seed in itertools.islice(self._seeds, 2):
                 whole = self._categorised(draw_inputs(self.graph, seed, feeds=feeds), seed)

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .. import _references
 from ..engine import optimize as optimizing
-from ..engine.checks import compare as comparing
 from ..engine.checks.diff import Diff
 from ..engine.checks.diff import diff as find_diff
 from ..engine.checks.history import History
@@ -31,7 +31,7 @@ from ..renderers.precision_view import outputs_text
 from ..renderers.report import report_html
 from ..renderers.summaries import costs_line, passes_text
 from ..renderers.verdict_view import largest_rises, shows_rises
-from .parsing import open_model, read_inputs, read_passes
+from .parsing import open_model, open_reference, read_inputs, read_passes
 
 FINE, DIFFERS, BAD_INPUT = 0, 1, 2
 
@@ -77,11 +77,12 @@ def optimize(given: Namespace) -> Result:
 
 
 def compare(given: Namespace) -> Result:
-    """Run two models on the same inputs, and find where they part."""
-    a, b = open_model(given.a), None if given.b is None else open_model(given.b)
+    """Find where a model parts from another, from a recording, or from Python code."""
+    a, b = open_reference(given.a), None if given.b is None else open_model(given.b)
     backends = given.backends and given.backends.split(",")
-    inputs = read_inputs(a, given.inputs)
-    verdict = comparing.compare(a, b, inputs, backends=backends, tolerance=given.tolerance)
+    graph = a if isinstance(a, Graph) else b
+    inputs = graph and read_inputs(graph, given.inputs)
+    verdict = _references.compare(a, b, inputs, backends=backends, tolerance=given.tolerance)
     lines, data = [verdict_text(verdict)], verdict_data(verdict)
     if verdict.status == "differs":
         data["errors"] = [{**node_data(n), "error": error} for n, error in verdict.errors]
@@ -201,7 +202,9 @@ def verdict_data(verdict: Verdict) -> dict[str, Any]:
         "relative_error": verdict.relative_error,
         "outputs": {name: found._asdict() for name, found in verdict.outputs.items()},
         "step": step,
-        "node": verdict.node and node_data(verdict.node),
+        "node": verdict.node and node_data(verdict.node) | {"source": verdict.node.source},
+        "module": verdict.module,
+        "cause": verdict.cause,
     }
 
 

@@ -21,6 +21,7 @@ from .precision import precision
 
 _INTERRUPTED = 130
 _MODEL = "a model file, or the name of an example"
+_REFERENCE = "or an .npz file of recorded values, or FILE.py:NAME for a module or a function"
 _INPUTS = "an .npz or .json file of arrays by input name, or NAME=FILE.npy"
 _EXIT = "Exit status: 0 fine, 1 the models differ, 2 bad input, a failed write or no check."
 
@@ -152,7 +153,8 @@ def _commands() -> dict[str, _Parser]:
     add("--force", **force)
     add("--no-check", action="store_true", help="do not run the models")
 
-    add = command(actions.compare, "A")
+    add = command(actions.compare)
+    add("a", metavar="A", help=f"{_MODEL}; {_REFERENCE}")
     add("b", metavar="B", nargs="?", help="without it, A is run on numpy and on onnxruntime")
     add("--inputs", **samples)
     add("--backends", metavar="ONE,OTHER", help="each is numpy or onnxruntime")

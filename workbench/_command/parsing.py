@@ -5,11 +5,15 @@ from __future__ import annotations
 import ast
 import json
 import os
+import runpy
+import sys
 from argparse import ArgumentTypeError
 from collections.abc import Container, Sequence
+from contextlib import redirect_stdout
 from typing import Any
 
 from .. import examples
+from .._references import is_recording
 from ..engine.executor.feed_files import read_feeds
 from ..engine.files.arrays import refused_as
 from ..engine.files.atomic import as_path
@@ -17,7 +21,7 @@ from ..engine.files.loading import load
 from ..engine.ir.graph import Graph
 from ..engine.passes.catalogue import find_pass
 from ..engine.rewriting.base import Pass
-from ..engine.support.errors import WorkbenchError, quote, suggest
+from ..engine.support.errors import WorkbenchError, quote, raised, suggest
 
 _LAST_PORT = 65535
 
@@ -31,6 +35,42 @@ def open_model(word: str) -> Graph:
         hint = suggest(word, examples.__all__) or f" The examples: {', '.join(examples.__all__)}."
         raise WorkbenchError(f"There is no file or example {quote(word)}.{hint}")
     return load(word)
+
+
+def open_reference(word: str) -> Any:
+    """A model, a recording, or FILE.py:NAME for a module or a function. That file is run."""
+    file, _, name = word.rpartition(":")
+    if word.endswith(".py"):
+        raise WorkbenchError(
+            f"Name the module or the function too, as in {quote(word + ':model')}."
+        )
+    if not file.endswith(".py"):
+        return word if is_recording(word) else open_model(word)
+    defined = _run_script(file)
+    if not callable(defined.get(name)) or isinstance(defined[name], type):
+        hint = suggest(
+            name, (key for key, item in defined.items() if callable(item) and key != name)
+        )
+        hint = (
+            " It is a class: name an instance of it."
+            if isinstance(defined.get(name), type)
+            else hint
+        )
+        raise WorkbenchError(f"{quote(file)} has no module or function {quote(name)}.{hint}")
+    return defined[name]
+
+
+def _run_script(file: str) -> dict[str, Any]:
+    """As Python would, but not as `__main__`. What it prints stays out of the result."""
+    path = as_path(file).resolve()
+    if not path.is_file():
+        raise WorkbenchError(f"There is no file {quote(file)}.")
+    sys.path.insert(0, str(path.parent))
+    try:
+        with redirect_stdout(sys.stderr):
+            return runpy.run_path(str(path), run_name=path.stem)
+    except (Exception, SystemExit) as error:
+        raise WorkbenchError(f"Running {quote(file)} failed with {raised(error)}.") from error
 
 
 def is_example(word: str) -> bool:

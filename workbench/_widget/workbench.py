@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from IPython.core.getipython import get_ipython
 
+from .._references import checked_export, is_module
 from ..engine.checks.history import History
 from ..engine.ir.graph import Graph, Node, Value, count_ops
 from ..engine.rewriting.base import Pass
@@ -27,6 +28,8 @@ class Workbench:
     graph is empty. `inputs` are arrays for running and checking, and `passes` are your own, to
     offer beside the catalogue's. Its verdicts allow a relative error of `tolerance`.
 
+    A PyTorch module is exported with `inputs` as its example, and compared with its export.
+
     >>> bench = wb.Workbench(wb.examples.arithmetic())
     >>> bench.selection = "sum"
     >>> bench.graph.ops, bench.selection.op_type
@@ -38,7 +41,7 @@ class Workbench:
         self,
         source: Openable = None,
         *,
-        inputs: Mapping[str, Any] | None = None,
+        inputs: Any = None,
         passes: Iterable[Pass] = (),
         tolerance: float | None = None,
     ) -> None:
@@ -48,7 +51,13 @@ class Workbench:
         from .state.session import Session
 
         shell: Any = get_ipython()
-        session = Session(source, shell.user_ns if shell else {})
+        variables = shell.user_ns if shell else {}
+        if is_module(source):
+            graph, verdict, inputs = checked_export(source, inputs, tolerance)
+            session = Session(graph, variables)
+            session.note_export(type(source).__name__, verdict)
+        else:
+            session = Session(source, variables)
         if inputs is not None:
             session.run.give(inputs)
         if tolerance is not None:

@@ -31,9 +31,8 @@ class Toolbar:
         view, hint = session.view, "Search name, op or shape"
         search = controls.text(view.search, view.next_match, classes="wb-search", placeholder=hint)
         checks = session.checks
-        self._verdict = controls.sheet(
-            "wb-verdict", {"tell": checks.tell_of_all, "doubt": checks.tell_of_doubt}
-        )
+        told = {"tell": checks.tell_of_all, "doubt": checks.tell_of_doubt}
+        self._verdict = controls.sheet("wb-verdict", told | {"export": checks.tell_of_export})
         buttons = *self._modes.values(), self._undo, self._redo
         self.widget = controls.box("wb-toolbar", *buttons, search, self._verdict)
 
@@ -44,7 +43,9 @@ class Toolbar:
         write(self._redo, disabled=not workspace.future, tooltip=f"Redo {undone}")
         for mode, widget in self._modes.items():
             self._controls.flag(widget, "wb-chosen", mode == self._session.files.mode)
-        self._verdict.html = span(workspace.document.name, "wb-muted wb-name") + self._badges()
+        export = self._session.checks.export()
+        badges = (badge(export, ["export"], "against PyTorch: ") if export else "") + self._badges()
+        self._verdict.html = span(workspace.document.name, "wb-muted wb-name") + badges
 
     def _badges(self) -> str:
         """A verdict that a later change has set aside stays in sight, unless it was "same"."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ...engine.checks.accuracy import Accuracy
 from ...engine.checks.blame import judge
-from ...engine.checks.compare import compare
+from ...engine.checks.compare import compare_graphs
 from ...engine.checks.history import History
 from ...engine.checks.single_steps import StepChecker
 from ...engine.checks.verdict import Verdict
@@ -66,7 +66,15 @@ class CheckState:
         outcome, document = self.verdict(), self._workspace.document
         doubts = [self.doubt(), outcome and Doubt(document, outcome)]
         found = (doubt for doubt in doubts if doubt and not doubt.outcome.value)
-        return [_caution(doubt, is_latest=doubt.document is document) for doubt in found]
+        cautions = [_caution(doubt, is_latest=doubt.document is document) for doubt in found]
+        if document.export is not None and document.export.status == "differs":
+            cautions.append("Take care: the export differs from its module in PyTorch.")
+        return cautions
+
+    def export(self) -> Deferred[Verdict] | None:
+        """Of a module's export, against the module."""
+        verdict = self._workspace.document.export
+        return None if verdict is None else Deferred(verdict)
 
     def step_verdict(self) -> Deferred[Verdict] | None:
         """Of the step in view alone. None for an edit, which is meant to change the numbers."""
@@ -83,6 +91,8 @@ class CheckState:
         document = self._workspace.document
         if document.opened is not None and not document.has_change:
             verdict = Verdict("unchecked", "No pass has run since the graph was edited by hand.")
+        elif document.export is not None and not document.has_change:
+            verdict = document.export
         else:
             verdict = self.wait_for(document)
         return History(document.baseline, document.graph, document.rewrites, verdict=verdict)
@@ -97,6 +107,9 @@ class CheckState:
 
     def tell_of_all(self) -> None:
         self._show(self.verdict())
+
+    def tell_of_export(self) -> None:
+        self._show(self.export())
 
     def tell_of_doubt(self) -> None:
         doubt = self.doubt()
@@ -145,6 +158,8 @@ def _caution(doubt: Doubt, is_latest: bool) -> str:
 
 def _judge(document: Document, feeds: dict[str, Any] | None) -> Verdict:
     if document.diff is not None:
-        return compare(document.original, document.graph, feeds, tolerance=document.tolerance)
+        return compare_graphs(
+            document.original, document.graph, feeds, tolerance=document.tolerance
+        )
     graphs = document.baseline, document.graph
     return judge(*graphs, document.rewrites, feeds, tolerance=document.tolerance)

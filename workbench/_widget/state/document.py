@@ -40,6 +40,7 @@ class Document:
     opened: Graph | None = None  # as it was opened, once it has been edited by hand
     tolerance: float | None = None  # for its verdicts
     kept: Mapping[Node, str] | None = None  # after a change of precision: why each stayed float32
+    export: Verdict | None = None  # if a module was opened: on the graph as it was exported
 
     @property
     def rewrites(self) -> tuple[Step, ...]:

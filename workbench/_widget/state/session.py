@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from ...engine.checks.verdict import Verdict
 from ...engine.ir.graph import Node, Value
 from ...renderers.colouring import Colouring
 from ...renderers.scene import Scene
@@ -39,6 +41,12 @@ class Session:
         self.checks = CheckState(workspace, view, background, self.run)
         self.precision = PrecisionState(workspace, view, self.run, variable)
         self.files = FileActions(workspace, view, self.colouring, self.checks)
+
+    def note_export(self, name: str, verdict: Verdict) -> None:
+        """The open graph is a module's export. If they differ, go to the place."""
+        self.workspace.document = replace(self.workspace.document, name=name, export=verdict)
+        if not verdict:
+            self.checks.tell_of_export()
 
     def colouring(self, scene: Scene) -> Colouring | None:
         return self.precision.colouring(scene) or self.run.colouring(scene)
