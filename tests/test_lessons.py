@@ -16,11 +16,21 @@ def printed_by(notebook, tag):
 
 @each_lesson
 def test_a_lesson_runs_offline_and_its_check_tells_the_solution_from_the_blank(path):
+    if path.stem.endswith("pytorch"):
+        pytest.importorskip("torch")
     notebook = run(nbformat.read(path, 4))
     assert printed_by(notebook, "exercise").startswith("Not yet")
     assert printed_by(notebook, "solution").startswith("Correct")
     if path.stem.endswith("backpropagation"):
         assert int(re.search(r"after training: (\d+)%", printed_by(notebook, "accuracy"))[1]) > 90
+
+
+def test_without_pytorch_its_lesson_says_what_to_install():
+    (path,) = [path for path in LESSONS if path.stem.endswith("pytorch")]
+    notebook = nbformat.read(path, 4)
+    notebook.cells.insert(0, nbformat.v4.new_code_cell("import sys; sys.modules['torch'] = None"))
+    _, *cells = [cell for cell in run(notebook).cells if cell.cell_type == "code"]
+    assert all("%pip install torch" in cell.outputs[0].text for cell in cells)
 
 
 @each_lesson

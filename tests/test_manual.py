@@ -28,6 +28,8 @@ def code_in(page):
 def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
     if page.name == "debugging.md":
         require(onnxruntime="1.24")  # it runs a graph of the builder's default opset there
+    if "import torch" in text_of(page):
+        pytest.importorskip("torch")
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "__main__"}
     for number, code in enumerate(code_in(page), 1):
@@ -57,6 +59,8 @@ def test_the_public_names_are_those_in_the_manual():
 def test_a_public_name_has_an_example_that_holds(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     docstring = inspect.getdoc(getattr(wb, name))
+    if "import torch" in docstring:
+        pytest.importorskip("torch")
     example = doctest.DocTestParser().get_doctest(docstring, {"wb": wb, "np": np}, name, None, 0)
     failed, attempted = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(example)
     assert (failed, attempted > 0) == (0, True)

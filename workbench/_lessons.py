@@ -1,9 +1,10 @@
-"""What the lessons keep out of sight: a download with a time limit, and the exercises' checks."""
+"""What the lessons keep out of sight: what they need from outside, and the exercises' checks."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
+import importlib.util
 import logging
 import queue
 import threading
@@ -14,8 +15,10 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from IPython.core.getipython import get_ipython
 
 from . import examples
+from ._references import compare, from_torch
 from .engine.builder.builder import Builder
 from .engine.builder.handle import Handle
 from .engine.checks.history import History
@@ -59,6 +62,23 @@ def _fetch(repository: str, file: str) -> str | Exception:
         return hf_hub_download(repository, file)
     except Exception as error:
         return error
+
+
+def needs(*packages: str) -> None:
+    """Until these are installed, each later cell says so in place of failing."""
+
+    def advice() -> str:
+        importlib.invalidate_caches()
+        missing = " ".join(name for name in packages if not importlib.util.find_spec(name))
+        return missing and f"This lesson needs more. Run `%pip install {missing}`, and start again."
+
+    def guarded(lines: list[str]) -> list[str]:
+        is_command = "".join(lines).lstrip().startswith(("%", "!"))
+        return lines if is_command or not advice() else [f"print({advice()!r})\n"]
+
+    if advice() and (shell := get_ipython()):
+        print(advice())
+        shell.input_transformers_cleanup.append(guarded)
 
 
 def _feedback(check: Check) -> Check:
@@ -214,5 +234,17 @@ def check_layers_for(ranking: Sensitivity, tolerance: float) -> Check:
         error, fewest = ranking.error_with(rows), len(ranking.worst(tolerance=tolerance))
         _require(error <= tolerance, f"The relative error is still {error:.2g}.")
         _require(len(rows) <= fewest, f"That is accurate, but {plural(fewest, 'layer')} would do.")
+
+    return check
+
+
+def check_mended_for(original: Any, example: tuple[Any, ...]) -> Check:
+    """Lesson 10: the check of a module that does the same, and whose trace does too."""
+
+    @_feedback
+    def check(module: Any) -> None:
+        graph = from_torch(module, example, dynamo=False)
+        _require(compare(module, graph, example), "Its export still differs from it.")
+        _require(compare(original, graph, example), "It exports, but computes something else.")
 
     return check

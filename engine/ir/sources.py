@@ -23,6 +23,7 @@ _PYTHON_FRAME = re.compile(
 )
 _SCRIPT_FRAME = re.compile(r"^(.+)\((\d{1,9})\): (\S+)$", re.M)
 _INSTALLED = re.compile(r".*/(?:(?:site|dist)-packages|lib/python3[.\d]*)/")
+_CELL = re.compile(r"/ipykernel_\d+/\d+\.py$")  # its name is a hash, which tells a reader nothing
 _EXPORTER = re.compile(r"(?:^|/)torch/(?:onnx/|jit/_trace)")
 
 
@@ -37,6 +38,7 @@ class SourceLine(NamedTuple):
         path = self.path.replace("\\", "/")
         installed = _INSTALLED.match(path)
         name = path[installed.end() :] if installed else path.rpartition("/")[2]
+        name = "cell" if _CELL.search(path) else name
         return printable(f"{name}:{self.number}: {self.code.strip()}".removesuffix(": "), 240)
 
 

@@ -28,9 +28,10 @@ from .functions import FunctionReference
 from .graph_record import GraphRecord
 from .matching import Matching
 from .suspects import Search
-from .variations import Variations
+from .variations import Variations, halfway
 
 _CONTROLS_TRIED = 80
+_BORDERS, _HALVINGS = 4, 8
 _DRAWING_OPS = "rand", "normal", "uniform", "bernoulli", "multinomial"
 
 _UNTAKEN = "no sample took the other side of a branch on the data, in {}, at {}."
@@ -62,8 +63,8 @@ class _ModuleReference(FunctionReference):
         self._module = module
         self.numbers: set[float] = set()
         self.is_training = False  # whether a batch norm is, and so uses the batch's statistics
-        # Of each branch on the data, the answers so far.
-        self.branches: dict[object, dict[bool, _Taken]] = defaultdict(dict)
+        # Of each branch on the data, the samples that gave each answer.
+        self.branches: dict[object, dict[bool, list[_Taken]]] = defaultdict(dict)
 
     def call(self, arguments: Arguments, feeds: Mapping[str, Any]) -> Any:
         return self._module.run(arguments, feeds).returned
@@ -76,7 +77,7 @@ class _ModuleReference(FunctionReference):
         for number, decision in enumerate(run.decisions):
             if decision.kind == "branch" and decision.stack:
                 answers = self.branches[decision.call.name, decision.site]
-                answers.setdefault(decision.answer, (sample, number, decision))
+                answers.setdefault(decision.answer, []).append((sample, number, decision))
         return self.paired(run.returned, sample)
 
     def record(self, sample: Sample) -> EagerRun:
@@ -93,10 +94,21 @@ class _ModuleReference(FunctionReference):
     def untaken(self) -> Iterator[Decision]:
         """The branches of which no sample took the side that would do other work."""
         one_sided = [answers for answers in self.branches.values() if len(answers) == 1]
-        for sample, number, decision in chain(*(answers.values() for answers in one_sided)):
+        for sample, number, decision in (taken[0] for a in one_sided for taken in a.values()):
             other = self.rerun(sample, WhatIf(flipped=number))
             if other and _ops(other) != _ops(self.record(sample)):
                 yield decision
+
+    def near_borders(self) -> Iterator[Sample]:
+        """Inputs that only just take a branch. Far beyond it, a Tanh may flatten what it does."""
+        two_sided = [answers for answers in self.branches.values() if len(answers) == 2]
+        for answers in two_sided[:_BORDERS]:
+            pairs = ([no, yes] for no, *_ in answers[False] for yes, *_ in answers[True])
+            ends = next((pair for pair in pairs if halfway(*pair)), None)
+            for _ in range(_HALVINGS):
+                if ends and (middle := halfway(*ends)):
+                    yield middle
+                    ends[answers[True][-1][0] is middle] = middle
 
 
 def compare_with_module(
@@ -108,6 +120,7 @@ def compare_with_module(
         check.run(reference.given)
         check.run(variations.usual())
         check.run(variations.around(reference.numbers))
+        check.run(reference.near_borders())
         if check.fault is None and any(reference.untaken()):
             check.run(variations.special())
         check.ask_onnxruntime()

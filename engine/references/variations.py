@@ -165,6 +165,18 @@ class Variations:
         return sample._replace(feeds=feeds)
 
 
+def halfway(one: Sample, other: Sample) -> Sample | None:
+    """None unless the two have the same shapes, and differ in their floats."""
+    pairs = {name: (x, other.feeds.get(name)) for name, x in one.feeds.items()}
+    if any(np.shape(x) != np.shape(y) for x, y in pairs.values()):
+        return None
+    apart = {n: (x, y) for n, (x, y) in pairs.items() if is_inexact(x) and not np.array_equal(x, y)}
+    middle = {name: np.asarray(x / 2 + y / 2, x.dtype) for name, (x, y) in apart.items()}
+    title = "inputs near the border of a branch"
+    sample = one._replace(feeds=one.feeds | middle, title=title, given=None, extreme=True)
+    return sample if apart else None
+
+
 def _is_mask(x: Array) -> bool:
     """Zeros and one other entry, such as 1 or −inf. All zeros in floats are just an example."""
     if x.dtype.kind in "OUSc" or not (x.ndim or x.dtype == bool):

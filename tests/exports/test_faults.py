@@ -142,6 +142,18 @@ class Guarded(nn.Module):
         return x
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_branch_whose_effect_saturates_on_large_inputs(seed):
+    class Halving(nn.Module):
+        def forward(self, x):
+            return torch.tanh(x / 2 if x.abs().max() > 10 else x)
+
+    model, x = nn.Sequential(nn.Linear(4, 4), Halving()).eval(), torch.ones(2, 4)
+    model[0].weight.data = (0.5 + 0.1 * seed) * torch.eye(4) + 0.2
+    verdict = wb.compare(model, traced(model, x, axes=()), x)
+    assert (verdict.status, verdict.module, verdict.cause) == ("differs", "1", "branch")
+
+
 def test_a_branch_that_no_sample_takes_is_not_called_the_same():
     verdict = wb.compare(model := nn.Sequential(Rare(), nn.Tanh()), traced(model, X), X)
     assert (verdict.status, verdict.module) == ("unchecked", "0")

@@ -205,6 +205,21 @@ EXERCISES = {
 }
 
 
+def test_a_mended_module_must_export_and_do_the_same(capsys):
+    torch = pytest.importorskip("torch")
+
+    def module(body):
+        forward = eval(f"lambda self, x: {body}", {"torch": torch})
+        return type("Answer", (torch.nn.Module,), {"forward": forward})()
+
+    branching = "x / 2 if x.max() > 5 else x + 0"
+    check = exercises.check_mended_for(module(branching), (torch.ones(2, 3),))
+    for body in ("torch.where(x.max() > 5, x / 2, x)", branching, "torch.where(x > 5, x / 2, x)"):
+        check(module(body))
+    right, unmended, other = capsys.readouterr().out.splitlines()
+    assert right == "Correct." and "still differs" in unmended and "something else" in other
+
+
 def feedback(exercise, answer, capsys):
     check, make, _, _ = EXERCISES[exercise]
     check(make(answer))
