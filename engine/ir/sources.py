@@ -72,7 +72,7 @@ def describe_stack(stack: Sequence[SourceLine]) -> str | None:
 
 def exported_source(proto: NodeProto) -> str | None:
     text = read_entry(proto, _STACK_TRACE) or proto.doc_string
-    return _source_in(text) if text and isinstance(text, str) else None  # bytes, if not UTF-8
+    return source_in(text) if text and isinstance(text, str) else None  # bytes, if not UTF-8
 
 
 def with_stack_trace_of(origin: NodeProto, proto: NodeProto) -> NodeProto:
@@ -86,7 +86,7 @@ def with_stack_trace_of(origin: NodeProto, proto: NodeProto) -> NodeProto:
 
 
 @lru_cache(maxsize=1024)
-def _source_in(text: str) -> str | None:
+def source_in(text: str) -> str | None:
     text = text.replace("\r\n", "\n")
     if frames := _PYTHON_FRAME.findall(text[-_LONGEST_TRACE:]):
         return describe_stack([SourceLine(path, int(n), *rest) for path, n, *rest in frames])

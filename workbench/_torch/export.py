@@ -14,7 +14,7 @@ import torch
 
 from ..engine.files.loading import load
 from ..engine.ir.graph import Graph
-from ..engine.ir.sources import SourceLine, describe_stack, is_torchs
+from ..engine.ir.sources import SourceLine, describe_stack, is_torchs, source_in
 from ..engine.references.arguments import misfit, signature_of, spellings
 from ..engine.references.nesting import leaves, with_leaves
 from ..engine.support.errors import WorkbenchError, printable
@@ -81,8 +81,10 @@ def _in_a_sentence(error: BaseException) -> str:
     inside = [line for line in stack if line.function == "forward" and not is_torchs(line.path)]
     own = stack[stack.index(inside[0]) :] if inside else []
     hint = next((_HINTS[name] for e in chain if (name := type(e).__name__) in _HINTS), "")
-    cause = f"{type(root).__name__}: {printable(first.strip(), 300).rstrip('.')}"
-    line = f" It failed at `{describe_stack(own)}`." if own else ""
+    cause = f"{type(root).__name__}: {printable(first.strip(), 300).rstrip('.:')}"
+    # After the capture the module is no longer running, but the exporter quotes the node's trace.
+    place = describe_stack(own) or source_in(str(root))
+    line = f" It failed at `{place}`." if place else ""
     return f"PyTorch could not export the module: {cause}.{f' {hint}' * bool(hint)}{line}"
 
 
