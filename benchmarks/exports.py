@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import argparse
 import logging
+import multiprocessing
 import time
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from multiprocessing.connection import Connection
 from typing import Any
 
 import torch
@@ -59,7 +61,8 @@ def fault_rows(planted: Iterable[Case], misses: list[str]) -> Iterator[list[obje
         )
         counts[case.cause].update(name for name, mark in zip(_COLUMNS, marks, strict=True) if mark)
         if not all(marks[:5]):
-            misses.append(f"{case.title}: {verdict}")
+            lacks = (name for name, mark in zip(_COLUMNS, marks[:5], strict=False) if not mark)
+            misses.append(f"{case.title} ({'; '.join(lacks)}): {verdict}")
     for cause, count in (*sorted(counts.items()), ("all", sum(counts.values(), Counter()))):
         yield [cause, *(count[name] for name in _COLUMNS)]
 
@@ -74,29 +77,40 @@ def clean_rows(names: Iterable[str]) -> Iterator[list[object]]:
         yield [name, status, f"{verdict.relative_error or 0:.1g}", f"{seconds:.0f}"]
 
 
-def timing_rows(name: str) -> Iterator[list[object]]:
-    """Both get one export by dynamo, since the peer takes no other."""
+_TOOLS = {
+    "compare": lambda module, program, args: wb.compare(module, program.model_proto, args),
+    "verify_onnx_program, outputs": lambda _, program, args: verify_onnx_program(program, args),
+    "verify_onnx_program, inner values": lambda _, program, args: verify_onnx_program(
+        program, args, compare_intermediates=True
+    ),
+}
+
+
+def _time_tool(name: str, tool: str, pipe: Connection) -> None:
+    """Each gets an export by dynamo, since the peer takes no other."""
     module, args = torch_module(name), torch_arguments(name, feeds(name)[1])
     free = ((dict.fromkeys((0, 1), torch.export.Dim.AUTO),) * len(args),)
-    program = torch.onnx.export(module, args, dynamic_shapes=free, verbose=False)
-    model = program.model_proto
-    tools = {
-        "compare": lambda: wb.compare(module, model, args),
-        "verify_onnx_program, outputs": lambda: verify_onnx_program(program, args),
-        "verify_onnx_program, inner values": lambda: verify_onnx_program(program, args, None, True),
-    }
-    times = []
-    for tool, work in tools.items():
-        start = time.perf_counter()
-        try:
-            with time_limit(_SECONDS):
-                work()
-        except Exception as error:
-            is_late = time.perf_counter() - start >= _SECONDS
-            yield [tool, f"over {_SECONDS}" if is_late else f"fails: {type(error).__name__}", ""]
-        else:
-            times.append(time.perf_counter() - start)
-            yield [tool, f"{times[-1]:.1f}", f"{times[-1] / times[0]:.2f}"]
+    with torch.no_grad():  # with gradients, the exporter fails on T5's attention
+        program = torch.onnx.export(module, args, dynamic_shapes=free, verbose=False)
+        pipe.send(start := time.perf_counter())
+        _TOOLS[tool](module, program, args)
+    pipe.send(time.perf_counter() - start)
+
+
+def timing_rows(name: str) -> Iterator[list[object]]:
+    """A process for each, since no signal stops the peer while it is inside onnxruntime."""
+    context, times = multiprocessing.get_context("spawn"), []
+    for tool in _TOOLS:
+        ours, theirs = context.Pipe()
+        process = context.Process(target=_time_tool, args=(name, tool, theirs))
+        process.start()
+        theirs.close()
+        ours.recv()
+        has_ended = ours.poll(_SECONDS)
+        times.append(ours.recv() if has_ended else _SECONDS)
+        process.kill()
+        over = "over " * (not has_ended)
+        yield [tool, f"{over}{times[-1]:.3g}", f"{over}{times[-1] / times[0]:.2g}"]
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
