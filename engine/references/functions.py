@@ -121,9 +121,8 @@ class FunctionReference:
             else:
                 return arguments
         on, hint = ("your inputs", "") if is_given else ("seeded inputs", " Give it `inputs`.")
-        raise WorkbenchError(f"On {on}, {str(errors[0]).rstrip('.')}.{hint}") from errors[
-            0
-        ].__cause__
+        first = errors[0]
+        raise WorkbenchError(f"On {on}, {str(first).rstrip('.')}.{hint}") from first.__cause__
 
 
 def compare_with_function(

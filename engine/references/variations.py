@@ -167,13 +167,13 @@ class Variations:
 
 def halfway(one: Sample, other: Sample) -> Sample | None:
     """None unless the two have the same shapes, and differ in their floats."""
-    pairs = {name: (x, other.feeds.get(name)) for name, x in one.feeds.items()}
+    pairs = {name: (x, other.feeds.get(name, x)) for name, x in one.feeds.items()}
     if any(np.shape(x) != np.shape(y) for x, y in pairs.values()):
         return None
     apart = {n: (x, y) for n, (x, y) in pairs.items() if is_inexact(x) and not np.array_equal(x, y)}
     middle = {name: np.asarray(x / 2 + y / 2, x.dtype) for name, (x, y) in apart.items()}
     title = "inputs near the border of a branch"
-    sample = one._replace(feeds=one.feeds | middle, title=title, given=None, extreme=True)
+    sample = one._replace(feeds={**one.feeds, **middle}, title=title, given=None, extreme=True)
     return sample if apart else None
 
 
