@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ..ir.graph import Graph, Node, Value, working_nodes
+from ..ir.graph import Graph, Node, Value, needed_nodes, working_nodes
 from ..ir.index import index_of
 from ..ir.traits import CONVERSION_OPS
 from .locate import Locator
@@ -80,10 +80,4 @@ def _converts(node: Node, value: Value) -> bool:
 
 def nodes_behind(graph: Graph, values: list[Value], known: set[Value]) -> list[Node]:
     """The nodes that make `values` of the `known` ones, in running order."""
-    index, found, pending = index_of(graph), set[Node](), list(values)
-    while pending:
-        node = index.producer(pending.pop())
-        if node is not None and node not in found:
-            found.add(node)
-            pending += (value for value in node.reads if value not in known)
-    return [node for node in graph.nodes if node in found]
+    return needed_nodes(graph.nodes, values, known.difference(values))

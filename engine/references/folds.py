@@ -36,15 +36,15 @@ def norm_fold(layer: Result, matching: Matching, weights: GraphWeights) -> Fold 
     after = (reader for node in nodes for reader in matching.index.readers(node.output))
     if any(node.op == "BatchNormalization" for node in after):
         return None
-    (scale, bias), norm = folded, readers[0]
+    (scale, bias), norm, kernel = folded, readers[0], as_numpy(kernels[0])
     for own in (as_numpy(weight.tensor) for weight in layer.weights):
         bias = bias + own * scale if own.shape == scale.shape else bias
-    factors = next(_channel_factors(as_numpy(kernels[0]), len(scale), weights), None)
+    factors = next(_channel_factors(kernel, len(scale), weights), None)
     if factors is None:
         return Fold(layer, norm, layer)
     if bias.any() and not any(_is_near(bias, x.ravel()) for x in weights.of_size(bias.size)):
         return Fold(layer, norm, norm)
-    if _is_near(scale, factors.astype(as_numpy(kernels[0]).dtype)):
+    if _is_near(scale, factors.astype(kernel.dtype)):
         return Fold(layer, norm, None)
     # A norm's scale is in its bias too. Where that is 0, most channels speak for the layer.
     ratios = factors[scale != 0] / scale[scale != 0]

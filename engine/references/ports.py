@@ -90,6 +90,5 @@ def _distance(result: Any, actual: Any) -> tuple[int, float]:
     result = np.asarray(result)
     if not isinstance(actual, np.ndarray) or is_float(result.dtype) != is_float(actual.dtype):
         return 2, 0.0
-    return (result.shape != actual.shape) + (result.ndim != actual.ndim), output_error(
-        result, actual
-    )
+    unlike = (result.shape != actual.shape) + (result.ndim != actual.ndim)
+    return unlike, output_error(result, actual)

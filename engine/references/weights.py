@@ -19,11 +19,12 @@ from .nesting import as_numpy
 class GraphWeights:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
+        self._is_quantised = any(map(is_quantised, all_nodes(graph)))
         self._held: dict[str, bool] = {}
 
     def lacking(self, results: Iterable[Result]) -> list[Weight]:
         """Of the weights that these were made with. Quantising leaves none to recognise."""
-        if any(map(is_quantised, all_nodes(self._graph))):
+        if self._is_quantised:
             return []
         weights = {weight.name: weight for result in results for weight in result.weights}
         for name, weight in weights.items():

@@ -47,15 +47,10 @@ def open_reference(word: str) -> Any:
     if not file.endswith(".py"):
         return word if is_recording(word) else open_model(word)
     defined = _run_script(file)
-    if not callable(defined.get(name)) or isinstance(defined[name], type):
-        hint = suggest(
-            name, (key for key, item in defined.items() if callable(item) and key != name)
-        )
-        hint = (
-            " It is a class: name an instance of it."
-            if isinstance(defined.get(name), type)
-            else hint
-        )
+    is_class = isinstance(defined.get(name), type)
+    if is_class or not callable(defined.get(name)):
+        others = (key for key, item in defined.items() if callable(item))
+        hint = " It is a class: name an instance of it." if is_class else suggest(name, others)
         raise WorkbenchError(f"{quote(file)} has no module or function {quote(name)}.{hint}")
     return defined[name]
 
