@@ -30,6 +30,7 @@ def optimize(
     opset: int | None = None,
     skip: Iterable[str | Pass] | str | Pass = (),
     tolerance: float | None = None,
+    keep_quantize: bool = False,
 ) -> History:
     """Rewrite a graph, and check that the numbers held.
 
@@ -37,7 +38,8 @@ def optimize(
     `skip` names passes to leave out, and `opset` upgrades the graph first. The check feeds
     `inputs` (a dict, or a list of them) and seeded samples, and warns if the outputs differ by
     more than rounding, or by more than a relative error of `tolerance`. A pass that fails raises an
-    error whose `.graph` is the graph before that pass.
+    error whose `.graph` is the graph before that pass. `keep_quantize` leaves each weight's
+    QuantizeLinear unfolded, as TensorRT needs.
 
     >>> b = wb.Builder()
     >>> x = b.input("x", ["N", 4])
@@ -49,6 +51,8 @@ def optimize(
     skipped = {pass_.name for pass_ in _find_all(skip)}
     wanted = catalogue.passes.default if passes is None else _find_all(passes)
     chosen = [pass_ for pass_ in wanted if pass_.name not in skipped]
+    if keep_quantize:
+        chosen = [p(keep_quantize=True) if "keep_quantize" in p.options else p for p in chosen]
     original = load(graph)
     driver = Driver(original)
     with shown_progress():

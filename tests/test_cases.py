@@ -51,9 +51,16 @@ def optimised(case):
     return history
 
 
-@cases("exact", "nodes")
+@cases("exact")
 def test_optimising_keeps_what_onnxruntime_gives(case):
     assert optimised(case).verdict.status != "differs"
+
+
+@cases("nodes")
+def test_optimising_leaves_few_nodes(case):
+    history = optimised(case)
+    assert history.verdict.status == "same"
+    assert len(history.graph.nodes) <= case["most"]
 
 
 @cases("same")

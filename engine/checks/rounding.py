@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 
 from ..ir import traits
-from ..ir.graph import Node
+from ..ir.graph import Node, Value
 from ..ir.types import Array, is_float, is_integer, limits_of
 from .runs import Probe
 from .tolerance import beyond_rounding, gap, is_inexact, limits, mismatch, roundoff, widened
@@ -108,12 +108,20 @@ def _moved(entries: Array, draws: Array, absolute: bool) -> Array:
 
 
 class Overflow(Probe):
-    """Notices arithmetic on finite numbers that gives infinity, and a Cast that has no result."""
+    """Notices arithmetic on finite numbers that gives infinity, and a Cast that has no result.
 
-    happened = False
-    _finite = False
+    The Log of a probability that has underflowed is such arithmetic.
+    """
+
+    def __init__(self) -> None:
+        self.happened = self._finite = False
+        self._probabilities: set[Value] = set()
 
     def before(self, node: Node, inputs: list[Any]) -> None:
+        if node.op == "Softmax" and np.isfinite(widened(inputs[0])).all():
+            self._probabilities.add(node.output)
+        if node.op == "Log" and node.inputs[0] in self._probabilities:
+            self.happened |= bool((inputs[0] < limits(inputs[0].dtype).smallest_normal).any())
         if node.op == "Cast" and is_inexact(inputs[0]) and is_integer(node.output.dtype):
             (low, high), x = limits_of(node.output.dtype), widened(inputs[0])
             self.happened |= not ((x > low - 1.0) & (x < high + 1.0)).all()

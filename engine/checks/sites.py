@@ -22,7 +22,7 @@ from .rewrites import Port, Rewrite
 
 _MOST_NODES = 96  # on either side
 _MOST_AROUND = 24  # of the context, before a site and after it
-_TIE_DEPTH = 4
+_TIE_DEPTH = 8
 _SMALL_CONSTANT = 256  # entries
 _SHORT_AXIS = 16
 
@@ -95,7 +95,10 @@ class Site:
         return is_whole and not any(map(traits.is_random, [*nodes, *inner]))
 
     def tied(self) -> Site:
-        """If one side alone reads a leaf, that may follow from the others, as a repeat does."""
+        """If one side alone reads a leaf, that may follow from the others, as a repeat does.
+
+        Or it may follow from sizes alone, as a causal mask does.
+        """
         shared = set(self.old.leaves.values()).intersection(self.new.leaves.values())
         lone = [leaf for leaf in self.leaves if leaf not in shared]
         ties = [self._derivation(leaf, set(self.leaves) - {leaf}, _TIE_DEPTH) for leaf in lone]
@@ -110,7 +113,7 @@ class Site:
         return [node for node in found if not self._is_closed(node)]
 
     def _derivation(self, value: Value, sources: set[Value], depth: int) -> list[Node] | None:
-        if value.is_constant or value in sources:
+        if value.is_constant or value in sources or _is_size(value):
             return []
         node = self.rewrite.scope.producer(value)
         if node is None or not depth or self._is_closed(node):

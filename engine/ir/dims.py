@@ -248,7 +248,7 @@ def broadcast(a: MaybeDim, b: MaybeDim) -> MaybeDim:
         return None
     parts = {*operands_of(a, "broadcast"), *operands_of(b, "broadcast")}
     # A table cut to min(n, 512) rows broadcasts against n only by giving n.
-    kept = sorted((p for p in parts if not any(_is_capped(p, q) for q in parts)), key=identity)
+    kept = sorted((p for p in parts if not any(is_capped(p, q) for q in parts)), key=identity)
     if len(kept) == 1:
         return kept[0]
     return _compound(f"?({' | '.join(map(identity, kept))})", "broadcast", tuple(kept))
@@ -275,7 +275,8 @@ def _is_minimum_of(dim: Dim, operand: Dim) -> bool:
     return dim != operand and operand in operands_of(dim, "min")
 
 
-def _is_capped(dim: Dim, size: Dim) -> bool:
+def is_capped(dim: Dim, size: Dim) -> bool:
+    """Whether `dim` is the smaller of `size` and some number."""
     return _is_minimum_of(dim, size) and isinstance(operands_of(dim, "min")[1], int)
 
 

@@ -31,6 +31,7 @@ REDUCE_OPS = _ops(
     """ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd
     ReduceSum ReduceSumSquare"""
 )
+ARG_OPS = _ops("ArgMax ArgMin")
 CONV_OPS = _ops("Conv ConvInteger QLinearConv")
 POOL_OPS = _ops("AveragePool LpPool MaxPool")
 GLOBAL_POOL_OPS = _ops("GlobalAveragePool GlobalLpPool GlobalMaxPool")

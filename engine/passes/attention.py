@@ -1,4 +1,4 @@
-"""Scaled dot-product attention, fused in three steps: its core, its shared keys, its heads."""
+"""Scaled dot-product attention, fused in steps: its core, and then what stands around it."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ import numpy as np
 
 from ..builder.handle import Handle, unwrap
 from ..editing.editor import Change, Editor
-from ..ir.dims import mul
 from ..ir.graph import Node, Value
 from ..rewriting.base import Miss, graph_pass, in_turn
 from ..rewriting.rewrite import Rewrite
 from ..rewriting.rule import rule
 from ..support.numbers import number_text
+from .heads import absorb_heads, absorb_shared_keys
 from .kit import (
     as_factor,
     broadcasts_into,
@@ -26,21 +26,21 @@ from .kit import (
     producer_if,
     require_float16_or_32,
     require_one_use,
-    size_of,
 )
-from .masks import attention_mask
+from .kv_cache import absorb_cache, measure_cache_by_its_parts
+from .masks import SWALLOWS_SCORES, absorb_causal_mask, attention_mask
 
-# Any score that is added to a number below this one is lost in the rounding.
-_SWALLOWS_SCORES = -1e20
-_MAX_DEPTH = 6  # of the scales and masks between the two products
+_MAX_DEPTH = 8  # of the scales and masks between the two products
 
 
 @dataclass
 class _Scores:
-    """product · scale, then each mask: an Add, or a Where that fills in a very low number."""
+    """product · scale, perhaps capped, then each mask: an Add, or a Where that fills in a very low
+    number. The cap is Gemma 2's: cap · tanh(scores / cap)."""
 
     product: Node
     scale: float = 1.0
+    cap: float | None = None
     masks: list[tuple[Node, Value]] = field(default_factory=list)  # with the scores each reads
     nodes: list[Node] = field(default_factory=list)
 
@@ -67,16 +67,17 @@ def _is_blown_up(b: Rewrite, value: Value) -> bool:
 
 def _read_scores(b: Rewrite, value: Value, depth: int = 0) -> _Scores | None:
     """Walk up from the Softmax, through masks and then scales, to the product of Q and K."""
-    node = producer_if(b, value, "MatMul", "Mul", "Div", "Add", "Where")
+    node = producer_if(b, value, "MatMul", "Mul", "Div", "Tanh", "Add", "Where")
     if node is None or depth > _MAX_DEPTH:
         return None
     if node.op == "MatMul":
         return _Scores(node, nodes=[node])
-    if (scaling := _scaling(b, value)) is not None:
+    if scaling := (node.inputs[0], 1.0) if node.op == "Tanh" else _scaling(b, value):
         scores = _read_scores(b, scaling[0], depth + 1)
-        if scores is None or scores.masks:
+        if scores is None or scores.masks or (node.op == "Tanh" and scores.cap):
             return None
         scores.scale *= scaling[1]
+        scores.cap = 1.0 if node.op == "Tanh" else scores.cap and scores.cap * scaling[1]
         scores.nodes.append(node)
         return scores
     for inner in node.inputs[-2:] if node.op in ("Add", "Where") else ():
@@ -102,7 +103,7 @@ def _added_mask(b: Rewrite, scores: _Scores) -> Handle | None:
             total = b.wire(other) if total is None else total + b.wire(other)
             continue
         b.require(
-            other.is_constant and (floats(other) < _SWALLOWS_SCORES).all(),
+            other.is_constant and (floats(other) < SWALLOWS_SCORES).all(),
             f"{node.label} does not fill with a constant so low that adding it does the same",
         )
         kept = b.weight(np.zeros((), other.dtype), "zero") if total is None else total
@@ -161,7 +162,8 @@ def _fuse_core(
         "the Softmax is not over the keys",
     )
     _require_matching_sizes(b, q, k, v)
-    b.require(1e-20 < scale < 1e20, f"the scale {number_text(scale)} is out of range")
+    for factor in (scale, scores.cap or 1):
+        b.require(1e-20 < factor < 1e20, f"the scale {number_text(factor)} is out of range")
     b.require(b.opset >= 23, f"Attention needs opset 23, and this graph has {b.opset}")
     mask = _added_mask(b, scores)
     if mask is not None:
@@ -169,77 +171,9 @@ def _fuse_core(
     heads = 1 if v.rank == 3 else None
     masked = " + mask" * (mask is not None)
     b.because(f"softmax(Q·Kᵀ · {number_text(scale)}{masked}) · V is Attention.")
-    return b.Attention(q, k, v, mask, scale=scale, q_num_heads=heads, kv_num_heads=heads)
-
-
-@rule(
-    lambda op, q, k, v, k_axes, v_axes, k_times, v_times, k_shape, v_shape, mask=None: op.Attention(
-        q,
-        op.Reshape(op.Expand(op.Unsqueeze(k, axes=k_axes), k_times, name="k_copies"), k_shape),
-        op.Reshape(op.Expand(op.Unsqueeze(v, axes=v_axes), v_times, name="v_copies"), v_shape),
-        mask,
-        name="attention",
-    ),
-    on_type_change="skip",
-    shared=True,
-)
-def _absorb_shared_keys(
-    b: Rewrite, q: Handle, k: Handle, v: Handle, attention: Node, **found: Any
-) -> Any:
-    b.require(q.rank == k.rank == v.rank == 4, "Q, K and V are not all 4-D")
-    b.require(not any(attention.outputs[1:]), f"{attention.label} has other outputs")
-    groups = size_of(q, 1) // max(size_of(k, 1), 1)
-    for name, x, repeated in (("k", k, attention.inputs[1]), ("v", v, attention.inputs[2])):
-        batch, heads, length, width = dims_of(x)
-        b.require(
-            found[f"{name}_axes"] in ([2], [-3])
-            and found[f"{name}_copies"].output.dims == (batch, heads, groups, length, width)
-            and repeated.dims == (batch, mul(heads, groups), length, width),
-            f"{name.upper()} does not just repeat each head for a group of queries",
-        )
-    b.because(f"Attention itself shares each key and value between {groups} query heads.")
-    # On four axes the numbers of heads are read off the shapes, and stated ones must agree.
-    return b.copy(attention, [q, k, v, found["mask"]], q_num_heads=None, kv_num_heads=None)
-
-
-def _with_heads(
-    op: Any, q: Any, k: Any, v: Any, qs: Any, ks: Any, vs: Any, shape: Any, mask: Any = None
-) -> Any:
-    def swapped(x: Any) -> Any:
-        return op.Transpose(x, perm=[0, 2, 1, 3])
-
-    apart = (swapped(op.Reshape(*pair)) for pair in ((q, qs), (k, ks), (v, vs)))
-    return op.Reshape(swapped(op.Attention(*apart, mask, name="attention")), shape, name="merge")
-
-
-@rule(_with_heads, on_type_change="skip", shared=True)
-def _absorb_heads(
-    b: Rewrite,
-    q: Handle,
-    k: Handle,
-    v: Handle,
-    mask: Any,
-    shape: Handle,
-    attention: Node,
-    merge: Node,
-) -> Any:
-    b.require(not any(attention.outputs[1:]), f"{attention.label} has other outputs")
-    require_one_use(b, attention)
-    require_one_use(b, b.readers(attention.output)[0])
-    whole = []
-    for x, apart in zip((q, k, v), attention.inputs, strict=False):
-        batch, _, length, _ = dims_of(apart)
-        b.require(dims_of(x)[:2] == (batch, length), f"{x!r} is not just cut into heads")
-        whole.append(
-            x if x.rank == 3 else b.Reshape(x, [0, 0, size_of(apart, 1) * size_of(apart, 3)])
-        )
-    heads, kv_heads = (size_of(apart, 1) for apart in attention.inputs[:2])
-    result = b.copy(attention, [*whole, mask], q_num_heads=heads, kv_num_heads=kv_heads)
-    b.because(f"Attention itself cuts its inputs into {heads} heads, and joins the results.")
-    if merge.output.dims == result.dims:
-        return result
-    # The Reshape's zeros refer to the axes of its input, so that input keeps its shape.
-    return b.copy(merge, [b.Reshape(result, [0, 0, heads, size_of(attention.output, 3)]), shape])
+    return b.Attention(
+        q, k, v, mask, scale=scale, softcap=scores.cap, q_num_heads=heads, kv_num_heads=heads
+    )
 
 
 @graph_pass(
@@ -251,8 +185,10 @@ def _absorb_heads(
 def fuse_attention(editor: Editor) -> Iterator[Change | Miss]:
     """softmax(Q·Kᵀ·scale + mask)·V, with the cutting into heads around it, is Attention.
 
+    It takes in repeated keys, the Concats of a cache, and a causal mask where `is_causal` is exact.
     Rows that are masked whole give what they gave before. The scores themselves are taken to be
     finite: a NaN score that a Where used to hide now reaches the result. onnxruntime does not run
     Attention on an empty batch or sequence.
     """
-    yield from in_turn(editor, _fuse_core, _absorb_shared_keys, _absorb_heads)
+    around = absorb_shared_keys, measure_cache_by_its_parts, absorb_cache, absorb_causal_mask
+    yield from in_turn(editor, _fuse_core, *around, absorb_heads)

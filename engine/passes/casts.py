@@ -12,7 +12,8 @@ from ..ir.types import DType, is_float, is_integer
 from ..rewriting.base import Miss, graph_pass
 from ..rewriting.rewrite import Made, Operand, Rewrite, node_pass
 from ..support.errors import plural, quote
-from .kit import FLOAT_BITS, can_hold, casts_to_own_type, producer_if
+from .foldable import folded
+from .kit import FLOAT_BITS, can_hold, casts_to_own_type, filling_of, producer_if, sole_producer_if
 
 _MOVABLE = ("Cast", "Transpose")
 
@@ -29,6 +30,7 @@ _MOVABLE = ("Cast", "Transpose")
 def cast_optimization(b: Rewrite, node: Node, *, lossy: bool = False) -> Made:
     """Drop Casts that change no number: to the same type, twice the same, or by way of a wider one.
 
+    A ConstantOfShape takes in its Cast.
     With `lossy=True` a Cast on the way to another goes even if it rounds, truncates or overflows,
     so the numbers may change. A Cast to bool stays.
     """
@@ -41,6 +43,8 @@ def cast_optimization(b: Rewrite, node: Node, *, lossy: bool = False) -> Made:
     if node.op == "CastLike":
         b.because(f"The type of {quote(node.inputs[1].name)} is known to be {wanted}.")
         return b.Cast(x, to=node.output.type.element, **node.attributes)
+    if filled := sole_producer_if(b, x, "ConstantOfShape"):
+        return _filled_in_type(b, node, filled)
     inner = producer_if(b, x, "Cast")
     obstacle = inner and _why_needed(inner, wanted, lossy)
     if inner and not obstacle:
@@ -51,6 +55,16 @@ def cast_optimization(b: Rewrite, node: Node, *, lossy: bool = False) -> Made:
     if obstacle:
         raise Miss(obstacle)
     return None
+
+
+def _filled_in_type(b: Rewrite, cast: Node, filled: Node) -> Operand:
+    wanted = cast.output.dtype
+    b.require(wanted is not None and wanted.kind in "iufb", f"runtimes do not fill with {wanted}")
+    value = folded(cast, [filling_of(b, filled.output)], b.header)
+    if value is None:
+        raise Miss(f"runtimes may disagree on what its filling is as {wanted}")
+    b.because(f"{filled.label} can fill with {wanted} in the first place.")
+    return b.copy(filled, value=value.reshape(1))
 
 
 def _without_inner(b: Rewrite, node: Node, inner: Node, wanted: DType) -> Operand:

@@ -35,12 +35,13 @@ _allowances: WeakKeyDictionary[Editor, Allowance] = WeakKeyDictionary()
         y = Mul(x, root)
     }""",
 )
-def const_elimination(editor: Editor) -> Iterator[Change | Miss]:
+def const_elimination(editor: Editor, *, keep_quantize: bool = False) -> Iterator[Change | Miss]:
     """Replace a node that reads only constants by its result.
 
     Only ops that are tested against onnxruntime are folded, and only where runtimes agree. Random
     ops, custom ops and DequantizeLinear (the weights would be floats again) stay, and so does a
     result that would make the file larger. An input with a default is not a constant.
+    `keep_quantize=True` keeps each weight's QuantizeLinear too, as TensorRT needs.
     """
     # The nodes behind each value that is constant but too large to store. A reader of it may
     # still be folded, as in ReduceSum(ConstantOfShape(...)).
@@ -52,6 +53,9 @@ def const_elimination(editor: Editor) -> Iterator[Change | Miss]:
             if editor.can_forward(node.output, node.inputs[0]) and node.inputs[0] not in unstored:
                 same = {node.output: node.inputs[0]}
                 yield Change("Identity of a constant is that constant.", node, replace=same)
+            continue
+        if keep_quantize and _holds(editor, node, "QuantizeLinear"):
+            yield Miss("keep_quantize keeps a weight's QuantizeLinear", node)
             continue
         chain = [*dict.fromkeys(n for value in node.reads for n in unstored.get(value, ())), node]
         try:
@@ -97,15 +101,22 @@ def _why_kept(editor: Editor, node: Node) -> str | None:
     inner = [n for body in node.bodies.values() for n in all_nodes(body)]
     if any(n.op in ("Loop", "Scan") or not _may_pass(n) for n in inner):
         return "there is no telling how much work its body is"
-    if any(n.op == "DequantizeLinear" for n in (node, *inner)):
+    if _holds(editor, node, "DequantizeLinear"):
         return "folding DequantizeLinear would turn quantised weights back into floats"
-    if node.function_key in editor.header.functions and any(
-        n.op_type == "DequantizeLinear" for f in editor.header.functions.values() for n in f.node
-    ):
-        return "the function may dequantise weights, and folding would turn them back into floats"
     if node.op in ("Div", "Mod") and 0 in (node.input(1).type.data or ()):
         return "it divides an integer by zero"
     return why_unrepeatable(node, editor.header) or why_untested(node, editor.header)
+
+
+def _holds(editor: Editor, node: Node, op: str) -> bool:
+    """Whether the node is of this op, has one in a body, or may call a function that has."""
+    nodes = [node, *(inner for body in node.bodies.values() for inner in all_nodes(body))]
+    functions = editor.header.functions
+    if any(inner.function_key in functions for inner in nodes) and any(
+        inner.op_type == op for function in functions.values() for inner in function.node
+    ):
+        return True
+    return any(inner.op == op for inner in nodes)
 
 
 def _compute(editor: Editor, chain: list[Node]) -> dict[Value, Any]:

@@ -1,4 +1,4 @@
-"""Branches, function calls and sequences that can be replaced by plain nodes."""
+"""Function calls and sequences that can be replaced by plain nodes."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from ..ir.graph import Node, Value, all_nodes
 from ..rewriting.base import Miss, graph_pass, in_turn
 from ..rewriting.rewrite import Made, Rewrite, node_pass
 from ..shapes.infer import function_body
-from ..support.errors import plural, quote
+from ..support.errors import plural
 from .dead_and_common import drop_uncalled_functions
 from .inlining import Inliner
 from .kit import producer_if
@@ -23,24 +23,6 @@ T = TypeVar("T")
 
 _MAX_INLINED = 100_000  # functions that call each other can stand for exponentially many
 _MAX_PARTS = 256
-
-
-@node_pass(
-    "If",
-    example="""(float[4] x) => (float[4] y) <bool training = {0}> {
-        y = If(training) <
-            then_branch = noisy () => (float[4] a) { a = Sin(x) },
-            else_branch = plain () => (float[4] b) { b = Relu(x) }
-        >
-    }""",
-)
-def inline_constant_if(b: Rewrite, node: Node) -> Made:
-    """An If whose condition is known, if only from shapes, is replaced by the branch it takes."""
-    condition = node.inputs[0].type.ints
-    if not condition:
-        raise Miss(f"its condition {quote(node.inputs[0].name)} is known only at run time")
-    b.because(f"The condition of {node.label} is always {'true' if condition[0] else 'false'}.")
-    return Inliner(b).inline(node.bodies["then_branch" if condition[0] else "else_branch"])
 
 
 @node_pass()

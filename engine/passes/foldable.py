@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from ..executor.binding import Bound, bind
 from ..executor.reference import reference_kernel
+from ..executor.running import evaluate
 from ..ir import traits
 from ..ir.graph import Node
 from ..ir.header import Header
 from ..ir.schemas import default_attributes, find_schema
+from ..ir.types import Array
 from ..support.errors import WorkbenchError
 from .runtime_differences import disputed_case
 
@@ -56,6 +61,14 @@ def why_untested(node: Node, header: Header) -> str | None:
         if node.attributes[name] != default_attributes(node.op, "", header.opset).get(name):
             return f"folding is not tested with this {name}"
     return None
+
+
+def folded(node: Node, given: Sequence[Any], header: Header) -> Array | None:
+    """The node's result on these small arrays. None where runtimes may not agree on it."""
+    try:
+        return np.asarray(evaluate(node, given, header, binder=FoldingBinder())[0])
+    except WorkbenchError:
+        return None
 
 
 class FoldingBinder:

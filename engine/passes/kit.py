@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ..builder.handle import Handle, unwrap
 from ..editing.editor import Editor
-from ..ir.dims import MaybeDim
+from ..ir.dims import MaybeDim, broadcast
 from ..ir.graph import Node, Value
 from ..ir.header import Header
 from ..ir.tensor import SparseTensor
-from ..ir.traits import COMMUTATIVE_OPS, is_opaque, is_random
+from ..ir.traits import COMMUTATIVE_OPS, RESHAPING_OPS, is_opaque, is_random
 from ..ir.types import Array, DType, is_float
 from ..rewriting.base import Miss
 from ..rewriting.rewrite import Operand, Rewrite
@@ -25,6 +26,7 @@ Perm = tuple[int, ...]
 FLOAT_BITS = {"float16": (11, 5), "bfloat16": (8, 8), "float32": (24, 8), "float64": (53, 11)}
 # A constant this small takes about as much of the file as the nodes that compute it.
 SMALL_BYTES = 256
+_KEEPING_A_FILLING = RESHAPING_OPS | {"ConstantOfShape", "Expand"}
 
 
 # Nodes and their neighbours
@@ -32,7 +34,7 @@ SMALL_BYTES = 256
 
 def producer_if(b: Rewrite, value: Value, *ops: str) -> Node | None:
     """The node that makes `value`, if it is of one of these ops."""
-    maker = b.editor.producer(value)
+    maker = b.producer(value)
     return maker if maker is not None and maker.op in ops and not maker.problem else None
 
 
@@ -141,12 +143,47 @@ def broadcasts_into(small: Operand, dims: tuple[MaybeDim, ...]) -> bool:
     """True only when broadcasting against `small` cannot make `dims` any larger."""
     own = dims_of(small)
     pairs = zip(reversed(own), reversed(dims), strict=False)
-    return len(own) <= len(dims) and all(a in (1, b) for a, b in pairs)
+    return len(own) <= len(dims) and all(a in (1, b) or broadcast(a, b) == b for a, b in pairs)
 
 
 def same_shape(a: Value, b: Value) -> bool:
     """True only when the two have one shape in every run."""
     return a.dims is not None and a.dims == b.dims
+
+
+def sizes_of(b: Rewrite, wanted: Sequence[tuple[Operand, int] | int]) -> Handle:
+    """A shape, from opset 15 on. Each entry is a number, or a value and one of its axes."""
+    sizes = [each if isinstance(each, int) else dims_of(each[0])[each[1]] for each in wanted]
+    if all(isinstance(size, int) for size in sizes):
+        return b.weight(np.array(sizes, np.int64), "sizes")
+    parts = [
+        b.weight(np.array([size], np.int64), "size")
+        if isinstance(each, int) or isinstance(size, int)
+        else b.Shape(each[0], start=each[1], end=each[1] + 1 or None)
+        for each, size in zip(wanted, sizes, strict=True)
+    ]
+    return b.Concat(*parts, axis=0)
+
+
+def without_ones(dims: Sequence[MaybeDim]) -> list[MaybeDim]:
+    return [size for size in dims if size != 1]
+
+
+def with_unit_axes(b: Rewrite, x: Operand, dims: Sequence[MaybeDim]) -> Handle:
+    """`x` with these sizes, which differ from its own only in where the axes of size 1 are."""
+    old, kept_old, kept_new = dims_of(x), set[int](), set[int]()
+    b.require(without_ones(old) == without_ones(dims), f"{x!r} may have other sizes than it needs")
+    i = j = 0
+    while i < len(old) and j < len(dims):
+        if old[i] == dims[j]:
+            kept_old.add(i)
+            kept_new.add(j)
+        i, j = i + (old[i] in (1, dims[j])), j + (old[i] == dims[j] or old[i] != 1)
+    result = b.wire(unwrap(x))
+    if gone := sorted(set(range(len(old))) - kept_old):
+        result = b.Squeeze(result, axes=gone)
+    new = sorted(set(range(len(dims))) - kept_new)
+    return b.Unsqueeze(result, axes=new) if new else result
 
 
 # Constants and weights
@@ -158,6 +195,16 @@ def is_filled_with(value: Value, number: float) -> bool:
         return False
     array = value.tensor.array(keep=False)
     return bool(array.size and array.flat[0] == number and (array == number).all())
+
+
+def filling_of(b: Rewrite, value: Value) -> Array | None:
+    """The one number that `value` is known to hold everywhere."""
+    while not value.is_constant and (node := producer_if(b, value, *_KEEPING_A_FILLING)):
+        if node.op == "ConstantOfShape":
+            return np.asarray(node.attributes.get("value", np.float32(0))).reshape(())
+        value = node.inputs[0]
+    flat = np.empty(0) if value.tensor is None else value.tensor.array(keep=False).reshape(-1)
+    return flat[:1].reshape(()) if flat.size and (flat == flat[0]).all() else None
 
 
 def entries(constant: Operand) -> Array:

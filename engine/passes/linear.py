@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..builder.handle import Handle
+from ..builder.handle import Handle, unwrap
 from ..editing.editor import Change, Editor
 from ..ir.graph import Node, Value
 from ..ir.types import Array
@@ -52,8 +52,13 @@ def _require_gemm(b: Rewrite, x: Handle, w: Handle) -> None:
     b.require(b.opset >= 7, "Gemm broadcasts differently before opset 7")
 
 
+def _with_bias(op: Any, x: Any, w: Any, c: Any) -> Any:
+    y = op.any_of("MatMul", "Gemm")(x, w, name="product")
+    return op.either(op.any_of("Add", "Sub")(y, c, name="add"), op.Sub(c, y, name="add"))
+
+
 @rule(
-    lambda op, x, w, c: shifted(op, op.MatMul(x, w, name="product"), c),
+    _with_bias,
     on_type_change="skip",
     example="""(float[4,2] x) => (float[4,3] y)
         <float[2,3] w = {1, 2, 3, 4, 5, 6}, float[3] bias = {1, 0, -1}>
@@ -62,10 +67,16 @@ def _require_gemm(b: Rewrite, x: Handle, w: Handle) -> None:
 def fuse_matmul_weight_bias(
     b: Rewrite, x: Handle, w: Handle, c: Handle, product: Node, add: Node
 ) -> Handle:
-    """A MatMul of matrices, and a constant that is added or subtracted, are a Gemm."""
+    """A MatMul of matrices, and a value that is added or subtracted, are a Gemm."""
     _require_gemm(b, x, w)
+    b.require(unwrap(c) is not product.output, "the product is on both sides")
     b.require(broadcasts_into(c, dims_of(product.output)), f"{c!r} may enlarge the result")
     alpha, beta = signs(add, c)
+    if product.op == "Gemm":
+        b.require(not c.is_constant, "fuse_linear_bias takes a constant into a Gemm")
+        b.because("What is added becomes the Gemm's third input.")
+        alpha_ = alpha * b.attribute(product, "alpha")
+        return b.copy(product, [x, w, c], alpha=alpha_, beta=float(beta))
     b.because(f"Gemm is α·x·W + β·c, here with α = {alpha} and β = {beta}.")
     return b.Gemm(x, w, c, alpha=None if alpha > 0 else -1.0, beta=None if beta > 0 else -1.0)
 
@@ -302,43 +313,6 @@ def fuse_transpose_matmul(
         return b.copy(product, [x, w, bias], **flags)
     b.require(b.opset >= 11, "a Gemm without a bias needs opset 11")
     return b.Gemm(x, w, **flags)
-
-
-@rule(
-    lambda op, x, w, rows, shape, bias=None: op.Reshape(
-        op.Gemm(op.Reshape(x, rows), op.constant(w), bias, transA=0, alpha=1, name="gemm"),
-        shape,
-        name="back",
-    ),
-    on_type_change="skip",
-    example="""(float[2,4,2] x) => (float[2,4,3] y)
-        <int64[2] rows = {8, 2}, int64[3] shape = {2, 4, 3}, float[2,3] w = {1, 2, 3, 4, 5, 6},
-         float[3] bias = {1, 0, -1}>
-        { r = Reshape(x, rows)  g = Gemm(r, w, bias)  y = Reshape(g, shape) }""",
-)
-def unflatten_gemm(
-    b: Rewrite, x: Handle, w: Handle, bias: Handle | None, gemm: Node, back: Node
-) -> Handle:
-    """A Gemm between Reshapes that only merge and restore the leading axes is a MatMul."""
-    b.require(gemm.inputs[0].rank == 2, f"{gemm.label} does not read a matrix")
-    *leading, features = dims_of(back.output) or (None,)
-    depth = size_of(gemm.inputs[0], 1)
-    b.require(
-        len(leading) > 1
-        and features == size_of(gemm.output, 1)
-        and dims_of(x)[: len(leading)] == tuple(leading),
-        "the second Reshape does not bring back the leading axes that the first one merged",
-    )
-    if bias:
-        b.require(b.attribute(gemm, "beta") == 1, f"{gemm.label} scales its bias")
-        b.require(broadcasts_into(bias, (1, features)), f"the bias {bias!r} varies by row")
-    if b.attribute(gemm, "transB"):
-        require_unshared(b, w)
-        w = b.weight(entries(w).T, w.name)
-    if dims_of(x) != (*leading, depth):
-        x = b.Reshape(x, [0] * len(leading) + [depth])
-    b.because("MatMul takes any number of leading axes, so they need not be merged.")
-    return x @ w + bias if bias else x @ w
 
 
 @rule(

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import numpy as np
-
-from ..builder.handle import Handle
 from ..ir.graph import Node, Value
 from ..ir.traits import BINARY_OPS
 from ..rewriting.rewrite import Made, Rewrite, node_pass
 from ..shapes.arithmetic import broadcast_shapes
 from ..shapes.call import Dims
 from ..support.errors import plural, quote
-from .kit import has_one_use, producer_if, sole_producer_if
+from .kit import filling_of, has_one_use, producer_if, sole_producer_if
 
 
 @node_pass(
@@ -70,7 +67,7 @@ def skip_expand_before_broadcast(b: Rewrite, node: Node) -> Made:
         others = [other.dims for place, other in enumerate(node.inputs) if place != index]
         if node.output.dims is not None and _broadcast_of([small, *others]) == node.output.dims:
             inputs: list[object] = list(node.inputs)
-            inputs[index] = maker.inputs[0] if maker.op == "Expand" else _filling(b, maker)
+            inputs[index] = maker.inputs[0] if maker.op == "Expand" else filling_of(b, value)
             b.because(f"{node.label} broadcasts {quote(value.name)} by itself.")
             return b.copy(node, inputs)
     return None
@@ -79,7 +76,3 @@ def skip_expand_before_broadcast(b: Rewrite, node: Node) -> Made:
 def _broadcast_of(shapes: list[Dims | None]) -> Dims | None:
     known = [shape for shape in shapes if shape is not None]
     return tuple(broadcast_shapes(*known)) if len(known) == len(shapes) else None
-
-
-def _filling(b: Rewrite, node: Node) -> Handle:
-    return b.weight(node.attributes.get("value", np.float32(0)).reshape(()), "filling")

@@ -27,17 +27,10 @@ from .kit import (
     scalar,
     size_of,
 )
+from .reductions import reduced_axes
 
 # A normalisation that has no scale gets one of ones, which is stored up to this size.
 _MAX_ONES = 512
-
-
-def _reduced_axes(b: Rewrite, reduce: Node) -> list[int]:
-    rank = len(dims_of(reduce.inputs[0]))
-    axes = b.attribute(reduce, "axes")
-    if not axes:
-        return [] if b.attribute(reduce, "noop_with_empty_axes") else list(range(rank))
-    return sorted({axis % rank for axis in axes})
 
 
 @rule(
@@ -49,7 +42,7 @@ def _reduced_axes(b: Rewrite, reduce: Node) -> list[int]:
 def fuse_reduce_mean(b: Rewrite, x: Handle, c: Handle, total: Node, mul: Node) -> Handle:
     """A ReduceSum divided by the number of its terms is ReduceMean."""
     require_float(b, x)
-    axes = _reduced_axes(b, total)
+    axes = reduced_axes(b, total)
     count = prod(size_of(x, axis) for axis in axes)
     b.require(axes and count, f"{total.label} sums nothing")
     number = scalar(b, c, total.output)
@@ -108,8 +101,8 @@ def fuse_layernorm_or_instancenorm(
     one γ and β for each channel. onnxruntime runs neither when a normalised axis turns out empty.
     """
     require_float16_or_32(b, x, "a normalisation op")
-    dims, axes = dims_of(x), _reduced_axes(b, mean)
-    b.require(axes == _reduced_axes(b, spread), "the mean and the variance are over different axes")
+    dims, axes = dims_of(x), reduced_axes(b, mean)
+    b.require(axes == reduced_axes(b, spread), "the mean and the variance are over different axes")
     first = _first_of_last_axes(b, axes, len(dims))
     number = scalar(b, epsilon, x)
     terms = [term for term in (gamma, beta) if term]
@@ -165,7 +158,7 @@ def fuse_rms_norm(
     """
     require_float16_or_32(b, x, "RMSNormalization")
     dims = dims_of(x)
-    first = _first_of_last_axes(b, _reduced_axes(b, spread), len(dims))
+    first = _first_of_last_axes(b, reduced_axes(b, spread), len(dims))
     b.require(
         not gamma or broadcasts_into(gamma, (1,) * first + dims[first:]),
         "γ varies on an axis that is not normalised",

@@ -1,4 +1,4 @@
-"""Pads: found where they are spelt out, merged, and moved into convolutions."""
+"""Pads: found where they are spelt out, merged, and moved into convolutions and pools."""
 
 from __future__ import annotations
 
@@ -8,10 +8,11 @@ import numpy as np
 
 from ..builder.handle import Handle
 from ..ir.graph import Node
+from ..ir.traits import CONV_OPS
 from ..ir.types import Array
 from ..rewriting.rewrite import Rewrite, node_pass
 from ..rewriting.rule import rule
-from .kit import dims_of, producer_if, require_float, size_of
+from .kit import dims_of, entries, producer_if, require_float, size_of
 from .slices import cuts_of
 
 
@@ -36,32 +37,65 @@ def _read(b: Rewrite, pad: Node, rank: int) -> _Padding:
     return _Padding(amounts, mode, 0 if fill is None or mode != "constant" else np.ravel(fill)[0])
 
 
-def _conv_pads(b: Rewrite, conv: Node, padding: _Padding) -> list[int]:
-    """The pads with which `conv` would do this padding itself."""
-    b.require(padding.mode == "constant", f"Conv pads with zeros, not in mode {padding.mode!r}")
-    b.require(padding.fill == 0, f"Conv pads with zeros, not with {padding.fill}")
-    b.require(not padding.amounts[:, :2].any(), "Conv cannot pad the batch or channel axis")
-    auto_pad = b.attribute(conv, "auto_pad")
-    b.require(auto_pad in ("NOTSET", "VALID"), f"{conv.label} has auto_pad={auto_pad!r}")
-    own = b.attribute(conv, "pads") if auto_pad == "NOTSET" else None
+def _window_pads(b: Rewrite, window: Node, padding: _Padding, fill: Any = 0) -> list[int]:
+    """The pads with which a convolution or a pool would do this padding itself."""
+    pads_with = f"{window.op} pads with {fill or 'zeros'}"
+    b.require(padding.mode == "constant", f"{pads_with}, not in mode {padding.mode!r}")
+    b.require(padding.fill == fill, f"{pads_with}, not with {padding.fill}")
+    b.require(not padding.amounts[:, :2].any(), f"{window.op} cannot pad the batch or channel axis")
+    auto_pad = b.attribute(window, "auto_pad")
+    b.require(auto_pad in ("NOTSET", "VALID"), f"{window.label} has auto_pad={auto_pad!r}")
+    own = b.attribute(window, "pads") if auto_pad == "NOTSET" else None
     return [int(n) for n in padding.amounts[:, 2:].ravel() + (own or 0)]
 
 
 @rule(
-    lambda op, x, w, bias=None, *rest: op.Conv(op.Pad(x, *rest, name="pad"), w, bias, name="conv"),
+    lambda op, x, pads=None, fill=None, axes=None, *rest: op.any_of(*sorted(CONV_OPS))(
+        op.Pad(x, pads, fill, axes, name="pad"), *rest, name="conv"
+    ),
     on_type_change="skip",
     shared=True,  # the Pad stays for its other readers
     example="""(float[1,1,4] x) => (float[1,1,4] y)
         <int64[6] pads = {0, 0, 1, 0, 0, 1}, float[1,1,3] w = {1, 2, 3}>
         { p = Pad(x, pads)  y = Conv(p, w) }""",
 )
-def fuse_pad_conv(
-    b: Rewrite, x: Handle, w: Handle, bias: Handle | None, pad: Node, conv: Node
-) -> Any:
-    """A Pad with zeros before a Conv becomes the Conv's own padding."""
-    pads = _conv_pads(b, conv, _read(b, pad, len(dims_of(w))))
-    b.because(f"Conv pads with zeros itself: its pads become {pads}.")
-    return b.copy(conv, [x, w, bias], pads=pads, auto_pad=None)
+def fuse_pad_conv(b: Rewrite, x: Handle, pad: Node, conv: Node) -> Any:
+    """A Pad with zeros before a Conv becomes the Conv's own padding.
+
+    For ConvInteger and QLinearConv, zero is their input's zero point.
+    """
+    w = conv.input(3 if conv.op == "QLinearConv" else 1)
+    zero = entries(conv.inputs[2]) if conv.op != "Conv" and conv.input(2) else np.zeros((), int)
+    b.require(zero.size == 1, f"{conv.label} has several zero points")
+    pads = _window_pads(b, conv, _read(b, pad, len(dims_of(w))), zero.item())
+    b.because(f"{conv.op} pads with zeros itself: its pads become {pads}.")
+    return b.copy(conv, [x, *conv.inputs[1:]], pads=pads, auto_pad=None)
+
+
+@rule(
+    lambda op, x, *rest: op.AveragePool(op.Pad(x, *rest, name="pad"), name="pool"),
+    on_type_change="skip",
+    shared=True,
+    example="""(float[1,1,4] x) => (float[1,1,4] y) <int64[6] pads = {0, 0, 1, 0, 0, 1}>
+        { p = Pad(x, pads)  y = AveragePool<kernel_shape = [3]>(p) }""",
+)
+def fuse_pad_pool(b: Rewrite, x: Handle, pad: Node, pool: Node) -> Any:
+    """A Pad with zeros before an AveragePool becomes padding that the pool counts.
+
+    A MaxPool ignores its padding, so zeros before it stay.
+    """
+    kernel = b.attribute(pool, "kernel_shape")
+    pads = _window_pads(b, pool, _read(b, pad, len(kernel) + 2))
+    b.require(b.opset >= 7, "AveragePool cannot count its padding before opset 7")
+    b.require(
+        b.attribute(pool, "count_include_pad") or not any(b.attribute(pool, "pads") or ()),
+        f"{pool.label} counts the Pad's zeros, but not its own",
+    )
+    b.require(not pool.attributes.get("ceil_mode"), "ceil_mode drops a window of only padding")
+    b.require((np.reshape(pads, (2, -1)) < kernel).all(), "onnxruntime pads less than a window")
+    b.require(0 not in (x.dims or ()), "its input is empty, which a pool refuses")
+    b.because(f"AveragePool can pad with zeros and count them: its pads become {pads}.")
+    return b.copy(pool, [x], pads=pads, auto_pad=None, count_include_pad=1)
 
 
 @rule(
@@ -87,7 +121,7 @@ def pad_conv_connect(
     rank = len(dims_of(w))
     padding = _read(b, pad, rank)
     amounts = padding.amounts[:, perm or slice(None, None, -1)]
-    _conv_pads(b, conv, padding._replace(amounts=amounts))
+    _window_pads(b, conv, padding._replace(amounts=amounts))
     b.because("Padding and then transposing is transposing and then padding the moved axes.")
     padded = b.Pad(b.Transpose(x, perm=perm), pads=amounts.ravel().tolist())
     return b.copy(conv, [padded, w, bias])

@@ -23,9 +23,11 @@ _SIMPLIFYING = [
     "fold_shapes",
     "const_elimination",
     "select_optimization",
+    "whole_scatter_elimination",
     "dequantize_quantize_pair_elimination",
     # With the shape readers gone, neighbours can merge.
     "fuse_squeeze_expand_dims",
+    "fuse_reduce_keepdims",
     "merge_consecutive_reshapes",
     "merge_consecutive_transposes",
     "merge_consecutive_slices",
@@ -41,7 +43,10 @@ _FUSING = [
     "fuse_reduce_mean",
     "fuse_layernorm_or_instancenorm",
     "fuse_rms_norm",  # it is also the second half of a layer normalisation
+    "fuse_into_norm",
     "fuse_softmax",
+    "fuse_log_softmax",
+    "fuse_rotary_embedding",
     "fuse_attention",
     "fuse_gelu_exact",
     "fuse_gelu_tanh_approximation",
@@ -53,6 +58,7 @@ _FUSING = [
     "prelu_to_lrelu",
     "merge_consecutive_relus",
     "fuse_relu_clip",
+    "merge_clamps",
     # Rearrangements, which bring a Conv next to what it can absorb.
     "fuse_stack_split",
     "replace_stack_reshape",
@@ -63,23 +69,28 @@ _FUSING = [
     "compose_conv1d",
     # Last, whatever scales and shifts remain go into weights.
     "fuse_pad_conv",
+    "fuse_pad_pool",
     "fuse_conv_batchnorm",
     "fuse_conv_scale",
     "fuse_conv_bias",
+    "unflatten_matmul",
     "fuse_transpose_matmul",
     "fuse_matmul_weight_bias",
     "fuse_linear_scale",
     "fuse_linear_bias",
+    "fuse_input_scale",
     "unflatten_gemm",
     "merge_parallel_matmuls",
     # After the fusions, whose patterns expect what the exporter wrote.
     "reduce_transposes",
+    "simplify_prefix_gathers",
     "merge_parallel_slices",
     "merge_consecutive_concats",
     "skip_expand_before_broadcast",
     "loop_invariant_elimination",
     # Last, since a weight that is shared can no longer be rewritten in place.
     "const_deduplication",
+    "share_tied_embedding",
 ]
 
 DEFAULT = (*_SIMPLIFYING, *_FUSING)

@@ -10,8 +10,10 @@ import numpy as np
 from ..builder.handle import Handle
 from ..editing.editor import Change, Editor
 from ..ir.graph import ABSENT, Node, Value
+from ..ir.types import Array
 from ..rewriting.base import Miss, graph_pass
 from ..rewriting.rewrite import Operand, Rewrite
+from ..support.errors import quote
 from .kit import (
     broadcasts_into,
     dims_of,
@@ -76,6 +78,22 @@ def _read(b: Rewrite, product: Node) -> _Projection | None:
         found = _Projection(product, result, ABSENT, x_scale, w_scale)
     result, bias = _next(b, found.result, "Add")
     return found._replace(result=result, bias=bias) if _is_row(bias, found.width) else found
+
+
+def with_columns(b: Rewrite, result: Value, order: Array) -> Handle:
+    """x·W or x·W + bias again, with its columns in this order."""
+    add = producer_if(b, result, "Add")
+    products = (producer_if(b, value, "MatMul") for value in (add.inputs if add else [result]))
+    found = next((_read(b, product) for product in products if product), None)
+    if found is None or result not in (found.result, found.product.output):
+        raise Miss(f"{quote(result.name)} is not a product with a constant weight")
+    x, w = found.product.inputs
+    require_unshared(b, w)
+    product = b.copy(found.product, [x, b.weight(entries(w)[:, order], w.name)])
+    if add is None:
+        return product
+    bias = np.broadcast_to(entries(found.bias), found.width)
+    return product + b.weight(bias[order], found.bias.name)
 
 
 def _largest_group(b: Rewrite, products: list[Node]) -> list[_Projection]:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from ..ir.graph import Node, Value
+from ..ir.traits import RESHAPING_OPS
 from ..rewriting.base import Miss
 from ..rewriting.rewrite import Made, Rewrite, node_pass
 from ..support.errors import quote
-from .kit import is_filled_with, producer_if, same_shape
+from .kit import is_filled_with, perm_of, producer_if, same_shape
 
 
 @node_pass(
@@ -50,10 +51,12 @@ def select_optimization(b: Rewrite, node: Node) -> Made:
 def dequantize_quantize_pair_elimination(b: Rewrite, node: Node) -> Made:
     """Quantising what was just dequantised, with the same scale and zero point, gives it back.
 
-    The other order rounds, so it stays.
+    The other order rounds, so it stays. A weight may be transposed or reshaped in between.
     """
-    inner = producer_if(b, node.inputs[0], "DequantizeLinear")
-    if inner is None:
+    move = producer_if(b, node.inputs[0], "Transpose", *RESHAPING_OPS)
+    inner = producer_if(b, (move or node).inputs[0], "DequantizeLinear")
+    # Runtimes look for the pair around each op on an activation, so only weights are moved.
+    if inner is None or (move and not inner.inputs[0].is_constant):
         return None
     x, scale = inner.inputs[0], node.inputs[1].array
     integers = x.dtype is not None and x.dtype.kind in "iu" and x.dtype.itemsize <= 2
@@ -61,12 +64,27 @@ def dequantize_quantize_pair_elimination(b: Rewrite, node: Node) -> Made:
     if scale is None or not _same_numbers(node.inputs[1], inner.inputs[1]):
         raise Miss("the scales are not the same constant")
     b.require(_same_numbers(node.input(2), inner.input(2)), "the zero points differ")
-    for name in ("axis", "block_size") if scale.size > 1 else ():
-        b.require(b.attribute(node, name) == b.attribute(inner, name), f"they differ in {name}")
+    if scale.size > 1:
+        _require_same_channels(b, node, inner, move)
     precise = scale.dtype == inner.output.dtype == np.float32 and not b.attribute(node, "precision")
     ordinary = precise and ((np.abs(scale) > 1e-30) & (np.abs(scale) < 1e30)).all()
     b.require(ordinary, "with this scale, the floats in between may round to other integers")
-    return x
+    return b.copy(move, [x, *move.inputs[1:]]) if move else x
+
+
+def _require_same_channels(b: Rewrite, quantize: Node, inner: Node, move: Node | None) -> None:
+    if move is None:
+        for name in ("axis", "block_size"):
+            same = b.attribute(quantize, name) == b.attribute(inner, name)
+            b.require(same, f"they differ in {name}")
+        return
+    perm = perm_of(move) if move.op == "Transpose" and quantize.inputs[1].rank == 1 else None
+    axis, inner_axis = (b.attribute(node, "axis") for node in (quantize, inner))
+    has_blocks = any(node.attributes.get("block_size") for node in (quantize, inner))
+    b.require(
+        perm and not has_blocks and axis is not None and perm[axis] == inner_axis % len(perm),
+        f"{move.label} may give entries the scale of another channel",
+    )
 
 
 def _same_numbers(a: Value, b: Value) -> bool:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from ..builder.handle import Handle
 from ..ir.graph import Node
 from ..rewriting.rewrite import Rewrite
@@ -39,3 +41,18 @@ def fuse_softmax(b: Rewrite, x: Handle, largest: Node, total: Node, last: Node) 
         "before opset 13, Softmax takes all the axes from the given one on",
     )
     return (b.Softmax if last.op == "Div" else b.LogSoftmax)(x, axis=axes[0])
+
+
+@rule(
+    lambda op, x: op.Log(op.Softmax(x, name="softmax")),
+    on_type_change="skip",
+    example="(float[2,4] x) => (float[2,4] y) { p = Softmax(x)  y = Log(p) }",
+)
+def fuse_log_softmax(b: Rewrite, x: Handle, softmax: Node) -> Handle:
+    """The Log of a Softmax is LogSoftmax.
+
+    Where a probability is too small for its type, the Log gave -inf and LogSoftmax gives the true
+    logarithm, which in float32 is below -87.
+    """
+    b.require(x.dtype in (np.float32, np.float64), "in a narrow type, many probabilities are 0")
+    return b.LogSoftmax(x, axis=b.attribute(softmax, "axis"))

@@ -23,21 +23,24 @@ from ..ir.graph import Node, Value
 from ..ir.header import Header
 from ..ir.schemas import find_schema
 from ..ir.tensor import SparseTensor
-from ..ir.traits import BROADCASTING_OPS, REDUCE_OPS, UNARY_OPS, is_opaque
+from ..ir.traits import ARG_OPS, BROADCASTING_OPS, REDUCE_OPS, UNARY_OPS, is_opaque
 from ..shapes.standard import allowed_elements
 from ..support.errors import plural
-from .kit import SMALL_BYTES, Perm, perm_of
+from .kit import SMALL_BYTES, Perm, entries, perm_of
 
 _ALL_INPUTS_ARE_DATA = BROADCASTING_OPS | {"PRelu", "Concat"}
 # The ops with an `axis`, and its default. Before opset 13, Softmax flattens from its axis on.
 _ALONG_AN_AXIS = {"Concat": 1, "Split": 0, "Softmax": -1, "LogSoftmax": -1}
+_ALONG_AN_AXIS |= dict.fromkeys(ARG_OPS, 0)
 
 
 def _data(node: Node) -> Sequence[Value]:
     return node.inputs if node.op in _ALL_INPUTS_ARE_DATA else node.inputs[:1]
 
 
-def _works_in_any_order(node: Node, rank: int, header: Header) -> bool:
+def _works_before(node: Node, perm: Perm, header: Header) -> bool:
+    """Whether it can run in the layout from before a Transpose by `perm`."""
+    rank = len(perm)
     if node.problem or header.opset < 7 or any(value.rank != rank for value in node.outputs):
         return False
     if any(value.rank != rank and not _can_be_relaid(value) for value in _data(node)):
@@ -50,7 +53,29 @@ def _works_in_any_order(node: Node, rank: int, header: Header) -> bool:
         return not node.input(3) and integers_of(node, "pads", header) is not None
     if node.op in ("Softmax", "LogSoftmax"):
         return header.opset >= 13
-    return node.op in UNARY_OPS or node.op in _ALL_INPUTS_ARE_DATA or node.op == "Split"
+    if node.op == "Resize":
+        return _resizes_before(node, perm)
+    return node.op in UNARY_OPS or node.op in _ALL_INPUTS_ARE_DATA or node.op in _ALONG_AN_AXIS
+
+
+def _target_slot(resize: Node) -> int:
+    """Which input holds the sizes, or else the scales."""
+    return 3 if resize.input(3) else 2 if len(resize.inputs) > 2 else 1
+
+
+def _resizes_before(resize: Node, perm: Perm) -> bool:
+    """Runtimes interpolate only on the axes after the batch and the channels."""
+    given, target = resize.attributes, resize.input(_target_slot(resize)).array
+    crops = given.get("coordinate_transformation_mode") == "tf_crop_and_resize"
+    if target is None or target.size != len(perm) or crops or "axes" in given:
+        return False
+    if given.get("mode", "nearest") == "nearest":
+        return True
+    leading = [perm.index(axis) for axis in range(min(2, len(perm)))]
+    if not resize.input(3):
+        return bool((target[leading] == 1).all())
+    old, new = resize.inputs[0].dims or (), resize.output.dims or ()
+    return all(old[axis] == new[axis] == target[axis] for axis in leading)
 
 
 def _can_transpose(values: Sequence[Value], header: Header) -> bool:
@@ -90,7 +115,7 @@ class Region:
             if (node.id, perm) in tried:
                 continue
             tried.add((node.id, perm))
-            if _works_in_any_order(node, len(perm), editor.header):
+            if _works_before(node, perm, editor.header):
                 found.append(node)
                 for value in (*_data(node), *node.outputs):
                     if not _can_be_relaid(value) and (value.id, perm) not in tried:
@@ -207,6 +232,9 @@ class Region:
         if node.op in _ALONG_AN_AXIS:
             axis = node.attributes.get("axis", _ALONG_AN_AXIS[node.op])
             return b.copy(node, inputs, axis=self.perm[axis])
+        if node.op == "Resize":
+            slot = _target_slot(node)
+            inputs[slot] = entries(node.inputs[slot])[list(self._inverse)]
         if node.op in REDUCE_OPS:
             name, numbers = (
                 "axes",

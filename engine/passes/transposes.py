@@ -9,6 +9,7 @@ from ..ir.graph import Node
 from ..rewriting.base import Miss, graph_pass
 from ..rewriting.rewrite import Made, Rewrite, node_pass
 from .kit import Perm, perm_of, producer_if
+from .reductions import skip_transpose_before_reduction
 from .transpose_regions import Region
 
 
@@ -46,8 +47,10 @@ def merge_consecutive_transposes(b: Rewrite, node: Node) -> Made:
 def reduce_transposes(editor: Editor) -> Iterator[Change | Miss]:
     """Run the ops between Transposes in the first layout, where that takes fewer Transposes.
 
-    They may be elementwise ops, reductions that keep their axes, Softmax, Concat, Split and Pad.
+    They may be elementwise ops, reductions that keep their axes, Softmax, Concat, Split, Pad and
+    Resize. A Transpose also goes where it moves only the axes that a reduction or ArgMax drops.
     """
+    yield from skip_transpose_before_reduction.proposals(editor)
     tried: set[tuple[int, Perm]] = set()  # each node is looked at once for each permutation
     for node in editor.visit("Transpose"):
         perm = perm_of(node)

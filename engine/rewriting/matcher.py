@@ -23,7 +23,9 @@ class Flaw(NamedTuple):
 
 
 class Match(NamedTuple):
-    bound: dict[str, Any]  # values and attributes by variable, and nodes by name
+    # Values and attributes by variable, and nodes by name. A pattern's key that is here from the
+    # start, with None, stands for one node wherever that pattern comes up.
+    bound: dict[Any, Any]
     nodes: tuple[Node, ...] = ()  # the root first
     flaws: tuple[Flaw, ...] = ()
 
@@ -42,6 +44,10 @@ class Matcher:
             if bound.get(pattern.name, node) is not node:
                 return
             bound = {**bound, pattern.name: node}
+        if pattern.key in bound:
+            if bound[pattern.key] not in (None, node):
+                return
+            bound = {**bound, pattern.key: node}
         match = Match(bound, (*match.nodes, node), match.flaws)
         inputs = node.inputs
         if pattern.attributes:
@@ -121,7 +127,7 @@ class Matcher:
             yield from self._variable(pattern, value, reader, match)
         elif isinstance(pattern, OpPattern):
             maker = self._editor.producer(value)
-            if maker is not None and maker.outputs[0] is value:
+            if maker is not None and output_of(maker, pattern) is value:
                 if maker.op in pattern.ops:
                     yield from self.node(pattern, maker, match)
                 elif len(match.flaws) < self._tolerance:
@@ -195,6 +201,12 @@ class Matcher:
         if len(match.flaws) >= self._tolerance:
             return []
         return [match._replace(flaws=(*match.flaws, Flaw(reason(), surprising)))]
+
+
+def output_of(node: Node, pattern: OpPattern) -> Value:
+    """The output that the pattern stands for, if the node has it."""
+    index = pattern.output or 0
+    return node.outputs[index] if index < len(node.outputs) else ABSENT
 
 
 def equals_as_stored(array: Array, wanted: Array) -> bool:

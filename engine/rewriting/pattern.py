@@ -5,9 +5,9 @@ from __future__ import annotations
 import inspect
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import onnx
@@ -54,6 +54,17 @@ class Pattern:
     def __invert__(self) -> Pattern:
         return OpPattern(("Not",), (self,))
 
+    def __getitem__(self, index: int) -> Pattern:
+        """`op.Split(x)[1]` is the node's second output."""
+        outputs = tuple(_output(choice, index) for choice in choices(self))
+        return outputs[0] if len(outputs) == 1 else Either(outputs)
+
+    def __iter__(self) -> NoReturn:
+        raise WorkbenchError(
+            "A pattern cannot be unpacked. Take an op's outputs by their numbers: "
+            "`parts = op.Split(x)`, and then `parts[0]` and `parts[1]`."
+        )
+
     @cached_property
     def sources(self) -> frozenset[str] | None:
         """The ops that a fitting value can come from, with "" for a constant. None for any."""
@@ -97,12 +108,14 @@ class Either(Pattern):
 
 @dataclass(frozen=True, eq=False)
 class OpPattern(Pattern):
-    """The first output of a node of one of these ops."""
+    """An output of a node of one of these ops."""
 
     ops: tuple[str, ...]
     inputs: tuple[Pattern, ...]
     attributes: Mapping[str, Any] = field(default_factory=dict)
     name: str | None = None  # the replacement gets the node under this name
+    output: int | None = None  # None is the first, where the pattern does not number it
+    key: object = field(default_factory=object)  # all the outputs of one node have it in common
 
     @cached_property
     def groupings(self) -> list[tuple[Pattern, ...]]:
@@ -117,6 +130,18 @@ class OpPattern(Pattern):
                 key = frozenset(tuple(sorted(map(id, half))) for half in halves)
                 cuts.setdefault(key, tuple(_joined(self.ops, half) for half in halves))
         return list(cuts.values())
+
+
+def _output(pattern: Pattern, index: Any) -> OpPattern:
+    if not isinstance(pattern, OpPattern) or pattern.output is not None:
+        raise WorkbenchError("In a pattern only an op has outputs to number: `op.Split(x)[1]`.")
+    if not isinstance(index, int | np.integer) or index < 0:
+        shown = printable(repr(index), 60)
+        raise WorkbenchError(f"An op's outputs are numbered 0, 1, 2 and so on, not {shown}.")
+    known = [_signatures().get(op) for op in pattern.ops]
+    if all(form is not None and index >= form.most_outputs for form in known):
+        raise WorkbenchError(f"{' or '.join(pattern.ops)} has no output {index}.")
+    return replace(pattern, output=int(index))
 
 
 def _is_chain(pattern: Pattern, ops: tuple[str, ...]) -> bool:
@@ -240,25 +265,41 @@ def _full_name(op: Any) -> str:
     raise WorkbenchError(f"There is no op {quote(op)}.{hint}")
 
 
+class _Signature(NamedTuple):
+    """What an op has had at any opset."""
+
+    names: set[str]  # of attributes and inputs
+    fewest_inputs: int
+    most_inputs: int
+    most_outputs: float
+
+
 @cache
-def _signatures() -> dict[str, tuple[set[str], int, int]]:
-    """Each built-in op's attribute and input names, and fewest and most inputs, at any opset."""
-    found: dict[str, tuple[set[str], int, int]] = {}
+def _signatures() -> dict[str, _Signature]:
+    versions: dict[str, list[onnx.defs.OpSchema]] = {}
     for schema in onnx.defs.get_all_schemas_with_history():
         if not schema.domain:
-            names, fewest, most = found.get(schema.name, (set(), schema.min_input, 0))
-            names |= {*schema.attributes, *(formal.name for formal in schema.inputs)}
-            found[schema.name] = names, min(fewest, schema.min_input), max(most, schema.max_input)
+            versions.setdefault(schema.name, []).append(schema)
+    found = {
+        op: _Signature(
+            {name for s in schemas for name in (*s.attributes, *(i.name for i in s.inputs))},
+            min(schema.min_input for schema in schemas),
+            max(schema.max_input for schema in schemas),
+            max(schema.max_output for schema in schemas),
+        )
+        for op, schemas in versions.items()
+    }
     for composite in BUILT_IN.values():
         form = composite.form
-        found[_full_name(composite)] = set(form.attributes), form.min_inputs, form.max_inputs
+        signature = _Signature(set(form.attributes), form.min_inputs, form.max_inputs, np.inf)
+        found[_full_name(composite)] = signature
     return found
 
 
 def check_attribute(ops: tuple[str, ...], name: str) -> None:
     """Refuse a name that none of these ops has had at any opset."""
     if all(op in _signatures() for op in ops):
-        known = {known for op in ops for known in _signatures()[op][0]}
+        known = {known for op in ops for known in _signatures()[op].names}
         if name not in known:
             hint = suggest(name, sorted(known))
             raise WorkbenchError(f"{' or '.join(ops)} has no attribute {quote(name)}.{hint}")
@@ -277,14 +318,14 @@ def _check_call(
     if rests and rests != [len(inputs) - 1]:
         raise WorkbenchError("A *variable stands for all remaining inputs, so it must come last.")
     if len(ops) == 1 and ops[0] in _signatures() and not rests:
-        _, fewest, most = _signatures()[ops[0]]
+        _, fewest, most, _ = _signatures()[ops[0]]
         if len(inputs) > most or len(inputs) + len(attributes) < fewest:
             limit = f"at most {most}" if len(inputs) > most else f"at least {fewest}"
             raise WorkbenchError(f"The pattern gives {ops[0]} {len(inputs)} inputs, of {limit}.")
 
 
-def trace_pattern(function: Callable[..., Any]) -> list[OpPattern]:
-    """The trees that a pattern function describes: one, unless it starts with `either`."""
+def trace_pattern(function: Callable[..., Any]) -> list[tuple[OpPattern, ...]]:
+    """The results that a pattern function returns: one list, unless `either` gives more."""
     if not callable(function):
         raise WorkbenchError(f"{printable(repr(function), 60)} is not a pattern. {_USAGE}")
     parameters = list(inspect.signature(function).parameters.values())[1:]
@@ -301,10 +342,17 @@ def trace_pattern(function: Callable[..., Any]) -> list[OpPattern]:
         made = function(Ops(), *given)
     except (TypeError, AttributeError) as error:
         raise WorkbenchError(f"The pattern cannot be read: {error}. {_USAGE}") from error
-    roots = [root for root in choices(made) if isinstance(root, OpPattern)]
-    if len(roots) < len(choices(made)):
+    results = made if isinstance(made, tuple | list) and made else [made]
+    return [_checked(way, names) for way in itertools.product(*map(choices, results))]
+
+
+def _checked(results: tuple[Pattern, ...], variables: set[str]) -> tuple[OpPattern, ...]:
+    roots = tuple(root for root in results if isinstance(root, OpPattern))
+    if len(roots) < len(results):
         raise WorkbenchError(f"A pattern must return the result of an op. {_USAGE}")
-    for part in parts(made):
-        if isinstance(part, OpPattern) and part.name in names:
+    if len({(root.key, root.output or 0) for root in roots}) < len(roots):
+        raise WorkbenchError("The pattern returns one value twice.")
+    for part in (part for root in roots for part in parts(root)):
+        if isinstance(part, OpPattern) and part.name in variables:
             raise WorkbenchError(f"{quote(part.name)} names both a variable and a node.")
     return roots

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
 from ..builder.change_builder import ChangeBuilder
@@ -16,8 +16,8 @@ from .base import Example, Miss, Pass, pass_of, summary_of
 from .pattern import check_attribute
 
 Operand = Handle | Value  # a value, with or without Python's operators on it
-# What stands for the node's outputs, or a whole change. None: nothing here resembles the pattern.
-Made: TypeAlias = Operand | Sequence[Operand] | Change | None
+# What stands for the node's outputs, or for any values. None: nothing here resembles the pattern.
+Made: TypeAlias = Operand | Sequence[Operand] | Mapping[Value, Operand] | Change | None
 OnTypeChange = Literal["raise", "skip"]
 
 
@@ -55,17 +55,24 @@ class Rewrite(ChangeBuilder):
 
     def producer(self, value: Operand) -> Node | None:
         """The node that makes a value; None for an input, a weight or an outer graph's value."""
-        return self.editor.producer(unwrap(value))
+        has_made_nodes = "_emitter" in vars(self)
+        return (self._emitter.transaction if has_made_nodes else self.editor).producer(
+            unwrap(value)
+        )
 
     def readers(self, value: Operand) -> list[Node]:
         """The nodes that read a value."""
         return self.editor.readers(unwrap(value))
 
-    def finish(
-        self, made: Sequence[Value] | Change, summary: str, on_type_change: OnTypeChange
-    ) -> Change:
-        """The change in which `made` stands for the node's outputs, if that is safe."""
-        change = made if isinstance(made, Change) else self._replacing(made, summary)
+    def finish(self, made: Made, summary: str, on_type_change: OnTypeChange) -> Change:
+        """The change in which `made` stands for the old values, if that is safe."""
+        if isinstance(made, Change):
+            change = made
+        elif isinstance(made, Mapping):
+            change = self.change(self._reason or summary, made)
+            _require_no_cycle(self.editor, change)
+        else:
+            change = self._replacing(list(map(unwrap, flattened([made]))), summary)
         for old, new in change.replace.items():
             if not conflict(old.type, new.type):
                 continue
@@ -87,6 +94,21 @@ class Rewrite(ChangeBuilder):
         return self.change(self._reason or summary, pairs)
 
 
+def _require_no_cycle(editor: Editor, change: Change) -> None:
+    """Where several values are replaced, what replaces them may be computed from one of them."""
+    first = min(editor.place(node) for node in filter(None, map(editor.producer, change.replace)))
+    waiting = [*change.replace.values(), *(value for node in change.add for value in node.reads)]
+    seen: set[int] = set()
+    while waiting:
+        node = editor.producer(waiting.pop())
+        if node is None or node.id in seen or editor.place(node) <= first:
+            continue
+        seen.add(node.id)
+        for old in filter(change.replace.__contains__, node.reads):
+            raise Miss(f"the replacement needs {node.label}, which needs {quote(old.name)}")
+        waiting += node.reads
+
+
 def node_pass(
     *ops: str, example: Example = "", **fields: Any
 ) -> Callable[[Callable[..., Made]], Pass]:
@@ -102,14 +124,10 @@ def node_pass(
                 b = Rewrite(editor, node)
                 try:
                     if (made := function(b, node, **options)) is not None:
-                        yield b.finish(_unwrapped(made), summary, on_type_change="skip")
+                        yield b.finish(made, summary, on_type_change="skip")
                 except (Miss, WorkbenchError) as refusal:  # as when a new op does not fit
                     yield Miss(str(refusal), node)
 
         return pass_of(function, sweep, example, **fields)
 
     return make
-
-
-def _unwrapped(made: Any) -> list[Value] | Change:
-    return made if isinstance(made, Change) else list(map(unwrap, flattened([made])))

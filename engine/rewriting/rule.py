@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from ..builder.arguments import NeedsLaterOpset
@@ -13,7 +13,7 @@ from ..editing.editor import Change, Editor
 from ..ir.graph import Node, Value
 from ..support.errors import WorkbenchError, plural, printable, quote, suggest
 from .base import Example, Kind, Miss, Pass, options_of, pass_of, summary_of
-from .matcher import Match, Matcher
+from .matcher import Match, Matcher, output_of
 from .pattern import OpPattern, Pattern, Variable, choices, parts, trace_pattern
 from .rewrite import OnTypeChange, Operand, Rewrite
 
@@ -28,8 +28,9 @@ def rule(
     """Make a pass from a pattern, or several, and a function that builds their replacement.
 
     The function gets a builder, then, by name, the pattern's variables and named nodes. It returns
-    what replaces the pattern's result. Unless `shared`, the rule applies only where nothing else
-    reads the pattern's inner values. `kind` is "exact", or "lossy" if it may change numbers.
+    what replaces the pattern's result, or a tuple if the pattern returns one. Unless `shared`, the
+    rule applies only where nothing else reads the pattern's inner values.
+    `kind` is "exact", or "lossy" if it may change numbers.
     A result of another shape or dtype is an error, or with `on_type_change="skip"` a near miss.
 
     >>> @wb.rule(lambda op, x: x * op.Sigmoid(x))
@@ -47,7 +48,7 @@ def rule(
         raise WorkbenchError(f"A rule's kind is 'exact' or 'lossy', not {quote(kind)}.")
     if on_type_change not in ("raise", "skip"):
         raise WorkbenchError(f"on_type_change is 'raise' or 'skip', not {quote(on_type_change)}.")
-    roots = [root for pattern in patterns for root in trace_pattern(pattern)]
+    roots = [_Root(results) for pattern in patterns for results in trace_pattern(pattern)]
 
     def make_rule(build: Callable[..., Any]) -> Pass:
         if not inspect.isfunction(build):
@@ -66,12 +67,23 @@ def _is_replacement(given: object) -> bool:
 
 
 class _Root:
-    """A pattern, with what lets most nodes be passed over at a glance."""
+    """A pattern, with what lets most nodes be passed over at a glance.
 
-    def __init__(self, pattern: OpPattern) -> None:
-        self.pattern = pattern
+    Of several results, the one with the largest tree is looked for first.
+    """
+
+    def __init__(self, results: tuple[OpPattern, ...]) -> None:
+        self.results = results
+        self.pattern, *self._others = sorted(results, key=lambda result: -_size(result))
+        pattern = self.pattern
         self.needs = _needed_ops(pattern)
-        self.size = len({id(part) for part in _fewest_nodes(pattern)})
+        self.size = _size(pattern)
+        self.parts = [part for result in results for part in parts(result)]
+        numbered = (p for p in self.parts if isinstance(p, OpPattern) and p.output is not None)
+        # Whether it replaces the values that it names, and not all the outputs of a node.
+        self.names_values = len(results) > 1 or pattern.output is not None
+        pinned = (*numbered, *(results if self.names_values else ()))
+        self.start = Match(dict.fromkeys(part.key for part in pinned))
         # One of the node's inputs must come from one of these ops. Empty if none need to.
         self.below = {
             op
@@ -89,6 +101,46 @@ class _Root:
             if (maker := editor.producer(value)) is not None and maker.op in self.below:
                 return True
         return not self.below
+
+    def matches(self, editor: Editor, node: Node) -> Iterator[Match]:
+        found = Matcher(editor).node(self.pattern, node, self.start)
+        for other in self._others:
+            found = _with_result(editor, found, other)
+        if not self.names_values:
+            return found
+        # A node stays while another of its outputs is read, and must not match for ever.
+        return (m for m in found if all(old := self.replaced(m)) and any(map(editor.is_used, old)))
+
+    def replaced(self, match: Match) -> list[Value]:
+        if not self.names_values:
+            return list(match.nodes[0].outputs)
+        return [output_of(match.bound[result.key], result) for result in self.results]
+
+
+def _with_result(editor: Editor, matches: Iterable[Match], result: OpPattern) -> Iterator[Match]:
+    """The matches, each with a further result: a node of the match, or one beside it."""
+    for match in matches:
+        if match.bound[result.key] is not None:
+            yield match
+            continue
+        for node in _nearby(editor, match, _size(result)):
+            if node.op in result.ops:
+                yield from Matcher(editor).node(result, node, match)
+
+
+def _nearby(editor: Editor, match: Match, steps: int) -> list[Node]:
+    """The nodes that are at most so many steps after a value that the match reads or makes."""
+    found: dict[Node, None] = {}
+    values = [value for node in match.nodes for value in (*node.inputs, *node.outputs)]
+    for _ in range(steps):
+        readers = [r for value in values if value for r in editor.readers(value) if r not in found]
+        found.update(dict.fromkeys(readers))
+        values = [value for reader in readers for value in reader.outputs]
+    return list(found)
+
+
+def _size(pattern: OpPattern) -> int:
+    return len({part.key for part in _fewest_nodes(pattern)})
 
 
 def _fewest_nodes(pattern: Pattern) -> list[OpPattern]:
@@ -115,12 +167,12 @@ def _needed_ops(pattern: Pattern) -> set[tuple[str, ...]]:
 class _Rule:
     def __init__(
         self,
-        roots: list[OpPattern],
+        roots: list[_Root],
         build: Callable[..., Any],
         shared: bool,
         on_type_change: OnTypeChange,
     ) -> None:
-        self.roots = sorted(map(_Root, roots), key=lambda root: -root.size)
+        self.roots = sorted(roots, key=lambda root: -root.size)
         self.build = build
         self.shared = shared
         self.summary = summary_of(build) or build.__name__
@@ -129,7 +181,7 @@ class _Rule:
         # Where one pattern ends inside another, going backwards lets the larger one win.
         inner = {op for root in self.roots for op in root.below}
         self.backwards = self.roots[0].size > self.roots[-1].size and any(
-            inner.intersection(root.ops) for root in roots
+            inner.intersection(root.pattern.ops) for root in roots
         )
 
     def __call__(self, editor: Editor, **options: Any) -> Iterator[Change | Miss]:
@@ -158,9 +210,9 @@ class _Rule:
         refused = None
         for root in roots:
             if root.may_fit(editor, node):
-                for match in Matcher(editor).node(root.pattern, node, Match({})):
+                for match in root.matches(editor, node):
                     try:
-                        return match, self._rewrite(editor, match, options)
+                        return match, self._rewrite(editor, root, match, options)
                     except (Miss, NeedsLaterOpset) as refusal:
                         refused = refused or (match, Miss(str(refusal), node, match.nodes))
         return refused
@@ -172,7 +224,7 @@ class _Rule:
             for root in self.roots
             if node.op in root.pattern.ops
             for match in Matcher(editor, 1 + root.size // 7, root.size > 3).node(
-                root.pattern, node, Match({})
+                root.pattern, node, root.start
             )
             if match.flaws and (len(match.nodes) > 1 or match.flaws[0].surprising)
         ]
@@ -182,19 +234,23 @@ class _Rule:
         reasons = dict.fromkeys(flaw.reason.replace(node.label, "it") for flaw in best.flaws)
         return best, Miss("; and ".join(reasons), node, best.nodes, len(best.flaws))
 
-    def _rewrite(self, editor: Editor, match: Match, options: dict[str, Any]) -> Change:
-        root = match.nodes[0]
+    def _rewrite(
+        self, editor: Editor, root: _Root, match: Match, options: dict[str, Any]
+    ) -> Change:
+        old = root.replaced(match)
         if not self.shared:
-            _require_no_outside_reader(editor, match.nodes)
-        b = Rewrite(editor, root)
+            _require_no_outside_reader(editor, match.nodes, old)
+        b = Rewrite(editor, match.nodes[0])
         given = {name: _wrapped(b, match.bound.get(name)) for name in self.wanted}
-        results = _returned_values(b, root, self.build(b, **given, **options))
-        return b.finish(results, self.summary, self.on_type_change)
+        new = _returned_values(b, old, self.build(b, **given, **options))
+        _check_count(root, b.at, len(new))
+        made = dict(zip(old, new, strict=True)) if root.names_values else new
+        return b.finish(made, self.summary, self.on_type_change)
 
 
-def _wanted_names(build: Callable[..., Any], roots: list[OpPattern]) -> list[str]:
+def _wanted_names(build: Callable[..., Any], roots: list[_Root]) -> list[str]:
     """The variables and nodes that the rule's function asks for."""
-    named = (p for root in roots for p in parts(root) if isinstance(p, Variable | OpPattern))
+    named = (p for root in roots for p in root.parts if isinstance(p, Variable | OpPattern))
     offered = list(dict.fromkeys(part.name for part in named if part.name))
     parameters = list(inspect.signature(build).parameters.values())
     if not parameters or (parameters[0].name in offered and parameters[0].name != "b"):
@@ -226,7 +282,7 @@ def _wrapped(b: Rewrite, bound: Any) -> Any:
     return [_wrapped(b, value) for value in bound] if isinstance(bound, tuple) else bound
 
 
-def _returned_values(b: Rewrite, root: Node, returned: Any) -> list[Value]:
+def _returned_values(b: Rewrite, old: list[Value], returned: Any) -> list[Value]:
     items = list(returned) if isinstance(returned, tuple | list) and returned else [returned]
     for item in items:
         if item is None:
@@ -241,22 +297,28 @@ def _returned_values(b: Rewrite, root: Node, returned: Any) -> list[Value]:
             )
         if isinstance(item, Handle) and item.emitter is not emitter_of(b):
             raise WorkbenchError("The rule returned a value that was not made with its own `b`.")
-    if len(items) > len(root.outputs):
-        raise WorkbenchError(
-            f"The rule returned {len(items)} values, but {root.label} has "
-            f"{plural(len(root.outputs), 'output')}."
-        )
     values = [unwrap(item) for item in items]
-    if any(value and value in root.outputs for value in values):
+    if any(value and value in old for value in values):
         raise WorkbenchError("The rule returned the very value that it is to replace.")
     return values
 
 
-def _require_no_outside_reader(editor: Editor, nodes: tuple[Node, ...]) -> None:
-    """Only these nodes may read each other's results, the first node's apart."""
+def _check_count(root: _Root, node: Node, count: int) -> None:
+    returned = f"The rule returned {plural(count, 'value')}"
+    if root.names_values and count != len(root.results):
+        raise WorkbenchError(f"{returned}, but its pattern returns {len(root.results)}.")
+    if not root.names_values and count > len(node.outputs):
+        has = plural(len(node.outputs), "output")
+        raise WorkbenchError(f"{returned}, but {node.label} has {has}.")
+
+
+def _require_no_outside_reader(editor: Editor, nodes: tuple[Node, ...], old: list[Value]) -> None:
+    """Only these nodes may read each other's results, apart from those that are replaced."""
     inside = {node.id for node in nodes}
     for node in nodes[1:]:
-        for value in node.outputs:
+        for value in node.outputs if node is not nodes[0] else ():
+            if value in old:
+                continue
             if editor.is_output(value):
                 raise Miss(f"the output of {node.label} is also a graph output")
             for reader in editor.readers(value):

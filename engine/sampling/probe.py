@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from ..ir import dims
 from ..ir.graph import Graph, Node, Value, all_nodes
-from ..ir.traits import is_opaque
 from ..ir.types import Type
 from ..shapes.control import common_type
+from ..shapes.runtime_ops import is_only_declared
 from ..shapes.what_if import Outcome, WhatIf
 from ..support.progress import checkpoint
 from .equations import Sizes
@@ -31,7 +31,7 @@ class Prober:
         self.graph, self._tables = graph, tables
         self.places = {node: place for place, node in enumerate(all_nodes(graph))}
         self._what_if = WhatIf(graph.header)
-        self._opaque = {n for n in self.places if n.domain and is_opaque(n, graph.header)}
+        self._opaque = {n for n in self.places if n.domain and is_only_declared(n, graph.header)}
 
     def probe(self, sizes: Sizes, excused: Collection[Node]) -> Fit:
         checkpoint()

@@ -23,13 +23,13 @@ from ..ir import dims
 from ..ir.dims import MaybeDim, Symbolic
 from ..ir.graph import Graph, Node, Value, all_nodes, needed_nodes
 from ..ir.header import Header
-from ..ir.traits import is_opaque
 from ..ir.types import Type
 from ..support.progress import checkpoint
 from .control import common_type
 from .infer import function_body, retyped
 from .refinement import refined, with_type
 from .relations import Relation, relations_of
+from .runtime_ops import is_only_declared
 from .what_if import WhatIf
 
 # Each walk may join sizes that let the next one see more. Stopping early only joins fewer.
@@ -72,7 +72,7 @@ def _name(dim: MaybeDim) -> str | None:
 
 def _findings(graph: Graph) -> tuple[dict[Value, Value], dict[Value, Type]]:
     """New records for the values whose sizes are declared, and what was learnt of inner axes."""
-    opaque = (node for node in graph.nodes if is_opaque(node, graph.header))
+    opaque = (node for node in graph.nodes if is_only_declared(node, graph.header))
     declared = [*graph.inputs, *(v for node in opaque for v in node.outputs if v)]
     classes, what_if = _Classes(), WhatIf(graph.header)
     sources = {value: value.type.map_sizes(classes.declare) for value in declared}
@@ -100,7 +100,9 @@ def _declared_in_bodies(graph: Graph) -> Iterator[Value]:
             if not (is_handed_types and all(v.type.is_known for v in host.inputs if v)):
                 yield from body.inputs
             for node in body.nodes:
-                yield from filter(None, node.outputs) if is_opaque(node, graph.header) else ()
+                yield from (
+                    filter(None, node.outputs) if is_only_declared(node, graph.header) else ()
+                )
 
 
 def _nameless(dim: MaybeDim) -> MaybeDim:
@@ -241,7 +243,7 @@ class _Walk:
         for node in needed_nodes(graph.nodes, graph.outputs):
             if not self.classes.spare:
                 break
-            if node.reads and not is_opaque(node, graph.header):
+            if node.reads and not is_only_declared(node, graph.header):
                 self._node(node, graph.header)
         return list(map(self.type_of, graph.outputs))
 

@@ -16,7 +16,6 @@ from onnx import FunctionProto, GraphProto, NodeProto, ValueInfoProto
 from ..ir.graph import Graph, Node, Problem, Value, is_constant, rewired
 from ..ir.header import Header, function_key
 from ..ir.schemas import NEWEST_OPSET, RUNTIME_OPS, first_opsets, is_runtime_op, plain_domain
-from ..ir.traits import is_opaque
 from ..ir.types import Type, type_from_proto
 from ..support.errors import quote, suggest
 from .call import Call, Inferred
@@ -25,6 +24,7 @@ from .functions import call_types, header_inside, instantiated
 from .op_types import op_types
 from .reader import GraphReader, TensorSource
 from .refinement import refined, with_symbols_of, with_type
+from .runtime_ops import is_only_declared, runtime_op_types
 
 
 def infer(
@@ -48,15 +48,13 @@ def infer(
         types, bodies, problem = infer_control_flow(call, bodies, retype)
     elif schema is not None:
         types, problem = op_types(schema, proto, inputs, header)
-    elif (
-        not domain
-        and header.opset <= NEWEST_OPSET
-        and not is_runtime_op(proto.op_type, header.opset)
-    ):
+    elif domain or header.opset > NEWEST_OPSET or is_runtime_op(proto.op_type, header.opset):
+        types = runtime_op_types(proto, inputs)
+    else:
         problem = Problem(no_such_op(proto.op_type, header.opset), "opset")
+    opaque = schema is None and function is None and not types
     types = (*types, *[Type()] * len(proto.output))[: len(proto.output)]
     if any(declared) and (schema is None or not _rank_varies(proto, inputs, bodies)):
-        opaque = schema is None and function is None
         # People make a file's inputs dynamic, and leave the sizes that it declares further in.
         suspect = header.proto is not None and any(v.type.static_shape is None for v in inputs if v)
         pairs = zip(types, declared, strict=True)
@@ -78,7 +76,7 @@ def retyped(node: Node, header: Header, same_values: bool = False) -> Node:
     declared = [value.info for value in node.outputs]
     found = infer(node.proto, node.inputs, bodies or node.bodies, header, declared)
     types = found.types
-    if any(declared) and is_opaque(node, header):
+    if any(declared) and is_only_declared(node, header):
         types = tuple(map(with_symbols_of, node.outputs, types))
     outputs = tuple(
         with_type(value, refined(value.type, type_) if same_values else type_) if value else value

@@ -24,7 +24,7 @@ def _affine(d, y, axis):
     return y
 
 
-def _pad(d, x, axes):
+def zero_padded(d, x, axes):
     amounts = np.zeros((2, x.rank), int)
     for axis in d.usually(axes, range(x.rank)):
         amounts[:, axis] = d.one_of(0, 1, 2), d.usually(d.one_of(0, 1), -1)
@@ -40,7 +40,7 @@ def _pad(d, x, axes):
     return d.Pad(x, amounts.ravel(), fill, mode=mode)
 
 
-def _conv(d, x, op="Conv", kernel=None):
+def convolved(d, x, op="Conv", kernel=None):
     spatial, channels = x.rank - 2, x.shape[1]
     groups = d.one_of(1, *(g for g in (1, 2, 3) if channels % g == 0))
     kernel = kernel or [d.one_of(1, 1, 2) for _ in range(spatial)]
@@ -60,30 +60,30 @@ def _conv(d, x, op="Conv", kernel=None):
 
 
 def conv(d):
-    return _affine(d, _conv(d, d.value(3, 4, fixed=[1]), d.one_of("Conv", "ConvTranspose")), 1)
+    return _affine(d, convolved(d, d.value(3, 4, fixed=[1]), d.one_of("Conv", "ConvTranspose")), 1)
 
 
 def padded_conv(d):
     x = d.value(3, 4, fixed=[1, -1])
     if d.chance(0.3):
-        padded = _pad(d, x, range(1, x.rank - 1))
-        return _conv(d, d.Transpose(padded, perm=[0, x.rank - 1, *range(1, x.rank - 1)]))
-    padded = _pad(d, x, range(2, x.rank))
+        padded = zero_padded(d, x, range(1, x.rank - 1))
+        return convolved(d, d.Transpose(padded, perm=[0, x.rank - 1, *range(1, x.rank - 1)]))
+    padded = zero_padded(d, x, range(2, x.rank))
     if d.chance(0.2):
         return d.one_of(d.MaxPool, d.AveragePool)(padded, kernel_shape=[2] * (x.rank - 2))
-    return _conv(d, padded)
+    return convolved(d, padded)
 
 
 def conv1d(d):
     axis = d.one_of(2, 3)
     x = d.Unsqueeze(d.value(3, fixed=[1]), axes=[d.axis(axis, 4)])
-    y = _conv(d, x, kernel=[1 if a == axis else d.one_of(1, 2) for a in (2, 3)])
+    y = convolved(d, x, kernel=[1 if a == axis else d.one_of(1, 2) for a in (2, 3)])
     return d.Squeeze(y, axes=[d.axis(d.usually(axis, 2, 3), 4)])
 
 
 def pads(d):
     x = d.value()
-    return _pad(d, _pad(d, x, range(x.rank)), range(x.rank))
+    return zero_padded(d, zero_padded(d, x, range(x.rank)), range(x.rank))
 
 
 def reflection(d):

@@ -7,11 +7,12 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 import workbench as wb
-from tests.fuzz import cleanup_motifs, fusion_motifs
+from tests.fuzz import cleanup_motifs, decoder_motifs, fusion_motifs, neighbour_motifs
 from tests.fuzz.draft import Draft
 
-ENTRYWISE = fusion_motifs.ENTRYWISE + cleanup_motifs.ENTRYWISE
+ENTRYWISE = fusion_motifs.ENTRYWISE + cleanup_motifs.ENTRYWISE + neighbour_motifs.ENTRYWISE
 MOTIFS = ENTRYWISE + fusion_motifs.OTHERS + cleanup_motifs.OTHERS
+MOTIFS += decoder_motifs.OTHERS + neighbour_motifs.OTHERS
 
 
 class Case(NamedTuple):

@@ -58,6 +58,7 @@ def optimize(given: Namespace) -> Result:
         check=not given.no_check,
         opset=given.opset,
         skip=read_passes(given.skip),
+        keep_quantize=given.keep_quantize,
         tolerance=given.tolerance,
     )
     verdict, lines = history.verdict, [costs_line(history.original, history.graph)]

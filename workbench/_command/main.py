@@ -146,6 +146,7 @@ def _commands() -> dict[str, _Parser]:
     add("out", metavar="OUT", help="the file to write")
     add("--passes", action="append", help="as in 'fuse_conv_bias,cast_optimization(lossy=True)'")
     add("--skip", action="append", default=[], metavar="PASSES", help="passes to leave out")
+    add("--keep-quantize", action="store_true", help="do not fold a weight's QuantizeLinear")
     add("--opset", type=int, help="upgrade to this opset first")
     add("--inputs", **samples)
     add("--report", metavar="FILE.html", help="write a report of every step")

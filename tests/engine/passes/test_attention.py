@@ -96,7 +96,7 @@ def test_a_causal_constant_needs_no_help():
     ("reason", "make"),
     [
         ("over the keys", lambda b, *x: attend(b, *x, axis=2)),
-        ("scaled and then masked", lambda b, *x: attend(b, *x, b.Tanh)),
+        ("scaled and then masked", lambda b, *x: attend(b, *x, b.Sin)),
         ("scaled and then masked", lambda b, *x: attend(b, *x, lambda s: (s + w(3)) * 2)),
         ("so low", lambda b, *x: attend(b, *x, lambda s: b.Where(np.tri(3) > 0, s, -1e4))),
         ("may not fit", lambda b, *x: attend(b, *x, lambda s: s + w(2, 1, 1, 1, 1))),

@@ -200,8 +200,8 @@ def test_the_catalogue_lists_every_pass_once():
     defined = {
         value
         for module in modules
-        for name, value in vars(importlib.import_module(module.name)).items()
-        if isinstance(value, Pass) and not name.startswith("_")  # those are parts of a pass
+        for value in vars(importlib.import_module(module.name)).values()
+        if isinstance(value, Pass) and value.example_source  # the parts of a pass have none
     }
     listed = [pass_ for theme in THEMES.values() for pass_ in theme]
     assert sorted(p.name for p in listed) == sorted(p.name for p in defined)
