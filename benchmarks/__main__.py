@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-TOPICS = ("builder", "files", "executor", "optimizer", "growth", "pictures", "widget")
+TOPICS = ("builder", "files", "executor", "optimizer", "decoders", "growth", "pictures", "widget")
 TOPICS += ("faults", "narrow", "verdicts", "precision", "exports")
 
 

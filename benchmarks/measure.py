@@ -33,6 +33,21 @@ def cpu_time(work: Callable[[], object], repeats: int = 1) -> float:
     return min(timeit.repeat(work, "gc.enable()", time.process_time, repeats, number=1))
 
 
+def least_cpu_times(works: Sequence[Callable[[], object]], repeats: int) -> list[float]:
+    """They run in turns, so that the machine's moods hit all alike."""
+    rounds = [[cpu_time(work) for work in works] for _ in range(repeats)]
+    return [min(times) for times in zip(*rounds, strict=True)]
+
+
+def timed_session(path: Path) -> Any:
+    """An onnxruntime session as users would have it, but on one thread."""
+    import onnxruntime as ort
+
+    options = ort.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    return ort.InferenceSession(str(path), options)
+
+
 def onnxruntime_outputs(model: Any, given: Mapping[str, Any]) -> list[Any] | None:
     """Run a ModelProto as it is written. None if onnxruntime refuses it or the inputs."""
     import onnxruntime as ort  # here, to keep it out of other topics' peak memory

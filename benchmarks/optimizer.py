@@ -9,6 +9,7 @@ import tempfile
 import time
 import tracemalloc
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +18,15 @@ import onnx
 
 import workbench as wb
 
-from .measure import count_nodes, in_fresh_process, print_table
+from .measure import count_nodes, in_fresh_process, least_cpu_times, print_table, timed_session
 from .models import NAMES, feeds, model_path
 
-ALSO_AT_24 = ("minilm", "distilgpt2", "distilgpt2_dynamo")  # opset 24 has ops for transformers
+ALSO_AT_24 = (
+    "minilm",
+    "distilgpt2",
+    "distilgpt2_dynamo",
+    "ocr_rec",
+)  # later opsets have ops for these
 OURS, OURS_AT_24 = "workbench", "workbench, opset=24"
 PEERS = {
     "onnxslim": "onnxslim",
@@ -54,23 +60,14 @@ def optimise_file(tool: str, source: Path, target: Path) -> float:
 
 def compare_runs(name: str, result: Path) -> tuple[float, float]:
     """The largest difference over both feeds, and the result's run time over the original's."""
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    sessions = [onnxruntime.InferenceSession(str(p), options) for p in (model_path(name), result)]
+    sessions = [timed_session(path) for path in (model_path(name), result)]
     difference = 0.0
     for feed in feeds(name):
         for old, new in zip(*(session.run(None, feed) for session in sessions), strict=True):
             gap = np.abs(old - new).max() if old.shape == new.shape else np.inf
             difference = max(difference, float(gap))
-    feed, best = feeds(name)[0], [np.inf, np.inf]
-    for _ in range(20):  # in turns, so that the machine's moods hit both alike
-        for index, session in enumerate(sessions):
-            start = time.process_time()
-            session.run(None, feed)
-            best[index] = min(best[index], time.process_time() - start)
-    return difference, best[1] / best[0]
+    old, new = least_cpu_times([partial(s.run, None, feeds(name)[0]) for s in sessions], 20)
+    return difference, new / old
 
 
 def measure_model(name: str, folder: Path) -> dict[str, list[list[object]]]:
@@ -138,7 +135,7 @@ def history_row() -> list[object]:
     return [len(history.steps), f"{weights / 1e6:.0f}", f"{held / 1e6:.1f}", len(seen - originals)]
 
 
-def main(names: Iterable[str] = NAMES) -> None:
+def main(names: Iterable[str]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         measured = [measure_model(name, Path(folder)) for name in names]
     tables = {
@@ -160,4 +157,4 @@ def main(names: Iterable[str] = NAMES) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or NAMES)
+    main(sys.argv[1:] or (*NAMES, "silero_vad", "ocr_rec"))

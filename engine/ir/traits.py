@@ -105,7 +105,7 @@ _BY_FLOPS = {
         SequenceEmpty SequenceErase SequenceInsert SequenceLength SplitToSequence"""
     ),
     2: _ops("BatchNormalization DequantizeLinear HardSwish QuantizeLinear Swish"),
-    3: _ops("Mish"),
+    3: _ops("Mish RotaryEmbedding"),
     4: _ops("RMSNormalization"),
     5: _ops("Gelu LogSoftmax Softmax"),
     7: _ops("GroupNormalization InstanceNormalization LayerNormalization"),

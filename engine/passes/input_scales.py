@@ -17,39 +17,64 @@ from .kit import (
     dims_of,
     producer_if,
     require_float,
+    require_one_use,
     rescaled,
     scaled,
     size_of,
 )
 
+_LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+
+
+def _scaled_layer(op: Any, x: Any, w: Any, c: Any, bias: Any = None) -> Any:
+    y = rescaled(op, x, c)
+    y = op.either(y, op.any_of("Relu", "LeakyRelu")(y, name="relu"))
+    return op.any_of(*_LAYERS)(y, op.constant(w), bias, name="layer")
+
 
 @rule(
-    lambda op, x, w, c, bias=None: op.any_of("Conv", "ConvTranspose", "Gemm", "MatMul")(
-        rescaled(op, x, c), op.constant(w), bias, name="layer"
-    ),
+    _scaled_layer,
     on_type_change="skip",
+    shared=True,
     example="""(float[1,2,4] x) => (float[1,2,4] y)
         <float[2,2,1] w = {1, 2, 3, 4}, float[2,1] scale = {2, -3}>
         { m = Mul(x, scale)  y = Conv(m, w) }""",
 )
 def fuse_input_scale(
-    b: Rewrite, x: Handle, w: Handle, c: Handle, bias: Handle | None, layer: Node, mul: Node
+    b: Rewrite, x: Handle, w: Handle, c: Handle, layer: Node, mul: Node, relu: Node | None
 ) -> Any:
     """A scale per channel before a convolution or a matrix product goes into its weights.
 
-    A scale that follows a product or quotient of two values stays. It is the last step of a
-    spelt-out Gelu, hard swish or norm, which runtimes and later opsets fuse only if it is whole.
+    A positive one also passes a Relu or LeakyRelu. A scale that follows a product or a quotient of
+    two values stays: it is the last step of a spelt-out Gelu, hard swish or norm, which runtimes
+    and later opsets fuse only if it is whole.
     """
     require_float(b, x)
     b.require(dims_of(x) == mul.output.dims, f"{c!r} may enlarge {x!r}")
+    _require_that_it_goes(b, mul, relu)
     before = producer_if(b, unwrap(x), "Mul", "Div")
     b.require(
         before is None or any(value.is_constant for value in before.inputs),
         f"{mul.label} may be the end of an activation or a norm, which is better fused whole",
     )
     factor = _for_conv(b, layer, c) if layer.op.startswith("Conv") else _for_matrix(b, layer, c)
+    if relu is not None:
+        b.require((factor > 0).all(), f"only a positive scale can pass {relu.label}")
+        x = b.copy(relu, [x])
     b.because(f"The weight becomes W{'·' if mul.op == 'Mul' else '/'}c, for each input channel.")
-    return b.copy(layer, [x, b.weight(scaled(b, w, as_factor(mul, factor)), w.name), bias])
+    weight = b.weight(scaled(b, w, as_factor(mul, factor)), w.name)
+    return b.copy(layer, [x, weight, *layer.inputs[2:]])
+
+
+def _require_that_it_goes(b: Rewrite, mul: Node, relu: Node | None) -> None:
+    """Several layers may read the scaled value, if each can take the scale."""
+    if relu is not None:
+        require_one_use(b, mul, relu)
+        require_one_use(b, relu)
+    elif b.editor.is_output(mul.output) or not all(
+        reader.op in _LAYERS and reader.inputs[1].is_constant for reader in b.readers(mul.output)
+    ):
+        require_one_use(b, mul)
 
 
 def _for_conv(b: Rewrite, conv: Node, c: Handle) -> Array:

@@ -187,7 +187,7 @@ def decoder_attention(d):
         q, k = map(_rotator(d, batch, length, width, 1), (q, k))
     past = None
     if d.chance(0.7):
-        size = d.one_of("N", 0, 2)
+        size = d.one_of("N", 1, 2)
         past, other = (d.input([batch, kv_heads, size, width]) for _ in "kv")
         k, v = (d.Concat(*d.usually(p, p[::-1]), axis=2) for p in ((past, k), (other, v)))
     d.results += [k, v]

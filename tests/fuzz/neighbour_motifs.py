@@ -48,8 +48,9 @@ def scaled_input(d):
     is_conv = d.chance()
     x = d.value(3, 4, fixed=[1]) if is_conv else d.value(2, 3, fixed=[0, -1])
     axis = 1 if is_conv else d.one_of(0, -1) if x.rank == 2 else -1
-    c = d.along(x, axis)
+    c = d.along(x, axis, positive=d.chance())
     y = d.mul(x, c) if d.chance() else x / c
+    y = d.one_of(d.Relu, d.LeakyRelu)(y) if d.chance(0.3) else y
     if is_conv:
         return convolved(d, y, d.one_of("Conv", "ConvTranspose"))
     if x.rank == 3:

@@ -18,10 +18,10 @@ def graph_of(make, *shapes, opset=24, dtype="float32"):
     return b.build(*made) if isinstance(made, tuple) else b.build(made)
 
 
-def fused(pass_, ops, make, *shapes, sizes=(0, 1, 3), **options):
+def fused(pass_, ops, make, *shapes, sizes=(0, 1, 3), then=(), **options):
     """The pass gives these ops, the same shapes, and the same numbers in onnxruntime."""
     graph = graph_of(make, *shapes, **options)
-    result = wb.optimize(graph, [pass_], check=False).graph
+    result = wb.optimize(graph, [pass_, *then], check=False).graph
     assert result.ops == ops.split()
     assert [y.shape for y in result.outputs] == [y.shape for y in graph.outputs]
     assert_valid(result)

@@ -9,7 +9,7 @@ import onnx
 import workbench as wb
 from tests.judge import as_model, assert_same_outputs, run_in_onnxruntime
 
-_LITERAL = re.compile(r"#(\[[^\]]*\]|[\w.+-]+)")
+_LITERAL = re.compile(r"#(\[[^#=]*\]|[\w.+-]+)")
 
 
 def model_of(inputs, body, outputs="y", opset=18, functions=""):
