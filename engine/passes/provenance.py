@@ -46,10 +46,6 @@ class Origin(NamedTuple):
         """Whether the numbers of the two mean the same entries."""
         return self.source is other.source and self.carried == other.carried
 
-    def holds(self, other: Origin, numbers: Array) -> bool:
-        """Whether its entries are those of the other's source that have these numbers."""
-        return self.is_beside(other) and np.array_equal(self.numbers, numbers)
-
 
 class Tracer:
     """Follows values back through `ops`. `nodes` are those that it went through."""

@@ -18,6 +18,7 @@ import numpy as np
 
 from ..builder.handle import Handle, unwrap
 from ..editing.editor import Change, Editor
+from ..ir import dims
 from ..ir.dims import MaybeDim
 from ..ir.graph import Node, Value
 from ..ir.traits import RESHAPING_OPS, UNARY_OPS
@@ -51,7 +52,6 @@ class _Rotation(NamedTuple):
     cos: Operand  # with each angle once
     sin: Operand
     interleaved: bool
-    result: Value
 
 
 def _pairs(array: Array, interleaved: bool) -> tuple[Array, Array]:
@@ -80,9 +80,10 @@ def _all_entries_at_once(b: Rewrite, add: Node) -> Made:
             if (interleaved := _how_it_is_turned(b, x, turned)) is not None:
                 for product in (straight, crossed):
                     require_one_use(b, product)
-                _require_rotatable(b, x, add.output)
+                _require_rotatable(b, x)
+                b.require(x.dims == add.output.dims, "the tables may enlarge the result")
                 cos_, sin_ = (_each_angle_once(b, t, x, interleaved) for t in (cos, sin))
-                return _fused(b, _Rotation(x, cos_, sin_, interleaved, add.output))
+                return _fused(b, _Rotation(x, cos_, sin_, interleaved), add.output)
     return None
 
 
@@ -187,12 +188,18 @@ def _pair_by_pair(b: Rewrite, concat: Node) -> Made:
         return None
     x1, x2, cos, sin = factors
     interleaved = all(stacked)
-    result = _flattened(b, concat.output, x1) if interleaved else concat.output
     x = _whole_of(b, [x1, x2], interleaved)
-    _require_rotatable(b, x, result)
+    _require_rotatable(b, x)
     for table in (cos, sin):
         b.require(dims_of(table)[-1:] == dims_of(x1)[-1:], "a table lacks an angle for each pair")
-    return _fused(b, _Rotation(x, cos, sin, interleaved, result))
+    if not interleaved:
+        return _fused(b, _Rotation(x, cos, sin, False), concat.output)
+    b.require(concat.output.dims == (*dims_of(x1), 2), "the pairs are not stacked on a last axis")
+    rotation = _Rotation(x, cos, sin, True)
+    readers = b.readers(concat.output) if has_one_use(b.editor, concat.output) else []
+    if readers and readers[0].op in RESHAPING_OPS and readers[0].output.dims == x.dims:
+        return _fused(b, rotation, readers[0].output)
+    return b.Reshape(_embedding(b, rotation, x), [0] * (len(dims_of(x)) - 1) + [size_of(x1, -1), 2])
 
 
 def _factors(b: Rewrite, first: Node, second: Node) -> tuple[Value, ...] | None:
@@ -216,16 +223,6 @@ def _are_cut(b: Rewrite, x1: Value, x2: Value) -> bool:
     return False
 
 
-def _flattened(b: Rewrite, stack: Value, x1: Value) -> Value:
-    """The value in which the stacked pairs lie side by side on one axis."""
-    readers = b.readers(stack) if has_one_use(b.editor, stack) else []
-    b.require(
-        dims_of(stack) == (*dims_of(x1), 2) and readers and readers[0].op in RESHAPING_OPS,
-        "the pairs are not stacked on a new last axis and then flattened",
-    )
-    return readers[0].output
-
-
 def _whole_of(b: Rewrite, parts: Sequence[Value], interleaved: bool = False) -> Value:
     """The value that was cut into these parts."""
     tracer = Tracer(b)
@@ -233,29 +230,39 @@ def _whole_of(b: Rewrite, parts: Sequence[Value], interleaved: bool = False) -> 
     b.require(all(map(first.is_beside, others)), "the parts are not cut from one value")
     numbers = [origin.numbers for origin in origins]
     joined = np.stack(numbers, -1) if interleaved else np.concatenate(numbers, -1)
-    shape, value = (*dims_of(parts[0])[:-1], joined.size), parts[0]
+    *leading, width = dims_of(parts[0])
+    shapes = [(*leading, joined.shape[-1])]
+    if interleaved:  # the pairs may have an axis of their own
+        shapes = [(*leading, dims.mul(width, 2)), (*leading, width, 2)]
+    value = parts[0]
     for _ in range(_MAX_DEPTH):
         if (node := producer_if(b, value, *TRACED_OPS)) is None:
             break
         value = node.inputs[0]
-        if value.dims == shape and (own := _rows(tracer, value)).is_beside(first):
+        own = tracer.origin(value, range(len(leading))) if value.dims in shapes else None
+        if own and own.is_beside(first):
             b.require(np.array_equal(own.numbers.ravel(), joined.ravel()), "its parts are mixed up")
-            return value
+            flat = [0] * len(leading) + [shapes[0][-1]]
+            return value if value.dims == shapes[0] else unwrap(b.Reshape(value, flat))
     raise Miss("no one value holds just the parts that it joins")
 
 
 # The op
 
 
-def _require_rotatable(b: Rewrite, x: Value, result: Value) -> None:
+def _require_rotatable(b: Rewrite, x: Value) -> None:
     require_float16_or_32(b, x, "RotaryEmbedding")
     b.require(x.rank in (3, 4), f"{quote(x.name)} is not 3-D or 4-D")
-    b.require(x.dims == result.dims, f"the result, {result.type}, may not be as large as x")
     b.require(b.opset >= 23, f"RotaryEmbedding needs opset 23, and this graph has {b.opset}")
 
 
-def _fused(b: Rewrite, rotation: _Rotation) -> Made:
-    x, result = _with_unrotated_rest(b, rotation.x, rotation.result)
+def _fused(b: Rewrite, rotation: _Rotation, result: Value) -> Made:
+    x, result = _with_unrotated_rest(b, rotation.x, result)
+    return {result: _embedding(b, rotation, x)}
+
+
+def _embedding(b: Rewrite, rotation: _Rotation, x: Value) -> Handle:
+    """`x` holds the whole heads, of which `rotation.x` is the first part."""
     turned, width = size_of(rotation.x, -1), size_of(x, -1)
     along = _sequence_axis(b, x, [rotation.cos, rotation.sin])
     heads = size_of(x, 3 - along) if x.rank == 4 else 1
@@ -268,9 +275,9 @@ def _fused(b: Rewrite, rotation: _Rotation) -> Made:
     pairs = "neighbours" if rotation.interleaved else "halves"
     b.because(f"Turning {turned} entries of each head, in {pairs}, is RotaryEmbedding.")
     if x.rank == 3 or along == 2:
-        return {result: b.RotaryEmbedding(x, *tables, **options)}
+        return b.RotaryEmbedding(x, *tables, **options)
     rotated = b.RotaryEmbedding(b.Reshape(x, [0, 0, heads * width]), *tables, **options)
-    return {result: b.Reshape(rotated, [0, 0, heads, width])}
+    return b.Reshape(rotated, [0, 0, heads, width])
 
 
 def _with_unrotated_rest(b: Rewrite, x: Value, result: Value) -> tuple[Value, Value]:

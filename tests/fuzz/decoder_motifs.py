@@ -19,6 +19,9 @@ def _cut(d, x, start, end, step=1):
 
 def _pairs(d, x, interleaved):
     width = x.shape[-1]
+    if interleaved and d.chance(0.3):
+        stacked = d.Reshape(x, [0] * (x.rank - 1) + d.usually([width // 2, 2], [2, width // 2]))
+        return [d.Gather(stacked, np.int64(index), axis=x.rank) for index in (0, 1)]
     if interleaved:
         return _cut(d, x, 0, width, 2), _cut(d, x, 1, width, 2)
     if d.chance():

@@ -67,6 +67,15 @@ def test_the_formula_pair_by_pair(interleaved):
     fused_ops(make, BY_HEAD, ANGLES, ANGLES, ops="RotaryEmbedding")
 
 
+def test_pairs_that_have_an_axis_of_their_own():
+    def make(b, x, cos, sin):
+        x1, x2 = (b.Gather(x, np.int64(index), axis=-1) for index in (0, 1))
+        halves = x1 * cos - x2 * sin, x1 * sin + x2 * cos
+        return b.Concat(*(b.Unsqueeze(half, axes=[-1]) for half in halves), axis=-1)
+
+    fused_ops(make, ["N", "S", 4, 2], ANGLES, ANGLES, ops="Reshape RotaryEmbedding Reshape")
+
+
 def test_heads_after_the_sequence_are_joined_for_it():
     ops = "Cos Sin Reshape RotaryEmbedding Reshape"
     fused_ops(lambda b, *x: rotate(b, *x, heads_axis=2), ["N", "S", 2, 8], ANGLES, ops=ops)
