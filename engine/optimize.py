@@ -10,7 +10,7 @@ from .checks.error_bound import checked_tolerance
 from .checks.history import History
 from .files.loading import Source, load
 from .passes import catalogue
-from .passes.opset_upgrade import upgrade_pass
+from .passes.opsets import opset_pass
 from .passes.pipeline import run_pipeline
 from .rewriting.base import Pass
 from .rewriting.driver import Driver
@@ -35,7 +35,7 @@ def optimize(
     """Rewrite a graph, and check that the numbers held.
 
     `passes` run once each, in order; without them the default pipeline runs until nothing changes.
-    `skip` names passes to leave out, and `opset` upgrades the graph first. The check feeds
+    `skip` names passes to leave out, and `opset` moves the graph there first. The check feeds
     `inputs` (a dict, or a list of them) and seeded samples, and warns if the outputs differ by
     more than rounding, or by more than a relative error of `tolerance`. A pass that fails raises an
     error whose `.graph` is the graph before that pass. `keep_quantize` leaves each weight's
@@ -57,7 +57,7 @@ def optimize(
     driver = Driver(original)
     with shown_progress():
         if opset is not None:
-            driver.run(upgrade_pass(original, opset))
+            driver.run(opset_pass(original, opset))
         if passes is None:
             with without_garbage_collection():
                 run_pipeline(driver, chosen)

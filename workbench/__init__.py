@@ -27,6 +27,8 @@ from .engine.rewriting.external import external
 from .engine.rewriting.rule import rule
 from .engine.support import display as _display
 from .engine.support.errors import WorkbenchError
+from .engine.surgery.cutting import extract
+from .engine.surgery.joining import join
 from .renderers import cells as _cells
 from .renderers.picture import draw
 
@@ -44,9 +46,11 @@ __all__ = [
     "examples",
     "explain",
     "external",
+    "extract",
     "from_torch",
     "function",
     "grad",
+    "join",
     "kernel",
     "load",
     "mixed_precision",

@@ -267,4 +267,4 @@ def merged_header(header: Header, inner: Header) -> Header:
             )
     for function in inner.functions.values():
         header = header.with_function(function)
-    return header.with_metadata() if inner.ir_version > header.ir_version else header
+    return header.at_least(inner.ir_version)

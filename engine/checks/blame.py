@@ -46,6 +46,36 @@ def judge(
     if not check:
         return Verdict("unchecked", "The outputs were not checked, since check=False.")
     numbered = list(enumerate(steps))
+    if any(step.check for step in steps):
+        return _judge_in_parts(numbered, given, tolerance)
+    return _judge_steps(original, result, numbered, given, tolerance)
+
+
+def _judge_in_parts(numbered: Numbered, given: Given, tolerance: float | None) -> Verdict:
+    """Each step that has a check of its own, and each run of steps between those."""
+    verdicts = []
+    for _, group in itertools.groupby(numbered, lambda pair: pair[1].check and pair[0] + 1):
+        run = list(group)
+        (number, first), after = run[0], run[-1][1].after
+        feeds = fitting_feeds(first.before, given)
+        if first.check is None:
+            verdict = _judge_steps(first.before, after, run, feeds, tolerance)
+        elif (verdict := first.check(first.before, after, feeds, tolerance)).status == "differs":
+            notes = (*verdict.notes, _blame(first, number, is_wrong=True))
+            verdict = replace(verdict, step=first, notes=notes)
+        if verdict.status == "differs":
+            return verdict
+        verdicts.append(verdict)
+    if len(verdicts) == 1 or not all(verdicts):
+        return next((verdict for verdict in verdicts if not verdict), verdicts[0])
+    earlier = f"The steps were checked in {len(verdicts)} parts, and this is the last."
+    return replace(verdicts[-1], notes=(earlier, *verdicts[-1].notes))
+
+
+def _judge_steps(
+    original: Graph, result: Graph, numbered: Numbered, given: Given, tolerance: float | None
+) -> Verdict:
+    steps = [step for _, step in numbered]
     if any(step.kind != "exact" for step in steps):
         # What a lossy or an interface pass changes must not hide a fault in an exact one.
         for exact, group in itertools.groupby(numbered, lambda pair: pair[1].kind == "exact"):
@@ -110,9 +140,9 @@ def _with_its_step(verdict: Verdict, steps: Sequence[Step]) -> Verdict:
     return replace(verdict, step=found[0], node=same_node(node, found[0].after) or node)
 
 
-def _blame(step: Step, number: int) -> str:
+def _blame(step: Step, number: int, is_wrong: bool = False) -> str:
     cause = f"{printable(step.name)} (step {number + 1}, or steps[{number}])"
-    if step.kind == "exact":
+    if step.kind == "exact" or is_wrong:
         return f"The pass {cause} is to blame: {printable(step.reason, 200).rstrip('.')}."
     return f"The pass {cause} changed them, as {_KINDS.get(step.kind, 'such a step')} may."
 

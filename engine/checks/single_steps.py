@@ -44,6 +44,9 @@ class StepChecker:
         self._recorded: list[tuple[Sample, dict[int, Any]]] = []
 
     def check(self, step: Step) -> Verdict:
+        if step not in self._verdicts and step.check is not None:
+            given = fitting_feeds(step.before, self._inputs)
+            self._verdicts[step] = step.check(step.before, step.after, given, self._tolerance)
         if step not in self._verdicts:
             old, new = step.before, step.after
             given = fitting_feeds(old, self._inputs)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any, TypeAlias
 from weakref import WeakKeyDictionary
 
 from ..ir.graph import Graph, Node
@@ -13,6 +14,10 @@ from .changes import is_redefined, only_in
 from .patch import Patch, in_order
 from .pickling import Pickled
 from .revision import Revision
+
+# For a step whose two graphs are not meant to agree on the same feeds, such as a cut. It is called
+# as check(before, after, given feeds, tolerance), and gives a Verdict.
+OwnCheck: TypeAlias = Callable[[Graph, Graph, Any, float | None], Any]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,6 +40,7 @@ class Step(Drawn, Pickled):
     patch: Patch | None = None  # None when the whole graph was exchanged for another
     kind: str = "exact"  # its pass's promise: "exact", "lossy" or "interface"
     patched: Revision | None = None  # what `patch` was applied to, which may be a body
+    check: OwnCheck | None = None
 
     @property
     def before(self) -> Graph:

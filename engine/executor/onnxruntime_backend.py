@@ -9,7 +9,6 @@ import tempfile
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from copy import deepcopy
 from dataclasses import replace
 from functools import cache, lru_cache, partial
 from pathlib import Path
@@ -17,11 +16,12 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, helper
+from onnx import GraphProto, ModelProto, TensorProto, helper
 
+from ..editing.calls import with_functions_renamed
 from ..files.writer import put_inline, sizing_tensors, to_model
 from ..ir.graph import Graph, Node, Value, all_nodes, all_values, needed_nodes
-from ..ir.header import FunctionKey, Header, function_key, nested_protos
+from ..ir.header import Header
 from ..ir.schemas import ML_DOMAIN
 from ..ir.tensor import Tensor
 from ..ir.traits import is_random
@@ -227,29 +227,7 @@ def _without_overloads(graph: Graph) -> Graph:
         return graph
     taken = Names(name for _, name, _ in functions)
     names = {key: taken.fresh(f"{key[1]}_{key[2]}") for key in functions if key[2]}
-    renamed = list(map(deepcopy, functions.values()))
-    for function in renamed:
-        _rename(function, names)
-        for proto in nested_protos(function.node):
-            _rename(proto, names)
-    header = replace(graph.header, functions={function_key(f): f for f in renamed})
-    return replace(_with_calls_renamed(graph, names), header=header)
-
-
-def _with_calls_renamed(graph: Graph, names: Mapping[FunctionKey, str]) -> Graph:
-    nodes = list(graph.nodes)
-    for index, node in enumerate(nodes):
-        if node.bodies or node.function_key in names:
-            _rename(proto := deepcopy(node.proto), names)
-            bodies = {name: _with_calls_renamed(body, names) for name, body in node.bodies.items()}
-            nodes[index] = replace(node, proto=proto, bodies=bodies)
-    return replace(graph, nodes=tuple(nodes))
-
-
-def _rename(proto: NodeProto | FunctionProto, names: Mapping[FunctionKey, str]) -> None:
-    if name := names.get(function_key(proto)):
-        setattr(proto, "op_type" if isinstance(proto, NodeProto) else "name", name)
-        proto.ClearField("overload")
+    return with_functions_renamed(graph, {key: (key[0], name, "") for key, name in names.items()})
 
 
 def _large_weights(graph: Graph) -> dict[str, Tensor]:

@@ -17,6 +17,7 @@ from onnx import (
 
 from ..ir.graph import ABSENT, Graph, Node, Value, all_nodes, own_values
 from ..ir.header import PRODUCER, Header
+from ..ir.ir_versions import lowest_ir_version
 from ..ir.metadata import write_learnable_scalars
 from ..ir.schemas import plain_domain
 from ..ir.tensor import SparseTensor, Tensor
@@ -55,6 +56,8 @@ def to_model(graph: Graph, put_data: PutData = put_inline) -> ModelProto:
             f"{quote(graph.captures[0].name)}, a value from outside it."
         )
     model = _model_without_graph(graph.header, graph.as_loaded)
+    if not graph.header.is_foreign and not graph.as_loaded:
+        model.ir_version = max(model.ir_version, lowest_ir_version(graph))
     _Writer(put_data, graph.as_loaded).graph(graph, model.graph, 0)
     if graph.header.is_foreign and not graph.as_loaded:
         write_learnable_scalars(model, [w.name for w in graph.weights if w.learnable])

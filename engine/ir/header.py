@@ -10,6 +10,7 @@ import onnx
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
 from onnx.defs import OpSchema
 
+from .metadata import has_own_metadata
 from .schemas import find_schema
 
 FunctionKey = tuple[str, str, str]  # domain, name, overload
@@ -17,7 +18,8 @@ FunctionKey = tuple[str, str, str]  # domain, name, overload
 PRODUCER = "graph-workbench"
 
 # The first IR version with node metadata (annotations) and function overloads (composites).
-_IR_WITH_METADATA = 10
+IR_WITH_METADATA = 10
+_IR_WITH_FUNCTIONS, _IR_WITH_DEFAULTS = 8, 9  # those of a function's attributes
 
 
 @dataclass
@@ -43,9 +45,7 @@ class Header:
 
     @staticmethod
     def new(opset: int, draft: bool = False) -> Header:
-        imports = [onnx.helper.make_opsetid("", opset)]
-        needed = onnx.helper.find_min_ir_version_for(imports, ignore_unknown=True)
-        return Header({"": opset}, max(needed, _IR_WITH_METADATA), draft=draft)
+        return Header({"": opset}, ir_version_of_opsets({"": opset}), draft=draft)
 
     @property
     def opset(self) -> int:
@@ -70,20 +70,47 @@ class Header:
         """This header, importing `domain` unless it already does."""
         if domain in self.opsets:
             return self
-        return replace(self, opsets={**self.opsets, domain: version})
+        header = replace(self, opsets={**self.opsets, domain: version})
+        return header.at_least(ir_version_of_opsets({domain: version}))
 
     def with_function(self, function: FunctionProto) -> Header:
         key = function_key(function)
         if self.functions.get(key) == function:
             return self
-        header = self.with_domain(function.domain, 1).with_metadata()
+        header = self.with_domain(function.domain, 1).at_least(ir_version_of_function(function))
         return replace(header, functions={**self.functions, key: function})
 
     def with_metadata(self) -> Header:
         """This header, at an IR version whose nodes can hold annotations."""
-        if self.ir_version >= _IR_WITH_METADATA:
-            return self
-        return replace(self, ir_version=_IR_WITH_METADATA)
+        return self.at_least(IR_WITH_METADATA)
+
+    def at_least(self, ir_version: int) -> Header:
+        return self if self.ir_version >= ir_version else replace(self, ir_version=ir_version)
+
+
+def ir_version_of_opsets(opsets: Mapping[str, int]) -> int:
+    """From IR 4 on, weights need not be listed as inputs. An opset between two releases has the
+    version of the next."""
+    known = onnx.helper.OP_SET_ID_VERSION_MAP
+    needs = (
+        min(
+            (
+                ir
+                for (name, n), ir in known.items()
+                if name == (domain or "ai.onnx") and n >= version
+            ),
+            default=0,
+        )
+        for domain, version in opsets.items()
+    )
+    return max(4, *needs)
+
+
+def ir_version_of_function(function: FunctionProto) -> int:
+    has_metadata = any(map(has_own_metadata, nested_protos(function.node)))
+    if function.overload or function.value_info or has_metadata:
+        return IR_WITH_METADATA
+    return _IR_WITH_DEFAULTS if function.attribute_proto else _IR_WITH_FUNCTIONS
 
 
 def function_key(proto: NodeProto | FunctionProto) -> FunctionKey:

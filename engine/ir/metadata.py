@@ -19,6 +19,10 @@ def read_entry(proto: NodeProto | ModelProto | ValueInfoProto, key: str) -> str 
     return next((entry.value for entry in proto.metadata_props if entry.key == key), None)
 
 
+def has_own_metadata(proto: NodeProto) -> bool:
+    return any(entry.key.startswith("workbench.") for entry in proto.metadata_props)
+
+
 def broadcast_mode(proto: NodeProto) -> str:
     return read_entry(proto, BROADCAST_KEY) or "numpy"
 

@@ -6,6 +6,7 @@ import heapq
 
 from ..editing.editor import Editor
 from ..ir.graph import Graph, Node, Value, needed_nodes
+from ..ir.traits import CONV_OPS, MATMUL_OPS, POOL_OPS, RECURRENT_OPS
 from ..ir.types import Type
 from ..rewriting.base import Miss
 from ..rewriting.rewrite import Made, Rewrite, node_pass
@@ -14,6 +15,8 @@ from ..support.errors import quote
 from .inlining import Inliner
 
 _MOST_FOLLOWED = 64  # of the nodes after an If
+# Runtimes refuse these where ONNX does. Others they may run anyway, as a reduction of a scalar.
+_STRICT_OPS = CONV_OPS | POOL_OPS | RECURRENT_OPS | MATMUL_OPS | {"ConvTranspose", "Transpose"}
 
 
 @node_pass(
@@ -66,7 +69,8 @@ def _refuser(editor: Editor, node: Node, branch: Graph) -> Node | None:
                 current, tuple(types.get(v, v.type) for v in current.reads)
             )
         if not fits and not current.bodies:  # in a body, the misfit may be in a branch not taken
-            return current if not current.problem and _is_needed(editor, current) else None
+            is_sure = current.op in _STRICT_OPS and not current.problem
+            return current if is_sure and _is_needed(editor, current) else None
         for value, type_ in zip(current.outputs, found, strict=False):
             if value and type_ != value.type:
                 types[value] = type_

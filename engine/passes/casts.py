@@ -44,7 +44,7 @@ def cast_optimization(b: Rewrite, node: Node, *, lossy: bool = False) -> Made:
         b.because(f"The type of {quote(node.inputs[1].name)} is known to be {wanted}.")
         return b.Cast(x, to=node.output.type.element, **node.attributes)
     if filled := sole_producer_if(b, x, "ConstantOfShape"):
-        return _filled_in_type(b, node, filled)
+        return _filled_in_type(b, node, filled, wanted)
     inner = producer_if(b, x, "Cast")
     obstacle = inner and _why_needed(inner, wanted, lossy)
     if inner and not obstacle:
@@ -57,9 +57,8 @@ def cast_optimization(b: Rewrite, node: Node, *, lossy: bool = False) -> Made:
     return None
 
 
-def _filled_in_type(b: Rewrite, cast: Node, filled: Node) -> Operand:
-    wanted = cast.output.dtype
-    b.require(wanted is not None and wanted.kind in "iufb", f"runtimes do not fill with {wanted}")
+def _filled_in_type(b: Rewrite, cast: Node, filled: Node, wanted: DType) -> Operand:
+    b.require(wanted.kind in "iufb", f"runtimes do not fill with {wanted}")
     value = folded(cast, [filling_of(b, filled.output)], b.header)
     if value is None:
         raise Miss(f"runtimes may disagree on what its filling is as {wanted}")

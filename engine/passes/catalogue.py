@@ -25,6 +25,7 @@ from . import (
     interface,
     linear,
     loops,
+    make_dynamic,
     merging,
     noops,
     norm_ends,
@@ -139,6 +140,8 @@ THEMES: dict[str, list[Pass]] = {
     "Drafts": [drafts.homogenize_input_dtypes, drafts.dedup_op_and_var_names],
     "Interface": [
         interface.fix_input_shapes,
+        make_dynamic.make_dynamic,
+        interface.reorder_io,
         interface.freeze_initializers,
         interface.sanitize_input_output_names,
         interface.adjust_io_to_supported_types,

@@ -50,6 +50,7 @@ def merge_clamps(b: Rewrite, node: Node) -> Made:
         return _clip(b, _Clamp(inner.x, low, high))
     bound = np.asarray(high if low is None else low)
     most = max(limit.size for limit in (*inner[1:], *outer[1:]) if limit is not None)
+    b.require(b.opset >= 8, "Min and Max do not broadcast before opset 8")
     b.require(bound.size <= most, "their bounds together would be larger than either")
     return (b.Min if low is None else b.Max)(inner.x, b.weight(bound, "bound"))
 
@@ -72,7 +73,7 @@ def _read(b: Rewrite, node: Node) -> _Clamp | None:
     else:
         return None
     bounds = [bound for bound in clamp[1:] if bound is not None]
-    b.require(not any(np.isnan(bound).any() for bound in bounds), "a bound is NaN")
+    b.require(all(np.isfinite(bound).all() for bound in bounds), "a bound is not finite")
     b.require(len(bounds) < 2 or (bounds[0] <= bounds[1]).all(), "a Clip's bounds are crossed")
     return clamp
 

@@ -30,12 +30,12 @@ def _inline_call(b: Rewrite, node: Node) -> Made:
     """A call is replaced by the nodes of its function."""
     if node.function_key not in b.header.functions:
         return None
-    results = _inlined(b, node, "")
+    results = inlined_call(b, node)
     b.because(f"{node.label} is replaced by the {plural(len(b.nodes), 'node')} of its function.")
     return results
 
 
-def _inlined(b: Rewrite, call: Node, scope: str) -> list[Value]:
+def inlined_call(b: Rewrite, call: Node, scope: str = "") -> list[Value]:
     body = function_body(call, b.header)
     assert body is not None
     b.require(len(b.nodes) <= _MAX_INLINED, f"it stands for over {_MAX_INLINED:,} nodes")
@@ -49,7 +49,7 @@ def _inlined(b: Rewrite, call: Node, scope: str) -> list[Value]:
     for inner in body.nodes:
         if inner.function_key in b.header.functions:
             nested = replace(inner, inputs=tuple(map(inliner.find, inner.inputs)))
-            pairs = zip(inner.outputs, _inlined(b, nested, inliner.scope), strict=False)
+            pairs = zip(inner.outputs, inlined_call(b, nested, inliner.scope), strict=False)
             inliner.stands_for.update((old, new) for old, new in pairs if old)
         else:
             inliner.add([inner], [])

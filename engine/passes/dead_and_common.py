@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
 
+from ..editing.calls import called_functions
 from ..editing.editor import Change, Editor
 from ..ir.attributes import decode_attribute
-from ..ir.graph import Node, Value, all_nodes
-from ..ir.header import FunctionKey, Header, function_key, nested_protos
+from ..ir.graph import Node, Value
+from ..ir.header import Header
 from ..ir.schemas import default_attributes
 from ..ir.tensor import SparseTensor, digest_of
 from ..ir.traits import COMMUTATIVE_OPS, is_opaque
@@ -49,16 +50,8 @@ def drop_uncalled_functions(editor: Editor) -> Iterator[Change]:
     functions = editor.header.functions
     if not functions or editor.host is not None:
         return
-    called: set[FunctionKey] = set()
-    waiting = [node.proto for node in all_nodes(editor.graph())]
-    waiting += [node for graph in editor.header.training_graphs for node in graph.node]
-    while waiting:
-        for key in map(function_key, nested_protos([waiting.pop()])):
-            if key in functions and key not in called:
-                called.add(key)
-                waiting += functions[key].node
-    if unused := len(functions) - len(called):
-        kept = {key: function for key, function in functions.items() if key in called}
+    kept = called_functions(editor.graph())
+    if unused := len(functions) - len(kept):
         reason = f"Nothing calls {plural(unused, 'local function')}."
         yield Change(reason, header=replace(editor.header, functions=kept))
 

@@ -20,7 +20,7 @@ from .kit import dims_of, has_one_use, perm_of, producer_if, size_of, sole_produ
 from .projections import with_columns
 from .provenance import TRACED_OPS, Tracer
 
-_SWAP = (0, 2, 1, 3)  # between [batch, sequence, heads, width] and [batch, heads, sequence, width]
+SWAP = (0, 2, 1, 3)  # between [batch, sequence, heads, width] and [batch, heads, sequence, width]
 
 
 @rule(
@@ -88,7 +88,7 @@ def _swap_after(b: Rewrite, y: Value) -> Node | None:
 
 def _swaps(node: Node, apart: Value) -> bool:
     if node.op == "Transpose":
-        return perm_of(node) == _SWAP
+        return perm_of(node) == SWAP
     return node.op in RESHAPING_OPS and 1 in dims_of(apart)[1:3]
 
 

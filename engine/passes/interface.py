@@ -26,7 +26,7 @@ from ..support.errors import WorkbenchError, listed, quote, suggest
 from .kit import can_hold
 
 
-def _named(name: str, values: Iterable[Value], what: str) -> Value:
+def port_named(name: str, values: Iterable[Value], what: str) -> Value:
     by_name = {value.name: value for value in values}
     if name not in by_name:
         hint = (
@@ -52,6 +52,31 @@ def sanitize_input_output_names(editor: Editor) -> Iterator[Change]:
             renamed = replace(value, name=editor.value_names.fresh(plain))
             reason = f"{quote(value.name)} is now {quote(renamed.name)}."
             yield Change(reason, editor.producer(value), swap={value: renamed}, same_values=True)
+
+
+@graph_pass(
+    kind="interface",
+    example="(float[4] a, float[4] b) => (float[4] y) { y = Sub(a, b) }",
+    example_options={"inputs": ["b"]},
+)
+def reorder_io(
+    editor: Editor, *, inputs: Sequence[str] | None = None, outputs: Sequence[str] | None = None
+) -> Iterator[Change]:
+    """Put the inputs or the outputs in another order, for callers that go by position.
+
+    Those that are named come first, in that order, and the others follow as they were.
+    """
+    orders: dict[str, Any] = {}
+    for side, names in (("inputs", inputs), ("outputs", outputs)):
+        ports, wanted = getattr(editor, side), [names] if isinstance(names, str) else names or ()
+        first = dict.fromkeys(port_named(name, ports, side[:-1]) for name in wanted)
+        if (order := (*first, *(value for value in ports if value not in first))) != ports:
+            orders[side] = order
+    if orders:
+        lists = (
+            f"The {s} are now {listed((quote(v.name) for v in o), 6)}." for s, o in orders.items()
+        )
+        yield Change(" ".join(lists), **orders, same_values=True, sweep=False)
 
 
 @graph_pass(
@@ -159,7 +184,7 @@ def insert_image_preprocessing_ops(
     """
     if str(layout).upper() not in _LAYOUTS:
         raise WorkbenchError(f"layout is one of {', '.join(_LAYOUTS)}, not {quote(layout)}.")
-    image = _named(input, editor.inputs, "input") if input else next(iter(editor.inputs), None)
+    image = port_named(input, editor.inputs, "input") if input else next(iter(editor.inputs), None)
     if image is None or (input is None and np.all(np.equal(scale, 1)) and bias is None):
         return
     channels = _channels_of(image, layout)
@@ -215,7 +240,7 @@ def freeze_initializers(
         frozen = {weight.name for weight in editor.weights}
         wanted = [names] if isinstance(names, str) else dict.fromkeys(names)
         chosen = [
-            _named(n, chosen, "input with a default named") for n in wanted if n not in frozen
+            port_named(n, chosen, "input with a default named") for n in wanted if n not in frozen
         ]
     weights = {
         value: Value(value.name, value.default.type(), value.default)
@@ -271,7 +296,7 @@ def _requested(
         if isinstance(wanted, numbers.Integral):
             _fix(sizes, dims.named(name), wanted, f"the size {quote(name)}")
         else:
-            value = _named(name, editor.inputs, "input")
+            value = port_named(name, editor.inputs, "input")
             given[value] = wanted
             if value.rank not in (None, len(wanted)):
                 raise WorkbenchError(f"{shape_text(wanted)} is not of the rank of {value!r}.")

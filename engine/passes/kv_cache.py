@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..ir import dims
 from ..ir.graph import Node
 from ..rewriting.rewrite import Made, Rewrite, node_pass
 from ..rewriting.rule import rule
@@ -31,6 +32,10 @@ def absorb_cache(b: Rewrite, attention: Node, keys: Node, values: Node, **found:
     )
     # Attention needs the two totals equal, and so the two pasts are if the new parts are.
     b.require(dims_of(k)[2] == dims_of(v)[2], "the new keys and values may differ in length")
+    b.require(
+        dims.is_positive(dims_of(k)[2]) or dims_of(k)[2] == dims_of(found["q"])[2],
+        "there may be queries and no new keys, which onnxruntime refuses",
+    )
     b.because("Attention itself appends the new keys and values to the past ones.")
     return b.copy(attention, [found["q"], k, v, found["mask"], past_k, past_v], outputs=3)
 

@@ -67,7 +67,7 @@ def _with_bias(op: Any, x: Any, w: Any, c: Any) -> Any:
 def fuse_matmul_weight_bias(
     b: Rewrite, x: Handle, w: Handle, c: Handle, product: Node, add: Node
 ) -> Handle:
-    """A MatMul of matrices, and a value that is added or subtracted, are a Gemm."""
+    """A product of matrices, and a value that is added or subtracted, are one Gemm."""
     _require_gemm(b, x, w)
     b.require(unwrap(c) is not product.output, "the product is on both sides")
     b.require(broadcasts_into(c, dims_of(product.output)), f"{c!r} may enlarge the result")

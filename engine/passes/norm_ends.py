@@ -28,7 +28,7 @@ _NORMS = ("LayerNormalization", "RMSNormalization")
 def _between_casts(b: Rewrite, x: Handle, scale: Handle, bias: Handle | None, norm: Node) -> Any:
     b.require(x.dtype == np.float16, f"{x!r} is not float16")
     b.because(f"{norm.label} computes in float32 by itself, whatever its input is.")
-    return b.copy(norm, [x, *(_in_float16(b, term) for term in (scale, bias) if term)])
+    return b.copy(norm, [x, *(_in_float16(b, t) for t in (scale, bias) if t)], outputs=1)
 
 
 def _in_float16(b: Rewrite, term: Handle) -> Handle:
@@ -51,7 +51,7 @@ def _scale_after(b: Rewrite, x: Handle, ones: Handle, gamma: Handle, norm: Node)
     b.require(filling_of(b, unwrap(ones)) == 1, f"{norm.label} has a scale already")
     _require_one_for_each(b, gamma, norm)
     b.because(f"{gamma!r} is the scale that {norm.label} lacked.")
-    return b.copy(norm, [x, gamma])
+    return b.copy(norm, [x, gamma], outputs=1)
 
 
 @rule(
@@ -61,7 +61,7 @@ def _scale_after(b: Rewrite, x: Handle, ones: Handle, gamma: Handle, norm: Node)
 def _shift_after(b: Rewrite, x: Handle, gamma: Handle, beta: Handle, norm: Node) -> Any:
     _require_one_for_each(b, beta, norm)
     b.because(f"{beta!r} is the bias that {norm.label} lacked.")
-    return b.copy(norm, [x, gamma, beta])
+    return b.copy(norm, [x, gamma, beta], outputs=1)
 
 
 def _require_one_for_each(b: Rewrite, term: Handle, norm: Node) -> None:

@@ -8,7 +8,6 @@ metadata, which onnx.version_converter copies or drops.
 from __future__ import annotations
 
 import copy
-import numbers
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
@@ -16,25 +15,12 @@ from onnx import GraphProto, NodeProto
 
 from ..ir.graph import Graph, Node, Value, all_nodes, all_values, rewired
 from ..ir.header import Header
-from ..ir.schemas import NEWEST_OPSET, is_runtime_op
-from ..rewriting.base import Pass
+from ..ir.schemas import is_runtime_op
 from ..shapes.infer import read_graph, retype_graph, retyped
-from ..support.errors import WorkbenchError, quote
+from ..support.errors import WorkbenchError
 from ..support.names import Names
 from .function_upgrade import FunctionUpgrade
 from .opset_adapters import adapt
-
-
-def upgrade_pass(graph: Graph, opset: int) -> Pass:
-    if isinstance(opset, bool) or not isinstance(opset, numbers.Integral):
-        raise WorkbenchError(f"opset is a whole number, not {quote(opset)}.")
-    if not graph.opset <= opset <= NEWEST_OPSET:
-        raise WorkbenchError(
-            f"opset={opset} is not an upgrade that can be made: the graph is at opset "
-            f"{graph.opset}, and the installed onnx package knows opsets up to {NEWEST_OPSET}."
-        )
-    summary = f"The graph moves from opset {graph.opset} to {opset}."
-    return Pass("upgrade_opset", summary, whole=lambda old: upgraded(old, int(opset)))
 
 
 def upgraded(graph: Graph, opset: int) -> Graph:

@@ -140,11 +140,16 @@ def triangle_of(b: Rewrite, value: Value, depth: int = 0) -> Triangle | None:
 
 
 def _same_square(x: Value, y: Value) -> bool:
-    """A table that is cut to min(n, 1024) rows broadcasts to n rows only by having them."""
+    """A table that is cut to min(n, 1024) rows broadcasts to n rows only by having them.
+
+    One that is cut to min(n, 1) is simply repeated.
+    """
     if x.dims is None or y.dims is None or len(x.dims) < 2:
         return False
     pairs = zip(x.dims[-2:], y.dims[-2:], strict=True)
-    return all(a == c or (a and c and dims.is_capped(a, c)) for a, c in pairs)
+    return all(
+        a == c or (a and c and dims.is_capped(a, c) and a != dims.minimum(c, 1)) for a, c in pairs
+    )
 
 
 def _corner(cut: Node, whole: Triangle | None) -> Triangle | None:

@@ -24,6 +24,7 @@ from ..ir.header import Header
 from ..ir.schemas import find_schema
 from ..ir.tensor import SparseTensor
 from ..ir.traits import ARG_OPS, BROADCASTING_OPS, REDUCE_OPS, UNARY_OPS, is_opaque
+from ..ir.types import is_float
 from ..shapes.standard import allowed_elements
 from ..support.errors import plural
 from .kit import SMALL_BYTES, Perm, entries, perm_of
@@ -64,13 +65,15 @@ def _target_slot(resize: Node) -> int:
 
 
 def _resizes_before(resize: Node, perm: Perm) -> bool:
-    """Runtimes interpolate only on the axes after the batch and the channels."""
+    """Every runtime can interpolate with the batch and the channels first."""
     given, target = resize.attributes, resize.input(_target_slot(resize)).array
     crops = given.get("coordinate_transformation_mode") == "tf_crop_and_resize"
     if target is None or target.size != len(perm) or crops or "axes" in given:
         return False
     if given.get("mode", "nearest") == "nearest":
         return True
+    if not is_float(resize.output.dtype):  # onnxruntime rounds integers by their layout
+        return False
     leading = [perm.index(axis) for axis in range(min(2, len(perm)))]
     if not resize.input(3):
         return bool((target[leading] == 1).all())

@@ -12,6 +12,7 @@ from typing import Any, Literal, TypeAlias
 import onnx.parser
 
 from ..editing.editor import Change, Editor
+from ..editing.step import OwnCheck
 from ..files.loading import load
 from ..ir.graph import Graph, Node
 from ..support.errors import WorkbenchError, printable, quote, suggest
@@ -50,13 +51,14 @@ class Pass:
     kind: Kind = "exact"
     options: Mapping[str, Any] = field(default_factory=dict)
     sweep: Sweep | None = None
-    whole: Callable[[Graph], Graph] | None = None  # instead of a sweep: exchanges the whole graph
+    whole: Callable[..., Graph] | None = None  # instead of a sweep: exchanges the whole graph
     details: str = ""  # what its docstring says after the summary
     in_bodies: bool = True
     example_source: Example = ""
     example_options: Mapping[str, Any] = field(default_factory=dict)  # what the example needs
     lossy_with: str = ""  # the option that makes an exact pass lossy
     check_options: Callable[..., None] | None = None  # as check(graph, **options), before a run
+    check: OwnCheck | None = None  # for its step
 
     def __post_init__(self) -> None:
         """`help` shows an object's own docstring where it has one, and else its class's."""
@@ -114,7 +116,9 @@ def summary_of(function: Callable[..., Any]) -> str:
     return " ".join((inspect.getdoc(function) or "").partition("\n\n")[0].split())
 
 
-def pass_of(function: Callable[..., Any], sweep: Sweep, example: Example, **fields: Any) -> Pass:
+def pass_of(
+    function: Callable[..., Any], sweep: Sweep | None, example: Example, **fields: Any
+) -> Pass:
     """The pass that runs `sweep`, with the name, docstring and options of `function`."""
     fields.setdefault("in_bodies", fields.get("kind") != "interface")
     fields["details"] = (inspect.getdoc(function) or "").partition("\n\n")[2]
@@ -128,6 +132,11 @@ def graph_pass(*, example: Example, **fields: Any) -> Callable[[Sweep], Pass]:
     `fields` are those of `Pass`: kind, in_bodies, example_options, lossy_with and check_options.
     """
     return lambda sweep: pass_of(sweep, sweep, example, **fields)
+
+
+def whole_pass(*, example: Example, **fields: Any) -> Callable[[Callable[..., Graph]], Pass]:
+    """Make a pass of a function from a graph to a graph, for work that is valid only once done."""
+    return lambda function: pass_of(function, None, example, whole=function, **fields)
 
 
 def in_turn(editor: Editor, *parts: Pass) -> Iterator[Change | Miss]:

@@ -64,7 +64,7 @@ class Driver:
             if pass_.check_options is not None:
                 pass_.check_options(self.editor.graph(), **pass_.options)
             if pass_.whole is not None:
-                self._exchange(pass_, pass_.whole(self.editor.graph()))
+                self._exchange(pass_, pass_.whole(self.editor.graph(), **pass_.options))
             elif at is not None:
                 self._sweep(pass_, self.editor, at)
             else:
@@ -201,9 +201,8 @@ class Driver:
         found = diff(before, graph)
         self.editor = Editor(graph)
         removed, added, after = tuple(found.removed), tuple(found.added), self.editor.revision
-        self.steps.append(
-            Step(pass_.name, pass_.summary, removed, added, self._now, after, None, pass_.kind)
-        )
+        step = Step(pass_.name, pass_.summary, removed, added, self._now, after, None, pass_.kind)
+        self.steps.append(replace(step, check=pass_.check))
         self._now = after
 
 

@@ -147,7 +147,7 @@ def _commands() -> dict[str, _Parser]:
     add("--passes", action="append", help="as in 'fuse_conv_bias,cast_optimization(lossy=True)'")
     add("--skip", action="append", default=[], metavar="PASSES", help="passes to leave out")
     add("--keep-quantize", action="store_true", help="do not fold a weight's QuantizeLinear")
-    add("--opset", type=int, help="upgrade to this opset first")
+    add("--opset", type=int, help="move to this opset first, up or down")
     add("--inputs", **samples)
     add("--report", metavar="FILE.html", help="write a report of every step")
     add("--tolerance", **tolerance)

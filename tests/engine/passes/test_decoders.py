@@ -168,6 +168,19 @@ def test_only_the_right_triangle_is_causal(offset, is_causal):
     assert wb.optimize(graph).graph.nodes[0].attributes.get("is_causal") == is_causal
 
 
+def test_one_row_of_a_triangle_that_is_repeated_is_not_causal():
+    def make(b, q):
+        square = b.Concat(*[b.Shape(q, start=2, end=3)] * 2, axis=0)
+        return b.Attention(q, q, q, b.Expand(b.Slice(np.tri(1, 4) > 0, [0, 0], square), square))
+
+    refused("fuse_attention", "", make, [1, 2, "S", 4])
+
+
+def test_a_cache_that_may_get_no_new_keys_stays():
+    shapes = [1, 2, 2, 4], *[[1, 2, "S", 4]] * 2, *[[1, 2, 3, 4]] * 2
+    refused("fuse_attention", "no new keys", cached(), *shapes)
+
+
 def test_capped_scores_are_a_softcap():
     def make(b, q, k, v):
         return b.Softmax(b.Tanh(q @ b.Transpose(k, perm=[0, 1, 3, 2]) / 8) * 4 + w(3, 3)) @ v

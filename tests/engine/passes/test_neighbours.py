@@ -21,6 +21,18 @@ REWRITES = [
     (X, "a = Max(x, #[1.0,2,3,4]) y = Max(a, #2.5)", "Max"),
     (X, "a = Relu(x) b = Min(a, #6.0) y = Clip(b, #1.0, #9.0)", "Clip"),
     (X, "a = Clip(x, #-2.0, #-1.0) y = Clip(a, #1.0, #2.0)", "Clip"),
+    (X, "a = Clip(x, #0.0) y = Min(a, #np.inf)", "Clip Min"),
+    (
+        X,
+        "n, m, s = LayerNormalization(x, #[1.0,2,3,4]) y = Add(n, #[4.0,3,2,1])",
+        "LayerNormalization",
+    ),
+    (
+        "uint8[1,2,5,5] x",
+        """t = Transpose<perm=[0,2,3,1]>(x) r = Resize<mode="linear">(t, "", #[1.0,1.7,0.6,1])
+        y = Transpose<perm=[0,3,1,2]>(r)""",
+        "Transpose Resize Transpose",
+    ),
     (X, "a = Min(x, #[1.0,2,3,4]) y = Max(a, #0.0)", "Min Max"),
     (X, "a = Min(x, #[[[2.0]]]) y = Max(a, #0.0)", "Min Max"),
     (IMAGE, f"{PAD} {POOL.format('')}", "AveragePool"),
@@ -107,13 +119,15 @@ def test_a_scale_that_several_layers_read_goes_into_each():
 
 
 def test_a_branch_after_which_the_graph_must_fail_is_never_taken():
-    model = model_of("float[2,3,S] x", f"{SQUEEZE} y = Gemm(v, #[[1.0],[2],[3]])")
+    model = model_of("float[2,3,S] x", f"{SQUEEZE} y = Transpose<perm=[1,0]>(v)")
     history = wb.optimize(model)
-    assert (history.graph.ops, history.verdict.status) == (["Squeeze", "Gemm"], "same")
+    assert (history.graph.ops, history.verdict.status) == (["Squeeze", "Transpose"], "same")
     assert_equivalent(history.graph, model, sizes=(1,))
 
 
-@pytest.mark.parametrize("rest", ["y = Neg(v)", "unread = Gemm(v, #[[1.0],[2],[3]]) y = Neg(v)"])
+@pytest.mark.parametrize(
+    "rest", ["y = Neg(v)", "unread = Transpose<perm=[1,0]>(v) y = Neg(v)", "y = ReduceSum(v, #[2])"]
+)
 def test_branches_that_can_both_end_well_stay(rest):
     model = model_of("float[2,3,S] x", f"{SQUEEZE} {rest}")
     assert not wb.optimize(model, ["inline_constant_if"], check=False).steps
