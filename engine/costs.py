@@ -148,10 +148,10 @@ class _FlopCounter:
             return max(map(self.of_graph, node.bodies.values()))
         if node.function_key in header.functions:
             return self._of_call(node, header)
+        if not node.problem and (formula := _FORMULAS.get(node.op)):
+            return formula(self, node)
         if node.domain or node.problem:
             raise _UnknownRank
-        if formula := _FORMULAS.get(node.op):
-            return formula(self, node)
         return self.entries(node.output) * per_entry
 
     def _of_call(self, node: Node, header: Header) -> int:
@@ -224,4 +224,11 @@ _FORMULAS: dict[str, Callable[[_FlopCounter, Node], int]] = {
     "Attention": _attention,
     "Einsum": _einsum,
     "Gemm": _gemm,
+    # onnxruntime's own products, in which a quantised or an optimised model does most of its work.
+    "com.microsoft.FusedConv": _conv,
+    "com.microsoft.FusedGemm": _gemm,
+    **{
+        f"com.microsoft.{op}": _matmul
+        for op in ("DynamicQuantizeMatMul", "MatMulBnb4", "MatMulIntegerToFloat", "MatMulNBits")
+    },
 }

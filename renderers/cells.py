@@ -20,6 +20,7 @@ from ..engine.ir.graph import Graph
 from ..engine.passes.catalogue import Catalogue
 from ..engine.precision.mixed import PrecisionHistory
 from ..engine.precision.sensitivity import Sensitivity
+from ..engine.profiling.profile import Profile
 from ..engine.support.display import Bundle
 from ..engine.support.errors import printable
 from .catalogue_table import catalogue_html, catalogue_text
@@ -29,6 +30,7 @@ from .markup import AMBER, GREY, block, details, escape, image, span
 from .oplist import listing_html, listing_text, oplist_html, oplist_text
 from .picture import Picture, draw
 from .precision_view import kept_html, kept_text, layers_html, layers_text
+from .profile_view import profile_html, profile_text
 from .sides import compared_sides
 from .summaries import costs_line, passes_html, passes_text
 from .trace_table import trace_html, trace_text
@@ -112,6 +114,12 @@ def _sensitivity(ranking: Sensitivity) -> Bundle:
     if not ranking:
         return _html_and_text([html], [text])
     return _with_picture(draw(ranking.original, color_by=ranking), text, above=html)
+
+
+@bundle.register
+def _profile(profile: Profile) -> Bundle:
+    picture = draw(profile.graph, color_by=profile)
+    return _with_picture(picture, profile_text(profile), above=profile_html(profile))
 
 
 @bundle.register

@@ -9,10 +9,12 @@ from dataclasses import dataclass, field
 from ..engine.executor.stats import Stats
 from ..engine.executor.trace import Trace
 from ..engine.ir.graph import Graph, all_nodes
+from ..engine.profiling.profile import Profile
 from ..engine.support.errors import WorkbenchError, plural, printable, quote, suggest
-from ..engine.support.numbers import number_text
+from ..engine.support.numbers import duration, number_text
 from .cards import Card
-from .markup import duration, short_count
+from .markup import short_count
+from .profile_view import TEXTS
 from .scene import Scene
 
 MEASURES = ("time", "magnitude", "nan")
@@ -120,6 +122,20 @@ def by_numbers(
             (card, f"{word}: {colours.notes[card]}") for card, some in each.items() if len(some) > 1
         )
     return colourings
+
+
+def by_profile(scenes: Sequence[Scene], profiles: Sequence[Profile]) -> list[Colouring]:
+    """By the measure that the profiles are sorted by. Each scene has its own, on one scale."""
+    measure, shown = profiles[0].order, []
+    for scene, profile in zip(scenes, profiles, strict=True):
+        numbers = {row.node.id: getattr(row, measure) for row in profile.nodes}
+        held = {
+            card.id: [numbers[n.id] for n in card.nodes if n.id in numbers] for card in _ops(scene)
+        }
+        combine = "max" if measure == "live_bytes" else "sum"
+        shown.append({card: _combined(some, combine) for card, some in held.items()})
+    others = [number for each in shown for number in each.values() if number is not None]
+    return [_on_a_scale(each, TEXTS[measure], math.sqrt, others=others) for each in shown]
 
 
 def _label(number: float) -> str:

@@ -88,9 +88,3 @@ def short_count(count: float) -> str:
         if count >= size * 0.9995:
             return f"{count / size:.3g} {prefix}"
     return f"{count:.0f}"
-
-
-def duration(seconds: float) -> str:
-    if seconds < 1e-3:
-        return f"{seconds * 1e6:.0f} µs"
-    return f"{seconds * 1e3:.1f} ms" if seconds < 1 else f"{seconds:.2f} s"

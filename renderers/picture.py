@@ -18,10 +18,11 @@ from ..engine.files.atomic import as_path, write_atomically
 from ..engine.files.loading import Source, load
 from ..engine.ir.graph import Graph, all_graphs, count_ops
 from ..engine.precision.sensitivity import Sensitivity
+from ..engine.profiling.profile import Profile
 from ..engine.support.display import Drawn
 from ..engine.support.errors import WorkbenchError, plural, quote, suggest
 from . import options
-from .colouring import Colouring, by_numbers, colouring
+from .colouring import Colouring, by_numbers, by_profile, colouring
 from .comparison import Comparison
 from .dot import to_dot
 from .drawing import Drawing
@@ -101,7 +102,7 @@ def draw(
     radius: int = 2,
     inside: Any = None,
     highlight: Any = None,
-    color_by: str | Mapping[Any, float] | Sensitivity | None = None,
+    color_by: str | Mapping[Any, float] | Sensitivity | Profile | None = None,
     combine: str = "sum",
     trace: Trace | None = None,
     **unknown: object,
@@ -115,7 +116,8 @@ def draw(
     inside      draw the body of this node, or the function that it calls: "If_3/then_branch"
     highlight   nodes, values, or a text to search for in names, ops and shapes
     color_by    the name of an annotation or, with a `trace`, "time", "magnitude" or "nan";
-                a mapping from nodes, or their names, to numbers; or what `sensitivity` gave
+                a mapping from nodes, or their names, to numbers; or what `sensitivity` or
+                `profile` gave
     combine     what a folded card shows of such numbers: their "sum", or their "max"
 
     >>> b = wb.Builder()
@@ -129,12 +131,12 @@ def draw(
         color_by, combine = color_by.gains(), "max"
     _check(direction, radius, color_by, combine, trace, unknown)
     warm_up()
-    comparison = None
+    comparison, run = None, color_by if isinstance(color_by, Profile) else trace
     if isinstance(graph, Step | History | Diff):
         comparison = Comparison.of(graph)
         whole = [comparison.before, comparison.after]
     else:
-        whole = [journal_of(graph).graph() if isinstance(graph, Builder) else _traced(graph, trace)]
+        whole = [journal_of(graph).graph() if isinstance(graph, Builder) else _traced(graph, run)]
     graphs = [options.enter(one, inside) for one in whole]
     matches = options.find_matches(graphs, highlight)
     opened = options.scope_keys(graphs, None if isinstance(open, bool) else open, "open")
@@ -157,7 +159,9 @@ def draw(
     else:
         scenes = _entered(comparison, *graphs).scenes(view)
     captions = CAPTIONS if comparison else ("",)
-    if isinstance(color_by, Mapping):
+    if isinstance(color_by, Profile):
+        colours = by_profile(scenes, [color_by.before or color_by, color_by][-len(scenes) :])
+    elif isinstance(color_by, Mapping):
         colours = by_numbers(scenes, options.numbers_by_id(whole + graphs, color_by), combine)
     else:
         colours = _colourings(scenes, color_by, trace)
@@ -184,7 +188,7 @@ def _check(
         raise WorkbenchError(f"direction is 'down' or 'right', not {quote(direction)}.")
     if not isinstance(radius, int) or radius < 0:
         raise WorkbenchError(f"radius is a number of edges, 0 or more, not {quote(radius)}.")
-    if not isinstance(color_by, str | Mapping | None):
+    if not isinstance(color_by, str | Mapping | Profile | None):
         raise WorkbenchError(
             "color_by is a name, such as 'time', or a mapping from nodes to numbers, "
             f"not {quote(color_by)}."
@@ -204,7 +208,7 @@ def _entered(comparison: Comparison, before: Graph, after: Graph) -> Comparison:
     return Comparison.of(diff(before, after))  # a function's nodes are made anew for each call
 
 
-def _traced(graph: Source, trace: Trace | None) -> Graph:
+def _traced(graph: Source, trace: Trace | Profile | None) -> Graph:
     """The graph to draw. A file that is loaded again has new nodes, which no trace has seen."""
     loaded = load(graph)
     if trace is None or loaded is graph:

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from ..engine.executor.stats import Stats
 from ..engine.executor.trace import Event, Trace
 from ..engine.support.errors import plural, printable
-from ..engine.support.numbers import number_text
-from .markup import block, cells_html, duration, table_text
+from ..engine.support.numbers import duration, number_text
+from .markup import block, cells_html, table_text
 
 _COLUMNS = ("step", "op", "value", "type", "min", "max", "mean", "NaN", "inf", "time")
 _RIGHT_ALIGNED = [i for i, name in enumerate(_COLUMNS) if name not in ("op", "value", "type")]

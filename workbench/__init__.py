@@ -23,6 +23,7 @@ from .engine.optimize import optimize
 from .engine.passes.catalogue import passes
 from .engine.precision.mixed import mixed_precision
 from .engine.precision.sensitivity import sensitivity
+from .engine.profiling.profile import profile
 from .engine.rewriting.external import external
 from .engine.rewriting.rule import rule
 from .engine.support import display as _display
@@ -56,6 +57,7 @@ __all__ = [
     "mixed_precision",
     "optimize",
     "passes",
+    "profile",
     "rule",
     "sensitivity",
     "shrink",

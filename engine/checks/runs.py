@@ -17,7 +17,7 @@ from ..executor.custom import find_custom
 from ..executor.feeds import check_feeds, require
 from ..executor.kernels.control import Flow
 from ..executor.kernels.table import SMALL_FLOATS, widen
-from ..executor.plan import Context, Plan, Values
+from ..executor.plan import Context, Plan, Values, Walk
 from ..executor.reference import reference_kernel
 from ..executor.running import choose_binder, compute
 from ..ir.graph import Graph, Node, Value, all_graphs, all_nodes
@@ -111,9 +111,12 @@ class Runner:
             pass
         self._fits = True
 
+    def walk(self, sample: Sample, probe: Probe | None = None) -> Walk:
+        return self._plan.walk(*self._start(self._plan, sample, probe))
+
     def values(self, sample: Sample, probe: Probe | None = None) -> Iterator[tuple[Value, Any]]:
         """Each value as it is computed, in bodies too. The caller silences numpy's warnings."""
-        for ran in self._plan.walk(*self._start(self._plan, sample, probe)):
+        for ran in self.walk(sample, probe):
             yield from (
                 pair for pair in zip(ran.node.outputs, ran.results, strict=False) if pair[0]
             )

@@ -34,10 +34,10 @@ def check_stacked(frozen: Graph, free: Graph, given: Given, tolerance: float | N
         )
     verdicts = []
     for name, (axes, size) in _freed(frozen, free).items():
-        batches = [_repeated(feeds, axes) for feeds in given]
+        batches: Given = [_repeated(feeds, axes) for feeds in given]
         pairs = [(f"{_RUNS * size}", _stacked(frozen, axes, size, _RUNS), free, batches)]
         if size > 1:  # then the frozen graph says nothing of a batch of one
-            pairs.append(("1", frozen, _stacked(free, axes, 1, size), list(given)))
+            pairs.append(("1", frozen, _stacked(free, axes, 1, size), given))
         for count, old, new, feeds in pairs:
             verdict = Check(Runner(old), Runner(new), feeds, [], tolerance).result()
             runs = plural(_RUNS, "run") if new is free else "run"

@@ -170,13 +170,13 @@ class Runtime:
         results = iter(_call(self._node_session(model.SerializeToString()), feeds))
         return tuple(next(results) if value else None for value in node.outputs)
 
-    def open(self, graph: Graph, briefly: bool = False) -> Any:
+    def open(self, graph: Graph, briefly: bool = False, options: Any = None) -> Any:
         """A session for the whole graph.
 
         One that is used `briefly` does not copy or repack its weights, or keep memory between runs.
         """
         _check_versions(graph.header)
-        graph, options = _without_overloads(graph), _options()
+        graph, options = _without_overloads(graph), options or _options()
         if briefly:
             options.add_session_config_entry("session.disable_prepacking", "1")
             options.enable_cpu_mem_arena = False
@@ -216,6 +216,16 @@ def _options() -> Any:
     ort = _onnxruntime()
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    return options
+
+
+def tuned_options(profile: Path) -> Any:
+    """As users have it, with all its optimisations on. It writes a profile whose name starts so."""
+    options = _onnxruntime().SessionOptions()
+    options.enable_profiling, options.profile_file_prefix = True, str(profile)
+    # Idle threads would go on spinning, and slow down a session that is timed beside this one.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
     options.log_severity_level = 4
     return options
 
@@ -278,10 +288,13 @@ def _part_for(graph: Graph, outputs: tuple[Value, ...]) -> Graph:
     return replace(graph, inputs=inputs, outputs=outputs, nodes=nodes, weights=weights)
 
 
-def run_session(session: Any, feeds: Mapping[Value, Any]) -> list[Any]:
+def run_session(session: Any, feeds: Mapping[Value, Any], interruptible: bool = True) -> list[Any]:
+    """To be interruptible it takes a thread, which would count in the time of a short run."""
     taken = {i.name for i in (*session.get_inputs(), *session.get_overridable_initializers())}
     given = {value.name: feed for value, feed in feeds.items() if value.name in taken}
-    return _interruptible(session, given | getattr(session, "lent", {}))
+    return (_interruptible if interruptible else _call)(
+        session, given | getattr(session, "lent", {})
+    )
 
 
 _runtimes: dict[str, Runtime] = {}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -83,6 +84,14 @@ class Header:
     def with_metadata(self) -> Header:
         """This header, at an IR version whose nodes can hold annotations."""
         return self.at_least(IR_WITH_METADATA)
+
+    def without_training(self) -> Header:
+        """Training information describes a whole model, by the names of its values."""
+        if self.proto is None or not self.proto.training_info:
+            return self
+        proto = copy.deepcopy(self.proto)
+        del proto.training_info[:]
+        return replace(self, proto=proto)
 
     def at_least(self, ir_version: int) -> Header:
         return self if self.ir_version >= ir_version else replace(self, ir_version=ir_version)

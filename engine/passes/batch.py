@@ -27,10 +27,13 @@ def quotient(a: MaybeDim, b: MaybeDim) -> MaybeDim:
 class Batch:
     """A Reshape may merge the batch with other axes. Such an axis is [outer, batch, inner]."""
 
-    def __init__(self, graph: Graph, name: str, size: int, port: tuple[int, int]) -> None:
+    def __init__(
+        self, graph: Graph, name: str, size: int, port: tuple[int, int], may_have_moved: bool
+    ) -> None:
         self.symbol, self.size = dims.named(name, _OWN_COPY), size
         self._port = port  # the id of an input that has the batch, and its axis
         self._frozen = {value.id: value.dims for value in all_values(graph)}
+        self.may_have_moved = may_have_moved  # whether a Reshape may stand for a Transpose
         self.outer: dict[int, MaybeDim] = {}  # by value id, where it is not 1
 
     def is_in(self, size: MaybeDim) -> bool:

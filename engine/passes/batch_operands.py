@@ -6,21 +6,25 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.graph import Node, Value
+from ..executor.running import compute
+from ..ir.graph import Node, Value, needed_nodes
 from ..ir.traits import BROADCASTING_OPS, RECURRENT_OPS
+from ..ir.types import Array
 from ..rewriting.base import Miss
 from ..rewriting.rewrite import Made, Operand, Rewrite
 from ..shapes.layout import ENDLESS
 from ..support.errors import quote
 from .batch import Batch, quotient, vector
-from .kit import dims_of, entries, filling_of, producer_if, size_of
+from .kit import dims_of, producer_if, size_of
 from .slices import cuts_of
 
 
 def with_free_operands(b: Rewrite, node: Node, batch: Batch) -> Made:
     """The node on operands that follow the batch. None where it needs no others."""
     x = next((value for value in node.inputs if batch.axes(value)), None)
-    axis = x and batch.axis(x)
+    if x is None and node.op == "Expand":
+        return _expanded_to_the_batch(b, node, batch)
+    axis = None if x is None else batch.axis(x)
     if x is None or axis is None or node.bodies:
         return None
     inputs: list[Any] = list(node.inputs)
@@ -37,6 +41,15 @@ def with_free_operands(b: Rewrite, node: Node, batch: Batch) -> Made:
     if all(new is old for new, old in zip(inputs, node.inputs, strict=True)):
         return None
     return b.copy(node, [None if isinstance(v, Value) and not v else v for v in inputs])
+
+
+def _expanded_to_the_batch(b: Rewrite, node: Node, batch: Batch) -> Made:
+    """The shape follows the batch already, but what is expanded has a row for each sample."""
+    x, shape = node.inputs
+    for from_end, size in enumerate(reversed(shape.type.data or ()), 1):
+        if size == batch.symbol and dims_of(x)[::-1][from_end - 1 : from_end] not in ((), (1,)):
+            return b.copy(node, [_of_one_sample(b, x, len(dims_of(x)) - from_end, 1), shape])
+    return None
 
 
 def _expand(b: Rewrite, node: Node, inputs: list[Any], axis: int, batch: Batch) -> None:
@@ -107,7 +120,8 @@ def _for_each_sample(
     if size == 1 and broadcasts:
         return value
     rows = quotient(size, batch.size)  # more than one where the batch is merged with the heads
-    if not isinstance(rows, int) or (rows > 1 and batch.outer.get(x.id, 1) != 1):
+    is_merged_alike = size in map(batch.when_frozen, dims_of(x)) and batch.outer.get(x.id, 1) == 1
+    if not isinstance(rows, int) or (rows > 1 and not is_merged_alike):
         raise Miss(f"{value!r} does not fit a batch of any size")
     one = value if batch.size == 1 else _of_one_sample(b, value, axis, rows)
     if rows == 1 and broadcasts:
@@ -117,15 +131,29 @@ def _for_each_sample(
 
 
 def _of_one_sample(b: Rewrite, value: Value, axis: int, rows: int) -> Operand:
-    if value.is_constant:
-        first, *others = np.split(entries(value), size_of(value, axis) // rows, axis)
+    if not _repeats_one_row(b, value, axis):
+        first, *others = np.split(_fixed_entries(b, value), size_of(value, axis) // rows, axis)
         is_same = all(np.array_equal(first, other) for other in others)
         b.require(is_same, f"the constant {value!r} differs from sample to sample")
-        return b.weight(first, value.name)
-    expand = producer_if(b, value, "Expand")
-    before = dims_of(expand.inputs[0])[: axis - len(dims_of(value)) + 1 or None] if expand else None
-    if filling_of(b, value) is None and (before is None or before[-1:] not in ((), (1,))):
-        is_input = value in b.editor.inputs
-        hint = "; name it in `axes` too" if is_input else ""
-        raise Miss(f"{quote(value.name)} keeps its {dims_of(value)[axis]} rows{hint}")
+        if value.is_constant:
+            return b.weight(first, value.name)
     return b.Slice(value, starts=[0], ends=[rows], axes=[axis])
+
+
+def _repeats_one_row(b: Rewrite, value: Value, axis: int) -> bool:
+    maker = producer_if(b, value, "Expand", "ConstantOfShape")
+    if maker is None or maker.op == "ConstantOfShape":
+        return maker is not None
+    from_end = len(dims_of(value)) - axis
+    return dims_of(maker.inputs[0])[::-1][from_end - 1 : from_end] in ((), (1,))
+
+
+def _fixed_entries(b: Rewrite, value: Value) -> Array:
+    if value.array is not None:
+        return value.array
+    graph = b.editor.graph()
+    read = {value, *(v for node in needed_nodes(graph.nodes, [value]) for v in node.reads)}
+    for port in filter(read.__contains__, graph.inputs):
+        raise Miss(f"{value!r} keeps its size, since {quote(port.name)} is not named in `axes`")
+    array: Array = compute(graph, {}, [value], "numpy")[0]
+    return array

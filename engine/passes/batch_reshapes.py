@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..builder.handle import Handle
+from ..builder.handle import Handle, unwrap
 from ..ir import dims
 from ..ir.dims import MaybeDim
 from ..ir.graph import Node, Value
@@ -27,11 +27,10 @@ def freed_reshape(b: Rewrite, node: Node, batch: Batch) -> Made:
     frozen, before = list(batch.frozen_dims(node.output)), batch.entries_before(x)
     holders = [a for a in range(len(frozen)) if _can_hold(frozen, a, before, batch.size)]
     units = [a for a, size in enumerate(frozen) if size == batch.size]
-    if batch.size == 1 and dims_of(x)[axis] == batch.symbol and not set(units) & set(holders):
-        # A Transpose of an axis of size 1 moves no data, so an optimiser makes a Reshape of it.
-        if (unit := next((a for a in units if a < len(frozen) - 1), None)) is not None:
-            return _transposed(b, x, frozen, unit, before, batch)
     target = _likeliest(holders, units, axis, len(frozen))
+    # A Transpose of an axis of size 1 moves no data, so an optimiser makes a Reshape of it.
+    if batch.may_have_moved and target not in units and units and units[0] < len(frozen) - 1:
+        return _transposed(b, x, frozen, units[0], target, batch)
     frozen[target] = dims.mul(quotient(frozen[target], batch.size), batch.symbol)
     return None if node.output.dims == tuple(frozen) else _reshaped(b, x, frozen, batch)
 
@@ -61,23 +60,26 @@ def _likeliest(holders: list[int], units: list[int], old_axis: int, rank: int) -
 
 
 def _transposed(
-    b: Rewrite, x: Value, frozen: Sizes, unit: int, before: MaybeDim, batch: Batch
+    b: Rewrite, x: Value, frozen: Sizes, unit: int, holder: int, batch: Batch
 ) -> Handle:
-    others = [size for axis, size in enumerate(frozen) if axis != unit]
-    place = next((a for a in range(len(frozen)) if dims.product(others[:a]) == before), None)
-    if place is None:
-        raise Miss("it merges the axes on both sides of the batch")
-    in_place = [*others[:place], batch.symbol, *others[place:]]
-    perm = [axis for axis in range(len(frozen)) if axis != place]
-    perm.insert(unit, place)
-    return b.Transpose(
-        x if x.dims == tuple(in_place) else _reshaped(b, x, in_place, batch), perm=perm
-    )
+    """The batch moves from within the axis `holder` to the axis `unit`."""
+    outer = quotient(batch.entries_before(x), dims.product(frozen[:holder]))
+    around = [size for size in (outer, batch.symbol, quotient(frozen[holder], outer)) if size != 1]
+    # Each axis as the sizes that it is made of, with the batch where it is now.
+    parts = [around if a == holder else [size] * (a != unit) for a, size in enumerate(frozen)]
+    in_place = [size for part in parts for size in part]
+    perm = [axis for axis, size in enumerate(in_place) if size != batch.symbol]
+    earlier = sum(len(part) - (batch.symbol in part) for part in parts[:unit])
+    perm.insert(earlier, in_place.index(batch.symbol))
+    moved = b.Transpose(_reshaped(b, x, in_place, batch), perm=perm)
+    wanted = [batch.symbol if axis == unit else size for axis, size in enumerate(frozen)]
+    return _reshaped(b, unwrap(moved), wanted, batch)
 
 
 def _reshaped(b: Rewrite, x: Value, sizes: Sizes, batch: Batch) -> Handle:
     """Its shape is a constant if 0 and one -1 can say it all."""
-    old = dims_of(x)
+    if (old := dims_of(x)) == tuple(sizes):
+        return b.wire(x)
     shape: list[Any] = [
         size if isinstance(size, int) else 0 if old[axis : axis + 1] == (size,) else -1
         for axis, size in enumerate(sizes)

@@ -9,7 +9,9 @@ from __future__ import annotations
 import copy
 import numbers
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from ..checks.stacking import check_stacked
@@ -82,8 +84,17 @@ def _freed(graph: Graph, name: str, ports: Mapping[int, int]) -> Graph:
     size, *others = (dims.numbers([dims_of(value)[ports[value.id]]])[0] for value in values)
     if not size or any(other != size for other in others):
         raise WorkbenchError(f"{', '.join(map(repr, values))} do not have one batch of 1 or more.")
-    batch, editor = Batch(graph, name, size, next(iter(ports.items()))), Editor(graph)
-    swap = {value: _with_batch(value, ports[value.id], batch) for value in values}
+    batch = partial(Batch, graph, name, size, next(iter(ports.items())))
+    # With a batch of 1, the graph does not show whether a Reshape moves the batch or merges it.
+    with suppress(WorkbenchError):
+        if size == 1:
+            return _with_free_batch(graph, ports, batch(may_have_moved=True))
+    return _with_free_batch(graph, ports, batch(may_have_moved=False))
+
+
+def _with_free_batch(graph: Graph, ports: Mapping[int, int], batch: Batch) -> Graph:
+    editor = Editor(graph)
+    swap = {v: _with_batch(v, ports[v.id], batch) for v in graph.inputs if v.id in ports}
     editor.change(Change(swap=swap), same_values=False)
     for node in editor.visit():
         checkpoint()

@@ -170,7 +170,7 @@ def _normalisation(b: Rewrite, node: Node) -> Made:
     centred = wide if mean is None else wide - mean
     root = b.Sqrt(b.ReduceMean(centred**2, axes=axes) + b.attribute(node, "epsilon"))
     y = cast_to(b, centred / root, node.output.dtype) * b.wire(scale)
-    results = [y + b.wire(bias) if bias else y, mean, b.Reciprocal(root)]
+    results: list[Any] = [y + b.wire(bias) if bias else y, mean, b.Reciprocal(root)]
     pairs = zip(node.outputs, results, strict=False)
     return {old: cast_to(b, new, old.dtype) for old, new in pairs if old}
 

@@ -22,3 +22,9 @@ def _misleads(shown: float, number: float) -> bool:
     if shown == number or not shown.is_integer() or abs(number) >= _ALL_WHOLE:
         return False
     return float(np.float32(shown)) != number  # as a float32, 1e12 is 999999995904
+
+
+def duration(seconds: float) -> str:
+    if seconds < 1e-3:
+        return f"{seconds * 1e6:.0f} µs"
+    return f"{seconds * 1e3:.1f} ms" if seconds < 1 else f"{seconds:.2f} s"

@@ -153,18 +153,8 @@ def _with_outputs_declared(part: Graph, ends: Sequence[Value]) -> Graph:
     return replace(part, nodes=nodes, outputs=tuple(changes.get(v, v) for v in part.outputs))
 
 
-def without_training(header: Header) -> Header:
-    """Training information describes a whole model."""
-    if not header.training_graphs:
-        return header
-    proto = copy.deepcopy(header.proto)
-    assert proto is not None
-    del proto.training_info[:]
-    return replace(header, proto=proto)
-
-
 def _header_for(part: Graph) -> Header:
-    header = without_training(part.header)
+    header = part.header.without_training()
     return replace(header, functions=called_functions(replace(part, header=header)))
 
 

@@ -19,7 +19,6 @@ from ..shapes.refinement import conflict
 from ..shapes.runtime_ops import is_only_declared
 from ..support.errors import WorkbenchError, listed, quote, suggest
 from ..support.names import Names
-from .cutting import without_training
 
 Links = Mapping[Any, Any]
 
@@ -82,7 +81,8 @@ def _linked(first: Graph, second: Graph, links: Links) -> dict[Value, Value]:
     """For each linked input of the second graph, its source."""
     if not isinstance(links, Mapping):
         raise WorkbenchError(
-            f"`links` is a dict from outputs of the first graph to inputs of the second, not {quote(links)}."
+            "`links` is a dict from outputs of the first graph to inputs of the second, "
+            f"not {quote(links)}."
         )
     linked: dict[Value, Value] = {}
     for name, targets in links.items():
@@ -195,7 +195,7 @@ def _with_renamed(graph: Graph, renamed: Mapping[Value, Value]) -> Graph:
 
 
 def _new_keys(first: Header, second: Header) -> dict[FunctionKey, FunctionKey]:
-    """For the second's functions that differ from the first's of that name, or call one that does."""
+    """For each function that differs from the first's of its name, or calls one that does."""
     shared = [key for key in second.functions if key in first.functions]
     clashing = {key for key in shared if first.functions[key] != second.functions[key]}
     while callers := {
@@ -216,7 +216,7 @@ def _new_keys(first: Header, second: Header) -> dict[FunctionKey, FunctionKey]:
 
 
 def _header_for(first: Graph, second: Graph) -> Header:
-    ours, theirs = without_training(first.header), second.header
+    ours, theirs = first.header.without_training(), second.header.without_training()
     opsets = {**ours.opsets, **theirs.opsets}
     for domain in ours.opsets.keys() & theirs.opsets.keys():
         opsets[domain] = max(ours.opsets[domain], theirs.opsets[domain])
@@ -242,7 +242,7 @@ def _require_same_ops(graph: Graph, domain: str, version: int) -> None:
             schema = find_schema(node.op_type, domain, own)
             if schema is None or schema is not find_schema(node.op_type, domain, version):
                 raise WorkbenchError(
-                    f"The graphs import versions {own} and {version} of the domain {quote(domain)}, "
+                    f"The graphs import versions {own} and {version} of {quote(domain)}, "
                     f"and {node.label} may mean something else in the later one."
                 )
 
@@ -250,7 +250,7 @@ def _require_same_ops(graph: Graph, domain: str, version: int) -> None:
 def _with_metadata_of(ours: Any, theirs: Any) -> Any:
     """Where both models have a key, the first's entry stands."""
     if ours is None or theirs is None:
-        return ours if theirs is None else without_training(Header({}, 0, proto=theirs)).proto
+        return theirs if ours is None else ours
     merged, keys = copy.deepcopy(ours), {entry.key for entry in ours.metadata_props}
     merged.metadata_props.extend(e for e in theirs.metadata_props if e.key not in keys)
     return merged

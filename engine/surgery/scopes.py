@@ -30,7 +30,7 @@ def border_of(graph: Graph, name: str) -> Border:
 
 def border_around(graph: Graph, members: Collection[Node]) -> Border:
     """Weights, and what is computed from them alone, do not cross a border."""
-    inside, fixed = _with_nodes_between(graph, members), _fixed_values(graph)
+    inside, fixed = _with_nodes_between(graph, members), fixed_values(graph)
     nodes = [node for node in graph.nodes if node in inside]
     made = dict.fromkeys(value for node in nodes for value in node.outputs if value)
     read = dict.fromkeys(value for node in nodes for value in node.reads)
@@ -56,7 +56,8 @@ def _paths_named(paths: Sequence[ScopePath], name: object) -> list[ScopePath]:
 
 def _not_one_scope(name: str, found: Sequence[ScopePath], paths: Sequence[ScopePath]) -> str:
     if found:
-        return f"{quote(name)} may be {listed((quote('/'.join(path)) for path in found), 4)}. Say which."
+        choices = listed((quote("/".join(path)) for path in found), 4)
+        return f"{quote(name)} may be {choices}. Say which."
     if not paths:
         return f"The graph has no scope {quote(name)}: its nodes have none. Cut it by values."
     names = ["/".join(path) for path in paths]
@@ -81,7 +82,7 @@ def _with_nodes_between(graph: Graph, members: Collection[Node]) -> set[Node]:
     return after & reached(reversed(graph.nodes), "outputs", "reads")
 
 
-def _fixed_values(graph: Graph) -> set[Value]:
+def fixed_values(graph: Graph) -> set[Value]:
     fixed = {*graph.weights, *(value for value in graph.inputs if value.default is not None)}
     for node in graph.nodes:
         if fixed.issuperset(node.reads) and not is_random(node):

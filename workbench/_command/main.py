@@ -11,9 +11,10 @@ from importlib import metadata
 from typing import Any, NoReturn
 
 from ..engine.precision.mixed import SMALL_FLOAT_NAMES
+from ..engine.profiling.profile import MEASURES
 from ..engine.support.errors import WorkbenchError, quote, suggest
 from ..renderers.options import DIRECTIONS
-from . import actions, launch
+from . import actions, deployment, launch
 from .actions import BAD_INPUT, FINE, Result
 from .output import complain, show
 from .parsing import is_example, read_port
@@ -142,6 +143,8 @@ def _commands() -> dict[str, _Parser]:
         "help": "the relative error up to which outputs count as the same",
     }
     force: dict[str, Any] = {"action": "store_true", "help": "write it even if its outputs differ"}
+    no_check: dict[str, Any] = {"action": "store_true", "help": "do not run the models"}
+    backend: dict[str, Any] = {"choices": ("numpy", "onnxruntime"), "default": "numpy"}
     add = command(actions.optimize, "MODEL")
     add("out", metavar="OUT", help="the file to write")
     add("--passes", action="append", help="as in 'fuse_conv_bias,cast_optimization(lossy=True)'")
@@ -152,7 +155,7 @@ def _commands() -> dict[str, _Parser]:
     add("--report", metavar="FILE.html", help="write a report of every step")
     add("--tolerance", **tolerance)
     add("--force", **force)
-    add("--no-check", action="store_true", help="do not run the models")
+    add("--no-check", **no_check)
 
     add = command(actions.compare)
     add("a", metavar="A", help=f"{_MODEL}; {_REFERENCE}")
@@ -169,6 +172,35 @@ def _commands() -> dict[str, _Parser]:
     add("--force", **force)
     add("--quantised", "--quantized", metavar="MODEL", help="rank this model's layers instead")
     add("--restore", type=int, metavar="COUNT", help="how many of its worst layers to restore")
+
+    add = command(deployment.extract, "MODEL")
+    add("out", metavar="OUT", help="the file to write")
+    add(
+        "--from",
+        dest="start",
+        action="append",
+        metavar="NAME",
+        help="a value that becomes an input",
+    )
+    add("--to", dest="end", action="append", metavar="NAME", help="a value that becomes an output")
+    add("--scope", metavar="SCOPE", help="take the nodes of this name scope")
+    add("--inputs", **samples)
+    add("--force", **force)
+    add("--no-check", **no_check)
+
+    add = command(deployment.join, "FIRST", "SECOND")
+    add("out", metavar="OUT", help="the file to write")
+    add("--link", action="append", default=[], metavar="OUTPUT=INPUT", help="default: equal names")
+    add("--inputs", **samples)
+    add("--force", **force)
+    add("--no-check", **no_check)
+
+    add = command(deployment.profile, "MODEL")
+    add("after", metavar="AFTER", nargs="?", help="a later form of the model, to time beside it")
+    add("--inputs", **samples)
+    add("--backend", **backend)
+    add("--provider", action="append", metavar="NAME", help="one of onnxruntime's providers")
+    add("--sort", choices=MEASURES, default="seconds")
 
     add = command(actions.diff, "A", "B")
     add("--report", metavar="FILE.html", help="write a report with pictures")
@@ -188,7 +220,7 @@ def _commands() -> dict[str, _Parser]:
     add = command(actions.run, "MODEL")
     add("--inputs", **samples)
     add("--outputs", action="append", metavar="NAME", help="a value to compute, inner ones too")
-    add("--backend", choices=("numpy", "onnxruntime"), default="numpy")
+    add("--backend", **backend)
     add("--seed", type=int, default=0, help="for inputs that are not given, and for random ops")
     add("--save", metavar="FILE.npz", help="write the outputs")
 

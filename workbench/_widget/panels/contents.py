@@ -11,8 +11,8 @@ from ...engine.ir.graph import Node, Value
 from ...engine.ir.header import Header
 from ...engine.ir.types import Array
 from ...engine.support.errors import WorkbenchError
+from ...engine.support.numbers import duration
 from ...renderers.labels import slot_name
-from ...renderers.markup import duration
 from ..front.widgets import Actions
 from ..state.array_slice import Slice
 from ..state.first_nan import BadEntry, Entry

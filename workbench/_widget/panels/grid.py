@@ -9,6 +9,7 @@ from typing import Protocol
 from ..action_queue import Action
 from ..front.widgets import Dividers
 from ..state.session import Session
+from .adapt_panel import AdaptPanel
 from .build_panel import BuildPanel
 from .code_panel import CodePanel
 from .controls import Controls, Widget
@@ -19,6 +20,7 @@ from .navigator import Navigator
 from .oplist_panel import OpListPanel
 from .passes_panel import PassesPanel
 from .precision_panel import PrecisionPanel
+from .profile_panel import ProfilePanel
 from .run_panel import RunPanel
 from .timeline import Timeline
 from .toolbar import Status, Toolbar
@@ -47,6 +49,8 @@ class PanelGrid:
             "Passes": partial(PassesPanel, session.passes, session.background),
             "Run": partial(RunPanel, workspace, view, run),
             "Precision": partial(PrecisionPanel, workspace, session.precision, session.checks),
+            "Profile": partial(ProfilePanel, session.profile),
+            "Adapt": partial(AdaptPanel, session.surgery),
             "Files": partial(FilesPanel, session.files),
             "Code": partial(CodePanel, session.build),
             "Ops": partial(OpListPanel, workspace, view, session.background),
@@ -54,7 +58,7 @@ class PanelGrid:
         self._panel = cache(lambda name: on_demand[name](controls))
         self._tabs = {
             name: controls.button(name, partial(view.choose_tab, name))
-            for name in ("Build", "Passes", "Run", "Precision")
+            for name in ("Build", "Passes", "Run", "Precision", "Profile", "Adapt")
         }
         self._top = controls.box("wb-top", self._toolbar.widget)
         self._tab_bar = controls.box("wb-tabs", *self._tabs.values())

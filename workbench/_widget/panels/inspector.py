@@ -53,7 +53,7 @@ class Inspector:
     def __init__(self, session: Session, controls: Controls) -> None:
         self._workspace, self._background = session.workspace, session.background
         self._view, self._build = session.view, session.build
-        self._passes = session.passes
+        self._passes, self._surgery = session.passes, session.surgery
         self._links: dict[int, Node | Value] = {}  # what the rows lead to, by id
         self._contents = Contents(session.run, session.values)
         self._inputs, self._outputs = Ports("inputs"), Ports("outputs")
@@ -69,6 +69,9 @@ class Inspector:
                 "edit": session.build.start_editing,
                 "delete": session.build.delete,
                 "output": session.build.toggle_output,
+                "cut": session.surgery.cut_here,
+                "start": session.surgery.start_here,
+                "only": session.surgery.keep_only,
                 "apply": passes.apply_here,
                 "why": passes.ask_why_not,
                 **self._contents.actions,
@@ -146,7 +149,8 @@ class Inspector:
 
     def _scope(self, scope: Scope) -> Iterator[str]:
         yield title_line("Scope", scope.key)
-        yield div("wb-buttons", button("Fold" if scope.is_open else "Open scope", ["open"]))
+        opening = button("Fold" if scope.is_open else "Open scope", ["open"])
+        yield div("wb-buttons", opening, *self._cut_buttons(scope))
         if repeat := self._view.repeat_of(scope):
             yield from self._blocks(repeat)
         if scope.nodes:
@@ -184,7 +188,7 @@ class Inspector:
         buttons += [button(f"Enter {name}", ["enter", name]) for name in entrances(graph, node)]
         if is_current:
             buttons.append(button("Why not?", ["why"], "Which passes nearly apply here?"))
-            buttons += self._edit_buttons(node)
+            buttons += self._edit_buttons(node) + self._cut_buttons(node)
         yield div("wb-buttons", *buttons)
         yield self._contents.cause_at(node, graph.header)
         yield from self._rewrites(node) if is_current else ()
@@ -207,6 +211,16 @@ class Inspector:
         mark = button("Unmark output" if value in outputs else "Mark as output", ["output"])
         edit, delete = button("Edit", ["edit"]), button("Delete", ["delete"])
         return [edit * is_own, mark, delete * (is_own and item not in outputs)]
+
+    def _cut_buttons(self, item: Node | Value | Scope) -> list[str]:
+        if not self._surgery.can_cut_at(item):
+            return []
+        only = button("Keep only this", ["only"], "Make a model of this scope alone")
+        return [
+            button("Cut here", ["cut"], "End the model here, and drop all that follows"),
+            button("Start here", ["start"], "Begin the model here, and drop all that comes before"),
+            only * isinstance(item, Scope),
+        ]
 
     def _rewrites(self, node: Node) -> Iterator[str]:
         if here := self._passes.passes_here(node).value:
@@ -234,7 +248,7 @@ class Inspector:
         kind = "Weight" if value.is_constant else "Value" if makers else "Input"
         yield title_line(kind, value.name) + note(value.type, "wb-code")
         if self._view.current(value.id) is value:
-            yield div("wb-buttons", *self._edit_buttons(value))
+            yield div("wb-buttons", *self._edit_buttons(value), *self._cut_buttons(value))
         yield from self._contents.of_value(value)
         yield self._listed("Made by", makers) + self._listed("Read by", [*readers.values()][::-1])
 

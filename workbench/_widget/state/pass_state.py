@@ -97,15 +97,15 @@ class PassState:
         ticked = [pass_ for name, pass_ in self.pipeline.items() if name in self.ticked]
         if not ticked:
             raise WorkbenchError("No pass is ticked in the pipeline.")
-        self._apply("the pipeline", lambda driver: run_pipeline(driver, ticked))
+        self.run("the pipeline", lambda driver: run_pipeline(driver, ticked))
 
     def apply(self, name: str) -> None:
-        self._apply(name, lambda driver: driver.run(self.pipeline[name]))
+        self.run(name, lambda driver: driver.run(self.pipeline[name]))
 
     def apply_here(self, name: str) -> None:
         """Make the one rewrite of a pass at the selected node, and show it."""
         node = self._view.selected_node()
-        if self._apply(name, lambda driver: driver.run(self.pipeline[name], at=node)):
+        if self.run(name, lambda driver: driver.run(self.pipeline[name], at=node)):
             self._workspace.move(-1)
 
     def open_example(self, name: str) -> None:
@@ -113,7 +113,8 @@ class PassState:
         self._workspace.commit(example_document(self.pipeline[name]))
         self._workspace.go_to(1)
 
-    def _apply(self, what: str, run: Callable[[Driver], object]) -> bool:
+    def run(self, what: str, run: Callable[[Driver], object]) -> bool:
+        """Put on the timeline what `run` has a driver do. False if that is nothing."""
         workspace = self._workspace
         driver = Driver(workspace.graph_with_outputs())
         try:

@@ -21,7 +21,9 @@ from .held_values import HeldValues
 from .layout import Layout
 from .pass_state import PassState
 from .precision_state import PrecisionState
+from .profile_state import ProfileState
 from .run_state import RunState
+from .surgery_state import SurgeryState
 from .view_state import ViewState
 from .workspace import Workspace
 
@@ -40,6 +42,8 @@ class Session:
         self.values = HeldValues(view, self.run)
         self.checks = CheckState(workspace, view, background, self.run)
         self.precision = PrecisionState(workspace, view, self.run, variable)
+        self.profile = ProfileState(workspace, view, self.run)
+        self.surgery = SurgeryState(workspace, view, self.passes, variable)
         self.files = FileActions(workspace, view, self.colouring, self.checks)
 
     def note_export(self, name: str, verdict: Verdict) -> None:
@@ -49,7 +53,8 @@ class Session:
             self.checks.tell_of_export()
 
     def colouring(self, scene: Scene) -> Colouring | None:
-        return self.precision.colouring(scene) or self.run.colouring(scene)
+        of_a_tab = self.precision.colouring(scene) or self.profile.colouring(scene)
+        return of_a_tab or self.run.colouring(scene)
 
     def pick(self, pane: int, part: str) -> None:
         """A click on the picture. It fills the Build form's input if that is waiting for one."""
