@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 TOPICS = ("builder", "files", "executor", "optimizer", "decoders", "growth", "pictures", "widget")
-TOPICS += ("faults", "narrow", "verdicts", "precision", "exports")
+TOPICS += ("faults", "narrow", "verdicts", "precision", "exports", "deployment")
 
 
 def main() -> int:

@@ -132,6 +132,8 @@ def _work_on_large(work: str, path: Path) -> float:
     if work == "Open and draw":
         assert "MatMul" in wb.draw(graph).svg
     else:
+        if "extract" in work:
+            graph = wb.extract(graph, inputs="v1", outputs=f"v{LARGE_LAYERS - 1}")
         if "optimise" in work:
             graph = wb.optimize(graph, check=False).graph
             assert "Identity" not in graph.ops
@@ -142,7 +144,8 @@ def _work_on_large(work: str, path: Path) -> float:
 def _large(folder: Path) -> Iterator[list[str]]:
     path = folder / "large.onnx"
     _write_large(path)
-    for work in ("Open and draw", "Open and save", "Open, optimise unchecked and save"):
+    steps = ("", ", optimise unchecked", ", extract 46 layers of 48")
+    for work in ("Open and draw", *(f"Open{step} and save" for step in steps)):
         run = in_fresh_process(_work_on_large, work, path)
         yield [work, f"{run.result:.1f} s", f"{run.peak_mb:.0f} MB"]
 

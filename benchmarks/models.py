@@ -33,6 +33,7 @@ EXPORTED = {
     "distilgpt2_dynamo": ("distilbert/distilgpt2", "AutoModelForCausalLM", "logits"),
     "flan_t5_enc": ("google/flan-t5-small", "T5EncoderModel", "last_hidden_state"),
     "whisper_enc": ("openai/whisper-tiny", "WhisperModel", "last_hidden_state"),
+    "vit": ("google/vit-base-patch16-224", "AutoModelForImageClassification", "logits"),
 }
 # Exported with their cache. name: (repository, or None for random weights; layers, heads, width)
 DECODERS = {
@@ -43,10 +44,12 @@ DECODERS = {
 ALL_NAMES = (*PUBLISHED, *PACKAGED, *EXPORTED, *DECODERS)
 # The models that most topics measure.
 NAMES = ("minilm", "minilm_q8", "resnet50", "distilgpt2", "distilgpt2_dynamo", "piper")
+NEWEST_OPSET = {"piper": 21}  # else 24. onnxruntime lacks piper's random ops from opset 22 on
 
 # name: (its one input, two shapes for it)
 _FLOAT_INPUTS = {
     "resnet50": ("pixel_values", (1, 3, 224, 224), (2, 3, 224, 224)),
+    "vit": ("pixel_values", (1, 3, 224, 224), (2, 3, 224, 224)),
     "ocr_rec": ("x", (1, 3, 48, 320), (2, 3, 48, 240)),
     "whisper_enc": ("input_features", (1, 80, 3000), (2, 80, 3000)),
 }

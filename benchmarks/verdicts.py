@@ -8,9 +8,8 @@ from collections.abc import Iterator, Sequence
 import workbench as wb
 
 from .measure import count_nodes, cpu_time, print_table
-from .models import ALL_NAMES, Feeds, feeds, model_path
+from .models import ALL_NAMES, NEWEST_OPSET, Feeds, feeds, model_path
 
-_NEWEST = {"piper": 21}  # onnxruntime lacks its random ops from opset 22 on
 _SECONDS, _RUNS = 10, 15  # a check may take the longer of these
 _COLUMNS = ("model", "opset", "verdict", "nodes", "check, s", "one run, s", "check, in runs")
 
@@ -34,7 +33,7 @@ def _row(graph: wb.Graph, opset: int | None, run: float) -> list[object]:
 
 
 def _model_rows(name: str) -> Iterator[list[object]]:
-    for row in rows(wb.load(model_path(name)), feeds(name)[0], _NEWEST.get(name, 24)):
+    for row in rows(wb.load(model_path(name)), feeds(name)[0], NEWEST_OPSET.get(name, 24)):
         yield [name, *row]
 
 

@@ -305,3 +305,33 @@ def test_precision_ranks_and_restores(command):
     for wrong in ("out.onnx", "--dtype float16", "--restore -1", "--restore 1 --tolerance 1"):
         assert command(f"{line} {wrong}")[0] == 2
     assert command("precision float.onnx --restore 1")[0] == 2
+
+
+def test_a_model_is_cut_and_joined_again(command):
+    assert command("extract relu.onnx head.onnx --to i --json")[1]["outputs"] == ["i"]
+    assert command("extract relu.onnx tail.onnx --from i --json")[1]["inputs"] == ["i"]
+    status, data, _ = command("join head.onnx tail.onnx whole.onnx --json")
+    assert (status, data["status"], data["ops"]) == (0, "same", 2)
+    assert command("join whole.onnx abs.onnx both.onnx --link y=x --inputs x.npz")[0] == 0
+    result = run_in_onnxruntime(onnx.load("both.onnx"), dict(np.load("x.npz")))
+    assert result["y"].tolist() == [0, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("extract relu.onnx out.onnx --to nothing", "'nothing'"),
+        ("join relu.onnx abs.onnx out.onnx --link y", "OUTPUT=INPUT"),
+    ],
+)
+def test_bad_surgery_writes_nothing(command, line, message):
+    status, _, errors = command(line)
+    assert (status, os.path.exists("out.onnx")) == (2, False)
+    assert message in errors
+
+
+def test_profile_times_two_models_side_by_side(command):
+    _, data, _ = command("profile relu.onnx log.onnx --inputs x.npz --backend onnxruntime --json")
+    assert [row["node"]["op"] for row in data["nodes"]] == ["Log"]
+    assert (data["peak_bytes"], len(data["before"]["nodes"])) == (24, 2)
+    assert "Relu" in command("profile relu.onnx --sort flops")[1]

@@ -28,6 +28,7 @@ def each(passes):
 
 every_pass = each(wb.passes)
 every_onnx_pass = each(p for p in wb.passes if p.name not in REPAIRS)
+every_editing_pass = each(p for p in wb.passes if p.whole is None)
 
 
 def run(pass_, graph):
@@ -94,6 +95,8 @@ def test_a_lossy_pass_is_close_in_onnxruntime(pass_):
 def test_an_interface_pass_matches_in_onnxruntime_once_the_caller_adapts(pass_):
     old, new = pass_.example, check(pass_, pass_.example.to_onnx()).graph
     feeds = sample_inputs(new)
+    if pass_.name in ("make_dynamic", "reorder_io"):  # the old caller's feeds still fit
+        feeds = sample_inputs(old)
     pairs = zip(old.inputs, feeds.values(), strict=False)
     old_feeds = {value.name: feed.astype(value.dtype) for value, feed in pairs}
     if options := pass_.example_options.keys() & {"scale", "bias"}:
@@ -104,7 +107,7 @@ def test_an_interface_pass_matches_in_onnxruntime_once_the_caller_adapts(pass_):
     np.testing.assert_allclose(actual, expected, rtol=1e-6, atol=1e-7)
 
 
-@every_pass
+@every_editing_pass
 def test_undo_restores_the_graph(pass_):
     graph = pass_.example
     driver = Driver(graph)
@@ -125,7 +128,7 @@ def test_a_second_run_changes_nothing(pass_):
     assert not run(pass_, once.to_onnx()).steps
 
 
-@every_pass
+@every_editing_pass
 def test_explaining_it_finds_its_first_rewrite_and_changes_nothing(pass_):
     graph = pass_.example
     protos = [node.proto.SerializeToString() for node in graph.nodes]
@@ -176,7 +179,8 @@ def test_weights_may_be_shared(pass_):
     check(pass_, with_readers(pass_.example, pass_.example.weights))
 
 
-@every_onnx_pass
+# make_dynamic refuses a shape that a caller may replace.
+@each(p for p in wb.passes if p.name not in (*REPAIRS, "make_dynamic"))
 def test_an_input_with_a_default_is_not_a_constant(pass_):
     for weight in pass_.example.weights:
         model = pass_.example.to_onnx()
