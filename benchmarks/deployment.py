@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import io
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -18,7 +19,6 @@ from .measure import count_nodes, onnxruntime_outputs, print_table
 from .models import ALL_NAMES, NEWEST_OPSET, Feeds, feeds, model_path
 
 FROZEN = ("resnet50", "minilm", "ocr_rec", "vit")
-COUNTED = ("resnet50", "minilm", "ocr_rec", "distilgpt2", "whisper_enc", "vit")
 Rows = Iterator[list[object]]
 
 
@@ -111,7 +111,11 @@ def profile_rows(name: str, graph: wb.Graph, sets: list[Feeds]) -> Rows:
 
 def flops_rows(name: str, graph: wb.Graph, sets: list[Feeds]) -> Rows:
     ours = {total.name: total.flops for total in wb.profile(graph, sets[0]).ops}
-    theirs = _onnx_tool_flops(graph.to_onnx(), sets[0])
+    try:
+        theirs = _onnx_tool_flops(graph.to_onnx(), sets[0])
+    except Exception as error:  # it lacks some ops, such as IsNaN
+        yield [name, "", "", f"fails: {type(error).__name__}", ""]
+        return
     for op in sorted(ours.keys() & {"Conv", "Gemm", "MatMul"}):
         yield [name, op, f"{ours[op]:,}", f"{theirs[op]:,}", f"{ours[op] / theirs[op]:.4f}"]
 
@@ -120,7 +124,7 @@ def _onnx_tool_flops(model: onnx.ModelProto, given: Feeds) -> dict[str, int]:
     """It counts multiply-adds, which are two FLOPs each."""
     import onnx_tool
 
-    with contextlib.redirect_stdout(io.StringIO()):
+    with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
         graph = onnx_tool.Model(model).graph
         graph.graph_reorder_nodes()
         graph.shape_infer(given)
@@ -141,7 +145,7 @@ TABLES: dict[str, tuple[Callable[..., Rows], Iterable[str], list[str]]] = {
         ["Opset", "IR", "Nodes", "Verdict", "Full check", _ERROR, "ONNX's converter"],
     ),
     "profile": (profile_rows, ALL_NAMES, ["Time on our nodes", "A run, ms", "Peak, MB"]),
-    "flops": (flops_rows, COUNTED, ["Op", "Ours", "onnx-tool", "Ratio"]),
+    "flops": (flops_rows, ALL_NAMES, ["Op", "Ours", "onnx-tool", "Ratio"]),
 }
 
 
