@@ -182,6 +182,11 @@ def _gemm(count: _FlopCounter, node: Node) -> int:
     return count.entries(node.output) * (2 * inner + bool(node.input(2)))
 
 
+def _fused_matmul(count: _FlopCounter, node: Node) -> int:
+    inner = count.sizes(node.inputs[0])[-2 if node.attributes.get("transA") else -1]
+    return 2 * count.entries(node.output) * inner
+
+
 def _pool(count: _FlopCounter, node: Node) -> int:
     return count.entries(node.output) * int(math.prod(node.attributes.get("kernel_shape", ())))
 
@@ -227,6 +232,7 @@ _FORMULAS: dict[str, Callable[[_FlopCounter, Node], int]] = {
     # onnxruntime's own products, in which a quantised or an optimised model does most of its work.
     "com.microsoft.FusedConv": _conv,
     "com.microsoft.FusedGemm": _gemm,
+    "com.microsoft.FusedMatMul": _fused_matmul,
     **{
         f"com.microsoft.{op}": _matmul
         for op in ("DynamicQuantizeMatMul", "MatMulBnb4", "MatMulIntegerToFloat", "MatMulNBits")

@@ -15,6 +15,7 @@ from ..editing.editor import Change, Editor
 from ..ir import dims
 from ..ir.graph import Graph, Node, Value, all_nodes, all_values
 from ..ir.traits import is_random
+from ..ir.types import is_float
 from ..shapes.infer import retype_graph
 from ..support.errors import plural
 from .compare import Check
@@ -34,16 +35,25 @@ def check_stacked(frozen: Graph, free: Graph, given: Given, tolerance: float | N
         )
     verdicts = []
     for name, (axes, size) in _freed(frozen, free).items():
-        batches: Given = [_repeated(feeds, axes) for feeds in given]
+        batches: Given = [_varied(feeds, axes) for feeds in given]
         pairs = [(f"{_RUNS * size}", _stacked(frozen, axes, size, _RUNS), free, batches)]
         if size > 1:  # then the frozen graph says nothing of a batch of one
             pairs.append(("1", frozen, _stacked(free, axes, 1, size), given))
         for count, old, new, feeds in pairs:
-            verdict = Check(Runner(old), Runner(new), feeds, [], tolerance).result()
+            verdict = _verdict(Check(Runner(old), Runner(new), feeds, [], tolerance))
             runs = plural(_RUNS, "run") if new is free else "run"
             note = f"With {name} = {count}, the graph was held against its frozen {runs}, stacked."
             verdicts.append(replace(verdict, notes=(note, *verdict.notes)))
     return next((verdict for verdict in verdicts if not verdict), verdicts[0])
+
+
+def _verdict(check: Check) -> Verdict:
+    """No node is named, since one of a single run is no match for its twin in a batch."""
+    if check.fault is None:
+        return check.result()
+    trial, outcome, _ = check.fault
+    finding = f"The outputs differ. On {trial.sample.title}, {outcome.text}."
+    return Verdict("differs", finding, inputs=dict(trial.sample.feeds), largest=outcome.largest)
 
 
 def _freed(frozen: Graph, free: Graph) -> dict[str, tuple[Axes, int]]:
@@ -64,8 +74,17 @@ def _names(size: dims.MaybeDim) -> set[str]:
     return set(dims.names_in(size).values())
 
 
-def _repeated(feeds: Mapping[str, Any], axes: Axes) -> dict[str, Any]:
-    return {n: np.concatenate([x] * _RUNS, axes[n]) if n in axes else x for n, x in feeds.items()}
+def _varied(feeds: Mapping[str, Any], axes: Axes) -> dict[str, Any]:
+    """A batch of rotated copies. Equal ones would hide a sample that reads another's data.
+
+    Integers may depend on each other, so they are rotated only where there are no floats.
+    """
+    batched = {name: x for name, x in feeds.items() if name in axes}
+    rotated = [name for name, x in batched.items() if is_float(x.dtype)] or batched
+    return dict(feeds) | {
+        name: np.concatenate([np.roll(x, k * (name in rotated)) for k in range(_RUNS)], axes[name])
+        for name, x in batched.items()
+    }
 
 
 def _sized(value: Value, axis: int, size: int) -> Value:

@@ -5,7 +5,7 @@ An op in no group is treated with caution: no pass moves it, and a check expects
 
 from __future__ import annotations
 
-from .graph import Node
+from .graph import Graph, Node, Value, all_graphs, all_nodes
 from .header import Header
 
 
@@ -155,6 +155,16 @@ def is_random(node: Node) -> bool:
     if node.op == "Dropout":
         return bool(node.input(2)) and node.input(2).type.data != (0,)
     return node.op in RANDOM_OPS
+
+
+def fixed_values(graph: Graph) -> set[Value]:
+    """The weights and all that is computed from them alone, in bodies too."""
+    fixed = {weight for inner in all_graphs(graph) for weight in inner.weights}
+    fixed.update(value for value in graph.inputs if value.default is not None)
+    for node in all_nodes(graph):
+        if fixed.issuperset(node.reads) and not is_random(node):
+            fixed.update(filter(None, node.outputs))
+    return fixed
 
 
 def is_quantised(node: Node) -> bool:

@@ -45,6 +45,13 @@ class Batch:
     def axis(self, value: Value) -> int | None:
         return next(iter(self.axes(value)), None)
 
+    def may_be_unit_axis(self, value: Value) -> bool:
+        """Whether a batch of 1 is merged into the first long axis, behind axes of size 1."""
+        axis, sizes = self.axis(value), value.dims or ()
+        if self.size > 1 or not axis:
+            return False
+        return sizes[axis] != self.symbol and set(sizes[:axis]) == {1}
+
     def reaches(self, value: Value) -> bool:
         """Whether its shape or its entries hold the batch's size."""
         return any(map(self.is_in, (*(value.dims or ()), *(value.type.data or ()))))

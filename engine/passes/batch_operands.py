@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..builder.handle import unwrap
 from ..executor.running import compute
 from ..ir.graph import Node, Value, needed_nodes
 from ..ir.traits import BROADCASTING_OPS, RECURRENT_OPS
@@ -15,6 +16,7 @@ from ..rewriting.rewrite import Made, Operand, Rewrite
 from ..shapes.layout import ENDLESS
 from ..support.errors import quote
 from .batch import Batch, quotient, vector
+from .batch_indices import indexes_the_batch, own_rows
 from .kit import dims_of, producer_if, size_of
 from .slices import cuts_of
 
@@ -38,9 +40,21 @@ def with_free_operands(b: Rewrite, node: Node, batch: Batch) -> Made:
         ):
             broadcasts = node.op in _BROADCASTING or (node.op, index) == ("Attention", 3)
             inputs[index] = _for_each_sample(b, value, own, x, broadcasts, batch)
+    if indexes_the_batch(node, batch):
+        inputs[1] = _with_own_rows(b, node, unwrap(inputs[1]), batch)
     if all(new is old for new, old in zip(inputs, node.inputs, strict=True)):
         return None
     return b.copy(node, [None if isinstance(v, Value) and not v else v for v in inputs])
+
+
+def _with_own_rows(b: Rewrite, node: Node, indices: Value, batch: Batch) -> Any:
+    """A ScatterND's constant indices, as for y[:, :2] = ..., first get a row for each sample."""
+    updates = node.input(2)
+    if node.op == "ScatterND" and not batch.axes(indices) and batch.size == 1:
+        axis = batch.axis(updates)
+        if axis is not None and axis < len(dims_of(indices)) - 1:
+            indices = unwrap(_for_each_sample(b, indices, axis, updates, False, batch))
+    return own_rows(b, node, indices, batch)
 
 
 def _expanded_to_the_batch(b: Rewrite, node: Node, batch: Batch) -> Made:
@@ -48,7 +62,7 @@ def _expanded_to_the_batch(b: Rewrite, node: Node, batch: Batch) -> Made:
     x, shape = node.inputs
     for from_end, size in enumerate(reversed(shape.type.data or ()), 1):
         if size == batch.symbol and dims_of(x)[::-1][from_end - 1 : from_end] not in ((), (1,)):
-            return b.copy(node, [_of_one_sample(b, x, len(dims_of(x)) - from_end, 1), shape])
+            return b.copy(node, [_of_one_sample(b, x, len(dims_of(x)) - from_end, 1, batch), shape])
     return None
 
 
@@ -123,16 +137,17 @@ def _for_each_sample(
     is_merged_alike = size in map(batch.when_frozen, dims_of(x)) and batch.outer.get(x.id, 1) == 1
     if not isinstance(rows, int) or (rows > 1 and not is_merged_alike):
         raise Miss(f"{value!r} does not fit a batch of any size")
-    one = value if batch.size == 1 else _of_one_sample(b, value, axis, rows)
+    one = value if batch.size == 1 else _of_one_sample(b, value, axis, rows, batch)
     if rows == 1 and broadcasts:
         return one
     times = vector(b, [batch.count(b) if a == axis else 1 for a in range(len(dims_of(value)))])
     return b.Expand(one, times) if rows == 1 else b.Tile(one, times)
 
 
-def _of_one_sample(b: Rewrite, value: Value, axis: int, rows: int) -> Operand:
+def _of_one_sample(b: Rewrite, value: Value, axis: int, rows: int, batch: Batch) -> Operand:
     if not _repeats_one_row(b, value, axis):
-        first, *others = np.split(_fixed_entries(b, value), size_of(value, axis) // rows, axis)
+        entries = _fixed_entries(b, value, batch)
+        first, *others = np.split(entries, size_of(value, axis) // rows, axis)
         is_same = all(np.array_equal(first, other) for other in others)
         b.require(is_same, f"the constant {value!r} differs from sample to sample")
         if value.is_constant:
@@ -148,12 +163,13 @@ def _repeats_one_row(b: Rewrite, value: Value, axis: int) -> bool:
     return dims_of(maker.inputs[0])[::-1][from_end - 1 : from_end] in ((), (1,))
 
 
-def _fixed_entries(b: Rewrite, value: Value) -> Array:
+def _fixed_entries(b: Rewrite, value: Value, batch: Batch) -> Array:
     if value.array is not None:
         return value.array
     graph = b.editor.graph()
     read = {value, *(v for node in needed_nodes(graph.nodes, [value]) for v in node.reads)}
     for port in filter(read.__contains__, graph.inputs):
+        b.require(not batch.axes(port), f"{value!r} keeps the size that it was exported with")
         raise Miss(f"{value!r} keeps its size, since {quote(port.name)} is not named in `axes`")
     array: Array = compute(graph, {}, [value], "numpy")[0]
     return array

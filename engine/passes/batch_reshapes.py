@@ -37,6 +37,8 @@ def freed_reshape(b: Rewrite, node: Node, batch: Batch) -> Made:
 
 def _follows_the_batch(node: Node, axis: int, batch: Batch) -> bool:
     """A -1 may take in the batch by accident, so it does not count."""
+    if node.op == "Unsqueeze" and batch.may_be_unit_axis(node.output):
+        return False  # it undoes a Squeeze of the batch
     if node.op != "Reshape":
         return len(batch.axes(node.output)) == 1
     wanted = node.input(1).type.data or ()

@@ -21,10 +21,11 @@ from ..ir.graph import Graph, Node, Value
 from ..rewriting.base import Miss, whole_pass
 from ..rewriting.rewrite import Rewrite
 from ..shapes.constraints import separate_sizes
-from ..shapes.relations import relations_of
+from ..shapes.relations import Relation, relations_of
 from ..support.errors import WorkbenchError, quote
 from ..support.progress import checkpoint
 from .batch import Batch, quotient
+from .batch_indices import indexes_the_batch
 from .batch_operands import with_free_operands
 from .batch_reshapes import freed_reshape
 from .interface import port_named
@@ -76,7 +77,25 @@ def _requested(graph: Graph, axes: Any) -> dict[str, dict[int, int]]:
                 raise WorkbenchError(f"the input {value!r} cannot have the batch on two axes.")
             if isinstance(value.dims[int(axis)], int):
                 found.setdefault(name, {})[value.id] = int(axis) % len(value.dims)
+            else:
+                _require_free(graph, value, value.dims[int(axis)])
     return found
+
+
+def _require_free(graph: Graph, port: Value, size: dims.MaybeDim) -> None:
+    """An export may name the axis, and still have frozen it further in."""
+    for node in graph.nodes:
+        for relation in _relations(node, graph.opset):
+            sides = relation.left, relation.right
+            if dims.numbers(sides) and dims.symbols_in(size) in map(dims.symbols_in, sides):
+                raise WorkbenchError(
+                    f"{node.label} is in the way: it takes only one size, though {port!r} names "
+                    "its axis. Give the input that size with fix_input_shapes first."
+                )
+
+
+def _relations(node: Node, opset: int) -> list[Relation]:
+    return relations_of(node, [v.type if v else None for v in node.inputs], opset)
 
 
 def _freed(graph: Graph, name: str, ports: Mapping[int, int]) -> Graph:
@@ -127,10 +146,12 @@ def _free(editor: Editor, node: Node, batch: Batch) -> None:
 def _follow(b: Rewrite, node: Node, batch: Batch) -> None:
     """Require that the node keeps the samples apart, and note where they are in its results."""
     b.require(not node.problem, node.problem or "")
-    for relation in relations_of(node, [v.type if v else None for v in node.inputs], b.opset):
+    for relation in _relations(node, b.opset):
         if relation.kind != "usual" and batch.is_in(relation.left) != batch.is_in(relation.right):
             raise Miss("it needs the batch to be as large as another axis, whose size is fixed")
     sources = [value for value in node.reads if batch.axes(value)]
+    if node.op.startswith("Gather") and indexes_the_batch(node, batch):
+        sources = [value for value in node.inputs[1:] if batch.axes(value)] or sources
     if not sources or node.op in ("Shape", "Size"):
         return
     b.require(not _works_along(b, node, batch.axis(node.input(0))), "it works across the samples")
@@ -141,6 +162,8 @@ def _follow(b: Rewrite, node: Node, batch: Batch) -> None:
         b.require(outer is not None, "it changes the number of samples")
         is_stackable = outer == 1 or not b.editor.is_output(value)
         b.require(is_stackable, f"the samples would be interleaved in {quote(value.name)}")
+        is_unclear = b.editor.is_output(value) and batch.may_be_unit_axis(value)
+        b.require(not is_unclear, f"the samples would share the one row of {quote(value.name)}")
 
 
 def _works_along(b: Rewrite, node: Node, axis: int | None) -> bool:

@@ -86,10 +86,13 @@ def _attention(b: Rewrite, node: Node) -> Made:
     q, k, v = (_by_head(b, x, heads) for x, heads in zip(node.inputs, counts, strict=False))
     if node.input(4):
         k, v = b.Concat(node.inputs[4], k, axis=2), b.Concat(node.inputs[5], v, axis=2)
-    stages = _weights(b, node, q, _for_each_query_head(b, k, q))
-    y = _like_input(b, stages[-1] @ _for_each_query_head(b, v, q), node.inputs[0])
-    results = y, k, v, stages[b.attribute(node, "qk_matmul_output_mode")]
-    return {old: new for old, new in zip(node.outputs, results, strict=False) if old}
+    wide = np.float32 if q.dtype == np.float16 else q.dtype  # or the scores could overflow
+    keys = cast_to(b, _for_each_query_head(b, k, q), wide)
+    stages = _weights(b, node, cast_to(b, q, wide), keys)
+    y = cast_to(b, stages[-1], v.dtype) @ _for_each_query_head(b, v, q)
+    scores = stages[b.attribute(node, "qk_matmul_output_mode")]
+    pairs = zip(node.outputs, (_like_input(b, y, node.inputs[0]), k, v, scores), strict=False)
+    return {old: cast_to(b, new, old.dtype) for old, new in pairs if old}
 
 
 def _for_each_query_head(b: Rewrite, x: Handle, q: Handle) -> Handle:
@@ -107,11 +110,11 @@ def _weights(b: Rewrite, node: Node, q: Handle, k: Handle) -> list[Handle]:
     capped = b.Tanh(scores / cap) * cap if cap > 0 else scores
     bias = _bias(b, node, q, k)
     masked = capped if bias is None else capped + bias
-    precision = DTYPES.get(b.attribute(node, "softmax_precision") or -1, q.dtype)
+    asked = DTYPES.get(b.attribute(node, "softmax_precision") or -1)
+    precision = asked if asked in (np.float32, np.float64) else q.dtype
     weights = cast_to(b, b.Softmax(cast_to(b, masked, precision), axis=-1), q.dtype)
-    if bias is not None and (
-        node.input(3) or node.input(6)
-    ):  # a query that sees no key gives zeros
+    if bias is not None and (node.input(3) or node.input(6)):
+        # A query that sees no key gives zeros.
         best = b.ReduceMax(bias, axes=[-1]) if bias.rank else bias
         weights = b.Where(b.Equal(best, -np.inf), np.zeros((), q.dtype), weights)
     return [scores, capped, masked, weights]

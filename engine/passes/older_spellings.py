@@ -167,6 +167,12 @@ def _floats_need_fmod(work: _Spelling) -> None:
         raise Miss("on floats it could only have fmod=1")
 
 
+@_changed_in(29, "MeanVarianceNormalization")
+def _explicit_axes(work: _Spelling) -> None:
+    """ONNX's checker fails on the older op's default."""
+    work.attributes["axes"] = list(work.attributes["axes"])
+
+
 @_changed_in(29, "HammingWindow")
 def _old_coefficients(work: _Spelling) -> None:
     alpha, beta = (work.attributes.pop(name) for name in ("alpha", "beta"))

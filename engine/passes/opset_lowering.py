@@ -11,11 +11,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, partial
 
-from onnx import FunctionProto, NodeProto, TypeProto
+from onnx import FunctionProto, NodeProto, TensorProto, TypeProto
 
 from ..editing.editor import Change, Editor
 from ..files.writer import to_node
-from ..ir.graph import Graph, Node, Value, needed_nodes
+from ..ir.graph import Graph, Node, Value, all_nodes, needed_nodes, ruled_out_branch
 from ..ir.header import FunctionKey, Header, function_key, nested_protos
 from ..ir.ir_versions import lowest_ir_version
 from ..ir.schemas import find_schema, first_opsets, plain_domain
@@ -25,7 +25,6 @@ from ..rewriting.driver import Driver
 from ..rewriting.rewrite import Made, Rewrite
 from ..shapes.functions import instantiated
 from ..shapes.infer import read_graph, retyped
-from ..shapes.standard import allowed_elements
 from ..support.errors import WorkbenchError
 from ..support.names import Names
 from . import older_attention  # noqa: F401 (it adds to FORMS)
@@ -81,6 +80,9 @@ def _even_if_unread(node: Node, change: Change) -> Change:
 def _older(b: Rewrite, node: Node, opset: int) -> Made:
     if node.domain or node.problem or b.header.schema(node.op) is None:
         return None
+    if (dead := ruled_out_branch(node)) and any(n.problem for n in all_nodes(node.bodies[dead])):
+        # What does not fit cannot be written out, and an older checker may look at it.
+        return Inliner(b).inline(next(g for name, g in node.bodies.items() if name != dead))
     forms = sorted(FORMS.get(node.op, ()), key=lambda pair: pair[0])
     for since, form in forms:
         if opset < since and (since <= b.opset or opset < first_opsets()[node.op]):
@@ -198,17 +200,30 @@ class _Respelling:
             if was is None or was is now:
                 return node
             node = respelt(node, self.old.opset, self.header.opset)
-        if not node.problem and not node.bodies and (problem := _misfit(node, self.header)):
+        if not node.problem and (problem := _misfit(node, self.header)):
             raise Miss(problem)
         return node
 
 
 def _misfit(node: Node, header: Header) -> str | None:
-    if node.op != "Constant":
+    if node.op != "Constant" and not node.bodies:
         return retyped(node, header, same_values=True).problem
-    schema = header.schema(node.op)
-    fits = schema and node.output.type.element in allowed_elements(schema.outputs[0])
-    return None if fits else f"it could not hold {node.output.dtype}"
+    # No input's type shows what these give.
+    schema = header.schema(node.op_type, node.domain)
+    for value in node.outputs if schema else ():
+        allowed = schema.outputs[0].types  # type: ignore[union-attr]
+        if value.type.is_known and _type_name(type_to_proto(value.type)) not in allowed:
+            return f"it could not hold {value.type}"
+    return None
+
+
+def _type_name(type_: TypeProto) -> str:
+    """As a schema writes it, such as seq(tensor(float))."""
+    if type_.HasField("tensor_type"):
+        return f"tensor({TensorProto.DataType.Name(type_.tensor_type.elem_type).lower()})"
+    if type_.HasField("optional_type"):
+        return f"optional({_type_name(type_.optional_type.elem_type)})"
+    return f"seq({_type_name(type_.sequence_type.elem_type)})" * type_.HasField("sequence_type")
 
 
 def _without_newly_dead(old: Graph, new: Graph) -> Graph:

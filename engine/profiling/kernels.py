@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from ..editing.cloning import Cloner
 from ..ir.graph import Graph, Node, Value, all_nodes
-from ..ir.traits import BINARY_OPS, UNARY_OPS
+from ..ir.traits import BINARY_OPS, UNARY_OPS, fixed_values
 from .survey import Survey
 
 _TAG = re.compile(r"<\d+>")
@@ -71,13 +71,11 @@ class _Claims:
         nodes = [node for node in all_nodes(tagged.original) if survey.runs[node]]
         self._makers = {value: node for node in nodes for value in node.outputs if value}
         self._readers: dict[Value, list[Node]] = {}
-        self._free, fixed = set(nodes), set[Value]()
+        self._free, fixed = set(nodes), fixed_values(tagged.original)
         for node in nodes:
             for value in dict.fromkeys(node.inputs):
                 self._readers.setdefault(value, []).append(node)
-            if all(value.is_constant or value in fixed for value in node.reads):
-                fixed.update(node.outputs)
-        self._fixed = {self._makers[value] for value in fixed if value}  # these are folded
+        self._fixed = {node for node in nodes if node.output in fixed}  # these are folded
         self.nodes: dict[str, list[Node]] = {}
 
     def take(self, kernel: Kernel, node: Node | None) -> bool:

@@ -14,7 +14,7 @@ from ..checks.surroundings import real_type
 from ..costs import flops_of
 from ..executor.demand import bytes_in
 from ..ir.graph import Graph, Node, Value, all_nodes, needed_nodes
-from ..ir.traits import MOVING_OPS, RESHAPING_OPS, SHAPE_READING_OPS
+from ..ir.traits import RESHAPING_OPS, SHAPE_READING_OPS, fixed_values
 from ..sampling.sampler import Sample
 
 
@@ -102,15 +102,19 @@ def weight_bytes(graph: Graph) -> dict[Node, int]:
     return found
 
 
-def live_bytes(graph: Graph, survey: Survey, outside: int = 0) -> dict[Node, int]:
+def live_bytes(graph: Graph, survey: Survey) -> dict[Node, int]:
     """For each node, the bytes of the values that are alive while it runs, in the graph's order.
 
     A value lives from the node that makes it to the last that reads it. Weights do not count,
-    nor do their transposes and the like, which a runtime makes once.
+    nor does what follows from them alone, which a runtime makes once or fuses away.
     """
+    return _live_bytes(graph, survey, fixed_values(graph), 0)
+
+
+def _live_bytes(graph: Graph, survey: Survey, weights: set[Value], outside: int) -> dict[Node, int]:
     nodes = needed_nodes(graph.nodes, graph.outputs)
     last_reader = {value: node for node in nodes for value in node.reads}
-    kept, weights = set(graph.outputs), _moved_weights(nodes)
+    kept = set(graph.outputs)
     fed = (v for v in graph.inputs if v.default is None and (v in last_reader or v in kept))
     alive = {value: survey.sizes.get(value, 0) for value in fed}
     total, found = outside + sum(alive.values()), {}
@@ -121,16 +125,8 @@ def live_bytes(graph: Graph, survey: Survey, outside: int = 0) -> dict[Node, int
             total += alive[value]
         found[node] = total
         for body in node.bodies.values():
-            found |= live_bytes(body, survey, before)
+            found |= _live_bytes(body, survey, weights, before)
         for value in {*node.reads, *node.outputs} - kept:
             if last_reader.get(value, node) is node:
                 total -= alive.pop(value, 0)
-    return found
-
-
-def _moved_weights(nodes: Iterable[Node]) -> set[Value]:
-    found: set[Value] = set()
-    for node in nodes:
-        if node.op in MOVING_OPS and all(v.is_constant or v in found for v in node.inputs if v):
-            found.update(node.outputs)
     return found

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import warnings
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -43,7 +44,19 @@ def extract(
     border = Border(graph.inputs, graph.outputs) if scope is None else border_of(graph, scope)
     starts = border.inputs if inputs is None else _found(graph, inputs, "inputs")
     ends = border.outputs if outputs is None else _found(graph, outputs, "outputs")
-    return cut_between(graph, starts, ends)
+    part = cut_between(graph, starts, ends)
+    if remark := what_is_undeclared(part):
+        warnings.warn(remark, stacklevel=2)
+    return part
+
+
+def what_is_undeclared(part: Graph) -> str:
+    ports = (*part.inputs, *part.outputs)
+    vague = [v for v in ports if v.dims is None and v.info is None and not v.type.container]
+    return bool(vague) * (
+        f"The rank of {listed((quote(value.name) for value in vague), 4)} is not known. "
+        "onnxruntime runs such a model, but ONNX's checker refuses it."
+    )
 
 
 def _found(graph: Graph, wanted: Wanted, side: str) -> list[Value]:

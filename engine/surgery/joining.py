@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ..editing.calls import with_functions_renamed
 from ..editing.cloning import Cloner
 from ..files.loading import Source, load
-from ..ir.graph import Graph, Node, Value, all_nodes, all_values, own_values, rewired
+from ..ir.graph import Graph, Node, Value, all_nodes, all_values
 from ..ir.header import FunctionKey, Header, function_key, nested_protos
 from ..ir.schemas import COMPOSITE_DOMAIN, find_schema
 from ..passes.opset_upgrade import upgraded
@@ -19,6 +19,7 @@ from ..shapes.refinement import conflict
 from ..shapes.runtime_ops import is_only_declared
 from ..support.errors import WorkbenchError, listed, quote, suggest
 from ..support.names import Names
+from .sizes import narrowed, new_axis_names, with_axes_renamed
 
 Links = Mapping[Any, Any]
 
@@ -51,6 +52,7 @@ def joined(first: Graph, second: Graph, links: Links) -> Joined:
     opset = max(first.opset, second.opset)
     first, second = (upgraded(graph, opset) if graph.opset else graph for graph in (first, second))
     second = with_functions_renamed(second, _new_keys(first.header, second.header))
+    first = narrowed(first, _linked(first, second, links))
     linked = _linked(first, second, links)
     sources = _shared_inputs(first, second) | linked
     kept = [value for value in first.outputs if value not in linked.values()]
@@ -61,7 +63,7 @@ def joined(first: Graph, second: Graph, links: Links) -> Joined:
     graph = replace(
         first,
         inputs=first.inputs + later.inputs,
-        outputs=(*kept, *later.outputs),
+        outputs=tuple(dict.fromkeys((*kept, *later.outputs))),
         nodes=first.nodes + later.nodes,
         weights=first.weights + later.weights,
         header=header,
@@ -110,9 +112,7 @@ def _shared_inputs(first: Graph, second: Graph) -> dict[Value, Value]:
     """Both halves of a cut model may read its mask. Inputs with two defaults are two inputs."""
     by_name = {value.name: value for value in first.inputs}
     pairs = ((port, by_name[port.name]) for port in second.inputs if port.name in by_name)
-    return {
-        a: b for a, b in pairs if (a.dtype, a.shape, a.default) == (b.dtype, b.shape, b.default)
-    }
+    return {a: b for a, b in pairs if (str(a.type), a.default) == (str(b.type), b.default)}
 
 
 def _require_fit(second: Graph, later: Graph) -> None:
@@ -137,14 +137,18 @@ class _Copier(Cloner):
         kept: Sequence[Value],
         header: Header,
     ) -> None:
-        self._names = Names(value.name for value in all_values(first))
+        self._ports = {*second.inputs, *second.outputs}
+        claimed = {value.name for value in self._ports if value not in sources}
+        self._free = claimed - {value.name for value in (*first.inputs, *kept)}
+        self._names = Names([*claimed, *(value.name for value in all_values(first))])
         super().__init__(header, self._names.fresh, sources)
         self._node_names = Names(node.name for node in all_nodes(first))
-        ports = {*first.inputs, *kept}
-        self._inner = {value.name: value for value in own_values(first) if value not in ports}
-        self._ports = {*second.inputs, *second.outputs}
-        self.displaced: dict[Value, Value] = {}
-        self._own = {value.name for value in all_values(second)}
+        self._axis_names = new_axis_names(first, second, sources)
+        self.displaced = {
+            value: replace(value, name=self._names.fresh(value.name))
+            for value in all_values(first)
+            if value.name in self._free
+        }
         self.rest = self.graph(self._without_shared(first, second, sources, kept))
 
     def _without_shared(
@@ -176,19 +180,24 @@ class _Copier(Cloner):
         return replace(copy, outputs=tuple(outputs))
 
     def value(self, value: Value, **changes: Any) -> Value:
-        if value in self._ports and (inner := self._inner.pop(value.name, None)):
-            self.displaced[inner] = replace(inner, name=self._names.fresh(inner.name))
-            self._names.taken.discard(value.name)
-        return super().value(value, **changes)
+        copy = super().value(value, **with_axes_renamed(value, self._axis_names) | changes)
+        if value in self._ports and value.name in self._free:
+            copy = self.stands_for[value] = replace(copy, name=value.name)
+        return copy
 
 
 def _with_renamed(graph: Graph, renamed: Mapping[Value, Value]) -> Graph:
     def each(values: Iterable[Value]) -> tuple[Value, ...]:
         return tuple(renamed.get(value, value) for value in values)
 
-    nodes = tuple(rewired(node, renamed) for node in graph.nodes) if renamed else graph.nodes
-    outputs = tuple(dict.fromkeys(each(graph.outputs)))
-    return replace(graph, nodes=nodes, outputs=outputs, weights=each(graph.weights))
+    def renamed_node(node: Node) -> Node:
+        bodies = {name: _with_renamed(body, renamed) for name, body in node.bodies.items()}
+        return replace(node, inputs=each(node.inputs), outputs=each(node.outputs), bodies=bodies)
+
+    if not renamed:
+        return graph
+    sides = {side: each(getattr(graph, side)) for side in ("inputs", "outputs", "weights")}
+    return replace(graph, nodes=tuple(map(renamed_node, graph.nodes)), **sides)  # type: ignore[arg-type]
 
 
 # Functions, opsets and metadata

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..ir.graph import Graph, Node, Value
 from ..ir.scopes import ScopePath, scope_of
-from ..ir.traits import is_random
+from ..ir.traits import fixed_values
 from ..support.errors import WorkbenchError, listed, quote, suggest
 
 
@@ -80,11 +80,3 @@ def _with_nodes_between(graph: Graph, members: Collection[Node]) -> set[Node]:
 
     after = reached(graph.nodes, "reads", "outputs")
     return after & reached(reversed(graph.nodes), "outputs", "reads")
-
-
-def fixed_values(graph: Graph) -> set[Value]:
-    fixed = {*graph.weights, *(value for value in graph.inputs if value.default is not None)}
-    for node in graph.nodes:
-        if fixed.issuperset(node.reads) and not is_random(node):
-            fixed.update(node.outputs)
-    return fixed

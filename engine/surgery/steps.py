@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -24,7 +25,7 @@ from ..rewriting.base import Pass
 from ..sampling.sampler import Sample, Sampler
 from ..shapes.constraints import separate_sizes
 from ..support.errors import Unsupported, WorkbenchError, listed, plural, quote
-from .cutting import cut_between
+from .cutting import cut_between, what_is_undeclared
 from .joining import Joined, Links, joined
 
 # From a sample of one graph: the feeds for the new graph, and the outputs that it must give.
@@ -66,7 +67,8 @@ def _check_cut(whole: Graph, part: Graph, given: Given, tolerance: float | None)
             len(part.inputs) :
         ]
 
-    return _verdict(whole, new, case, given, "the whole model holds there")
+    verdict = _verdict(whole, new, case, given, "the whole model holds there")
+    return replace(verdict, notes=(*verdict.notes, *filter(None, [what_is_undeclared(part)])))
 
 
 def _check_join(

@@ -50,6 +50,11 @@ def test_a_value_lives_until_its_last_reader():
     assert [row.live_bytes for row in found.nodes] == [800, 800, 804, 804]
 
 
+def test_what_follows_from_weights_alone_is_not_live_memory():
+    model = model_of("float[1,2] x", "w = Cast<to = 1>(#[[1, 2], [3, 4]])  y = MatMul(x, w)")
+    assert wb.profile(model).peak_bytes == 16
+
+
 def test_a_fused_kernels_time_goes_to_all_the_nodes_that_it_covers():
     rows = by_op(wb.profile(conv_net(), IMAGES, backend="onnxruntime"))
     assert rows["Conv"].kernel == rows["Relu"].kernel != ""

@@ -58,6 +58,12 @@ def test_a_function_is_lowered_with_its_caller():
     assert_equivalent(graph, model)
 
 
+def test_float16_scores_do_not_overflow():
+    model = model_of("float16[1,1,2,4] q", "y = Attention(q, q, q)", opset=24)
+    q = np.array([[[[300] * 4, [-300] * 4]]], np.float16)  # each query sees only itself
+    np.testing.assert_array_equal(run_in_onnxruntime(lowered(model, 17), {"q": q})["y"], q)
+
+
 def test_a_norm_keeps_its_digits_far_from_zero():
     model = model_of("float[2,4] x, float[4] g", "y = LayerNormalization(x, g)", opset=24)
     x = 4096 + np.array([[0, 1, 2, 3], [3, 0, 0, 1]], np.float32)
@@ -72,6 +78,13 @@ def test_a_norm_keeps_its_digits_far_from_zero():
         ("float[1,1,2,2] x, float[1,2,2,2] g", "y = GridSample(x, g)", "GridSample.* opset 16"),
         ("float[2,4] x, int64[1] axes", "y = ReduceMax(x, axes)", "ReduceMax.*'axes'.* constant"),
         ("float[4] x", 'y = Pad<mode = "wrap">(x, #[1, 1])', "Pad.*'wrap'"),
+        (
+            "float[4] x, bool c",
+            """h = Cast<to = 16>(x)
+               y = If(c) <then_branch = t () => (bfloat16[4] a) { a = Identity(h) },
+                          else_branch = e () => (bfloat16[4] d) { d = Identity(h) }>""",
+            "If.* could not hold bfloat16",
+        ),
         ("int8[4] x", "y = Add(x, x)", "Add.* has no form at opset 13"),
     ],
 )
@@ -88,8 +101,8 @@ def _arrays_of(case):
     return (inputs, outputs) if is_plain else None
 
 
-@pytest.mark.xdist_group("node_cases")
-@pytest.mark.parametrize("op", ["Attention", "RotaryEmbedding", "Split", "Trilu", "CenterCropPad"])
+@needs(onnx="1.24")  # older releases expect other values of Attention
+@pytest.mark.parametrize("op", ["AffineGrid", "Attention", "RotaryEmbedding", "Split", "Trilu"])
 def test_onnxs_own_cases_give_their_expected_values_at_opset_13(op):
     count = 0
     for case in node_cases():
@@ -99,13 +112,14 @@ def test_onnxs_own_cases_give_their_expected_values_at_opset_13(op):
             graph = lowered(case.model, 13)
         except wb.WorkbenchError:
             continue
+        assert_valid(graph)
         inputs, outputs = _arrays_of(case)
         results = graph.run({v.name: x for v, x in zip(graph.inputs, inputs, strict=True)})
         for got, expected in zip(results.values(), outputs, strict=True):
             atol = 2e-3 if expected.dtype == np.float16 else 1e-5
             np.testing.assert_allclose(got, expected, 1e-3, atol, err_msg=case.name)
         count += 1
-    assert count >= 5
+    assert count >= 4
 
 
 @pytest.mark.parametrize(("opset", "ir_version"), [(13, 7), (17, 8), (19, 9), (21, 10)])

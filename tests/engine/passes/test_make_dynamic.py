@@ -36,6 +36,7 @@ FROZEN = {
     "expand": ("1,3", "y = Expand(x, #[B, 4, 3])"),
     "whole_slice": ("4,3", "y = Slice(x, #[0, 1], #[B, 3], #[0, 1])"),
     "resize": ("1,2,2", 'y = Resize(x, "", "", #[B, 1, 4, 4])'),
+    "squeezed": ("4", "s = Reshape(x, #[B * 4])  r = Relu(s)  y = Reshape(r, #[B, 4])"),
     "mask": ("3", "m = ConstantOfShape(#[B, 3])  y = Max(x, m)"),
 }
 
@@ -45,15 +46,26 @@ def frozen(sizes, body, batch):
     return model_of(f"float[{batch},{sizes}] x", body)
 
 
-@pytest.mark.parametrize("batch", [1, 2])
-@pytest.mark.parametrize("name", FROZEN)
+_BEST = "s = ReduceSum<keepdims = 0>(x, #[2])  i = ArgMax<axis = 1>(s)"
+ONLY_FOR_ONE = {
+    "squeeze_and_back": ("4", "s = Squeeze(x, #[0])  r = Relu(s)  y = Unsqueeze(r, #[0])"),
+    "indexed": ("5,4", f"{_BEST}  c = Concat<axis = 1>(#[[0]], i)  y = GatherND(x, c)"),
+    "indexed_flat": ("5,4", f"{_BEST}  f = Flatten<axis = 2>(x)  y = Gather(f, i)"),
+    "assigned": ("3", "u = Slice(x, #[2], #[3], #[1])  y = ScatterND(x, #[[[0, 0]]], u)"),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "batch"), [*((n, 1) for n in FROZEN | ONLY_FOR_ONE), *((n, 2) for n in FROZEN)]
+)
 def test_a_batch_gives_its_single_runs_stacked(name, batch):
-    history = wb.optimize(frozen(*FROZEN[name], batch), [FREE])
+    sketch = (FROZEN | ONLY_FOR_ONE)[name]
+    history = wb.optimize(frozen(*sketch, batch), [FREE])
     assert history.verdict.status == "same"
     assert_valid(history.graph)
     saved = history.graph.to_onnx()
     assert wb.load(saved).outputs[0].shape[0] == "N"
-    single = frozen(*FROZEN[name], 1)
+    single = frozen(*sketch, 1)
     for size in (1, 5):
         x = feeds_of(saved, {"N": size})["x"]
         runs = [run_in_onnxruntime(single, {"x": row[None]})["y"] for row in x]
@@ -77,6 +89,11 @@ def test_a_batch_gives_its_single_runs_stacked(name, batch):
 def test_a_node_that_mixes_the_samples_is_named(body, message):
     with pytest.raises(wb.WorkbenchError, match=message):
         wb.optimize(model_of("float[2,3] x", body), [FREE])
+
+
+def test_a_named_axis_that_is_frozen_further_in_is_not_passed_off_as_free():
+    with pytest.raises(wb.WorkbenchError, match=r"Reshape.* fix_input_shapes"):
+        wb.optimize(model_of("float[B,4] x", "y = Reshape(x, #[1, 2, 2])"), [FREE])
 
 
 def test_an_input_that_was_left_out_is_named():
@@ -103,6 +120,16 @@ def test_the_check_sees_samples_that_are_mixed():
     old = wb.load(model_of("float[1,3] x", "y = Identity(x)"))
     new = wb.load(model_of("float[N,3] x", "y = CumSum(x, #0)"))
     assert check_stacked(old, new, [], None).status == "differs"
+
+
+def test_the_check_sees_it_on_given_inputs_alone():
+    """No drawn input suits the Reshape."""
+    rest = "t = Mul(s, s)  u = Sub(t, #[960, 1365])  z = Reshape(#[1.0, 2.0, 3.0, 4.0], u)"
+    old = model_of("float[1,3] x, int64[2] s", f"y = Identity(x)  {rest}", "y, z")
+    body = f"f = Gather(x, #[0])  n = Shape(x)  y = Expand(f, n)  {rest}"
+    new = model_of("float[N,3] x, int64[2] s", body, "y, z")
+    given = {"x": np.array([[1, 2, 3]], "f"), "s": np.array([31, 37])}
+    assert check_stacked(wb.load(old), wb.load(new), [given], None).status == "differs"
 
 
 @pytest.mark.parametrize("example", ["conv_net", "transformer_block"])

@@ -116,6 +116,12 @@ def test_a_size_that_was_a_formula_is_free_in_the_part():
     np.testing.assert_array_equal(only_output(part, {"h": X[:1]}), np.maximum(X[:1], 0))
 
 
+def test_a_port_of_unknown_rank_gets_a_warning():
+    model = model_of("float[N,M] x", "h = Squeeze(x)  s = Shape(x)  y = Reshape(h, s)")
+    with pytest.warns(UserWarning, match="rank of 'h' is not known"):
+        wb.extract(model, outputs="h")
+
+
 def test_no_weight_is_read(tmp_path):
     weight = np.ones((1024, 1024), "float32")
     b = wb.Builder()

@@ -86,6 +86,34 @@ def test_an_axis_name_means_what_it_meant_in_its_own_graph():
     assert outputs_of(both, x=X)["y"].tolist() == [4, 3]
 
 
+def test_one_name_for_two_sizes_becomes_two_names():
+    first = stage("t = Softmax(x) u = Softmax(t) y = ReduceMean(u, #[0])", outputs="float[1,3] y")
+    second = stage("a = Add(q, x) r = Softmax(a) y = Softmax(r)", "float[1,3] x, float[N,3] q")
+    both = wb.join(first, second, LINK)
+    assert [v.shape[0] for v in (*both.inputs, *both.outputs)] == ["N", "N_1", "N_1"]
+    assert outputs_of(both, x=X, q=np.tile(X, (3, 1)))["y"].shape == (6, 3)
+
+
+def test_a_fixed_size_in_the_second_fixes_the_input_that_it_comes_from():
+    second = stage("r = Reshape(x, #[1, -1]) y = Softmax(r)", "float[1,3] x", "y")
+    assert wb.join(stage("y = Relu(x)"), second, LINK).inputs[0].shape == (1, 3)
+
+
+def test_inner_names_give_way_to_inputs_and_outputs():
+    body = """h = Relu(x)  y = If(c) <then_branch = t () => (float[N,3] k) { k = Neg(h) },
+                                      else_branch = e () => (float[N,3] d) { d = Abs(h) }>"""
+    second = stage("h = Neg(x) h_1 = Add(h, k)", "float[N,3] x, float[N,3] k", "float[N,3] h_1")
+    both = wb.join(stage(body, "float[N,3] x, bool c"), second, LINK)
+    result = outputs_of(both, x=X, c=np.array(True), k=X)
+    np.testing.assert_array_equal(result["h_1"], np.maximum(X, 0) + X)
+
+
+def test_sequences_of_two_types_are_two_inputs():
+    first = stage("y = ConcatFromSequence<axis = 0>(s)", "seq(float[N,3]) s", "float[M,3] y")
+    second = stage("y = SequenceLength(s)", "float[M,3] x, seq(int64[N,3]) s", "int64 y")
+    assert len(wb.join(first, second, LINK).inputs) == 2
+
+
 @pytest.mark.parametrize(
     ("second", "links", "message"),
     [

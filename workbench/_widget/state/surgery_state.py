@@ -6,13 +6,14 @@ from collections.abc import Sequence
 
 from ...engine.files.loading import load
 from ...engine.ir.graph import Graph, Node, Value, own_values
+from ...engine.ir.traits import fixed_values
 from ...engine.passes.catalogue import passes
 from ...engine.passes.opsets import opset_pass
 from ...engine.rewriting.base import Pass
 from ...engine.support.errors import WorkbenchError, listed, quote
 from ...engine.surgery.cutting import inputs_from
 from ...engine.surgery.links import read_links
-from ...engine.surgery.scopes import border_around, fixed_values
+from ...engine.surgery.scopes import border_around
 from ...engine.surgery.steps import cut_pass, join_pass
 from .fields import Lookup, is_variable
 from .pass_state import PassState
