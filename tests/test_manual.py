@@ -26,7 +26,7 @@ def code_in(page):
 @pytest.mark.filterwarnings("ignore")  # pages show wrong rules being caught
 @pytest.mark.parametrize("page", list(filter(code_in, PAGES)), ids=lambda page: page.name)
 def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
-    if page.name == "debugging.md":
+    if page.name in ("debugging.md", "profiling.md"):
         require(onnxruntime="1.24")  # it runs a graph of the builder's default opset there
     if "import torch" in text_of(page):
         pytest.importorskip("torch")

@@ -125,9 +125,9 @@ def _what_is_missing(nodes: Sequence[Node], known: set[Value], missing: Sequence
             outside.update(value for value in node.outputs if value not in known)
     sources = listed((quote(value.name) for value in missing), 4)
     if not crossing or set(crossing) == set(missing):
-        return f"The cut still needs the graph's {sources}. Add that to `inputs`."
+        return f"The cut still needs the graph's {sources}. Start from that too."
     needs = listed((f"{quote(v.name)} (for {node.label})" for v, node in crossing.items()), 6)
-    return f"The cut still needs {needs}. Add that to `inputs`, or else the graph's {sources}."
+    return f"The cut still needs {needs}. Start from that too, or else from the graph's {sources}."
 
 
 def _as_input(value: Value, graph: Graph) -> Value:

@@ -14,7 +14,7 @@ IMAGES = {"x": np.ones((2, 16, 8, 8), "float32")}
 
 
 def conv_net():
-    b = wb.Builder()
+    b = wb.Builder(opset=21)
     y = b.input("x", ["N", 16, 8, 8])
     with b.scope("net"), b.scope("stem"):
         y = b.Conv(y, b.weight(np.ones((32, 16, 3, 3), "float32")), pads=[1, 1, 1, 1])

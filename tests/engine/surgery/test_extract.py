@@ -158,6 +158,7 @@ def test_a_cut_is_a_step_whose_check_can_fail():
     history = wb.optimize(graph, [step])
     assert (history.graph.ops, history.verdict.status) == (part.ops, "same")
     to_abs = wb.rule(lambda op, x: op.Relu(x))(lambda op, x: op.Abs(x))
-    assert wb.optimize(graph, [step, to_abs]).verdict.status == "differs"
+    with pytest.warns(UserWarning, match="differ"):
+        assert wb.optimize(graph, [step, to_abs]).verdict.status == "differs"
     wrong = wb.optimize(part, [to_abs], check=False).graph
     assert step.check(graph, wrong, [], None).status == "differs"
