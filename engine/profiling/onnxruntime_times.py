@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import json
-import tempfile
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,24 +17,40 @@ from ..ir.header import nested_protos
 from ..support.errors import WorkbenchError
 from .kernels import Kernel, Tagged, covered_nodes
 from .survey import Survey
-from .timing import Times, medians, repeats
+from .timing import MOST_RUNS, Times, medians
 
 _KERNEL_EVENT = "_kernel_time"
 _MOST_EVENTS = 200_000  # the profiler keeps each in memory, and writes a kilobyte for it
 
 
-def onnxruntime_times(
-    graph: Graph, feeds: Mapping[str, Any], providers: Sequence[Any] | None, survey: Survey
+class OnnxruntimeProfiler:
+    def __init__(
+        self,
+        graph: Graph,
+        feeds: Mapping[str, Any],
+        providers: Sequence[Any] | None,
+        survey: Survey,
+        folder: Path,
+    ) -> None:
+        self._tagged, self._survey = Tagged(graph), survey
+        self._fed = {self._tagged.find(v): feeds[v.name] for v in graph.inputs if v.name in feeds}
+        self._session, self._kernels = _open(with_providers(providers), self._tagged.copy, folder)
+        self.most_runs = min(_MOST_EVENTS // (survey.runs.total() or 1), MOST_RUNS)
+
+    def profiled_run(self) -> None:
+        run_session(self._session, self._fed)
+
+    def times(self) -> Times:
+        events = json.loads(Path(self._session.end_profiling()).read_text(errors="replace"))
+        return _on_our_nodes(events, self._kernels, self._tagged, self._survey)
+
+    def plain_run(self) -> None:
+        run_session(self._session, self._fed, interruptible=False)
+
+
+def _on_our_nodes(
+    events: list[dict[str, Any]], optimised: list[Kernel], tagged: Tagged, survey: Survey
 ) -> Times:
-    tagged = Tagged(graph)
-    fed = {tagged.find(value): feeds[value.name] for value in graph.inputs if value.name in feeds}
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
-        session, optimised = _open(with_providers(providers), tagged.copy, Path(name))
-        run = partial(run_session, session, fed)
-        run()
-        for _ in repeats(min(_MOST_EVENTS // (survey.runs.total() or 1), 50)):
-            run()
-        events = json.loads(Path(session.end_profiling()).read_text(errors="replace"))
     times = medians(list(_runs(events))[1:])
     ops = {
         event["name"].removesuffix(_KERNEL_EVENT): event["args"].get("op_name", "")
@@ -53,9 +67,7 @@ def onnxruntime_times(
             seconds[node] += times[name] * survey.work(node) / work
             kernel_of.setdefault(node, ops[name])
     elsewhere = sum(time for name, time in times.items() if not covered.get(name))
-    return Times(
-        seconds, partial(run_session, session, fed, interruptible=False), kernel_of, elsewhere
-    )
+    return Times(seconds, kernel_of, elsewhere)
 
 
 def _open(runtime: Runtime, graph: Graph, folder: Path) -> tuple[Any, list[Kernel]]:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..checks.history import History
@@ -19,9 +21,9 @@ from ..support.display import Drawn
 from ..support.errors import WorkbenchError, bytes_text, quote, suggest
 from ..support.numbers import duration
 from ..support.progress_bar import shown_progress
-from .onnxruntime_times import onnxruntime_times
-from .survey import live_bytes, survey_of, weight_bytes
-from .timing import numpy_times, whole_runs
+from .onnxruntime_times import OnnxruntimeProfiler
+from .survey import Survey, live_bytes, survey_of, weight_bytes
+from .timing import NumpyProfiler, Profiler, Times, times_of, whole_runs
 
 MEASURES = ("seconds", "flops", "bytes", "weight_bytes", "live_bytes")
 
@@ -160,20 +162,28 @@ def profile(
     """
     choose_binder(backend, providers)  # it refuses what is misspelt
     graphs = [graph.original, graph.graph] if isinstance(graph, History) else [load(graph)]
-    with shown_progress():
+    with shown_progress(), tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         feeds, is_sampled = _feeds(graphs, inputs)
-        measured = [
-            _measure(g, fed, backend, providers, is_sampled)
-            for g, fed in zip(graphs, feeds, strict=True)
+        surveys = [survey_of(each, feeds) for each in graphs]
+        profilers: list[Profiler] = [
+            NumpyProfiler(each, feeds)
+            if backend == "numpy"
+            else OnnxruntimeProfiler(
+                each, feeds, providers, survey, Path(tempfile.mkdtemp(dir=folder))
+            )
+            for each, survey in zip(graphs, surveys, strict=True)
         ]
-        seconds = whole_runs([run for _, run in measured])
-    *before, after = (
-        replace(p, run_seconds=s) for (p, _), s in zip(measured, seconds, strict=True)
-    )
-    return replace(after, before=before[0]) if before else after
+        measured = zip(graphs, surveys, times_of(profilers), whole_runs(profilers), strict=True)
+    shapes = {name: x.shape for name, x in feeds.items() if hasattr(x, "shape")}
+    found = None
+    for each, survey, times, run_seconds in measured:
+        rows, seconds = _rows(each, survey, times), sum(times.seconds.values()) + times.elsewhere
+        found = Profile(each, backend, rows, seconds, run_seconds, shapes, is_sampled, found)
+    assert found is not None
+    return found
 
 
-def _feeds(graphs: Sequence[Graph], inputs: Inputs) -> tuple[list[dict[str, Any]], bool]:
+def _feeds(graphs: Sequence[Graph], inputs: Inputs) -> tuple[dict[str, Any], bool]:
     """The same for both graphs of a history. They are drawn for the one that takes fewer sizes."""
     sets = given_feeds(graphs[-1], inputs)
     if len(sets) > 1:
@@ -182,38 +192,28 @@ def _feeds(graphs: Sequence[Graph], inputs: Inputs) -> tuple[list[dict[str, Any]
     missing = [v for v in graphs[-1].inputs if v.name not in given and v.default is None]
     feeds = {**draw_inputs(graphs[-1], 0, feeds=given), **given} if missing else given
     if len(graphs) == 1:
-        return [feeds], bool(missing)
+        return feeds, bool(missing)
     needed = {value.name for value in graphs[0].inputs if value.default is None}
     if not needed <= feeds.keys() or (feeds and not fitting_feeds(graphs[0], feeds)):
         raise WorkbenchError(
             "The original does not take these inputs, so the two cannot be timed side by side. "
             "Give inputs that suit both, or profile the history's `.graph` alone."
         )
-    return [feeds, feeds], bool(missing)
+    return feeds, bool(missing)
 
 
-def _measure(
-    graph: Graph, feeds: Mapping[str, Any], backend: str, providers: Any, is_sampled: bool
-) -> tuple[Profile, Callable[[], object]]:
-    survey = survey_of(graph, feeds)
-    if backend == "numpy":
-        times = numpy_times(graph, feeds)
-    else:
-        times = onnxruntime_times(graph, feeds, providers, survey)
+def _rows(graph: Graph, survey: Survey, times: Times) -> list[Row]:
     weights, live = weight_bytes(graph), live_bytes(graph, survey)
-    rows = [
+    return [
         Row(
-            n,
-            times.seconds.get(n, 0.0),
-            survey.flops[n],
-            survey.bytes[n],
-            weights[n],
-            live.get(n, 0),
-            times.kernels.get(n, ""),
+            node,
+            times.seconds.get(node, 0.0),
+            survey.flops[node],
+            survey.bytes[node],
+            weights[node],
+            live.get(node, 0),
+            times.kernels.get(node, ""),
         )
-        for n in all_nodes(graph)
-        if survey.runs[n]
+        for node in all_nodes(graph)
+        if survey.runs[node]
     ]
-    seconds = sum(row.seconds for row in rows) + times.elsewhere
-    shapes = {name: x.shape for name, x in feeds.items() if hasattr(x, "shape")}
-    return Profile(graph, backend, rows, seconds, 0.0, shapes, is_sampled), times.run

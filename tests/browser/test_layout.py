@@ -178,3 +178,23 @@ def test_the_picker_stays_under_the_mouse_and_the_inspector_lists_the_blocks(lab
     bench.says(".wb-inspector", "+ 1 shape or mask op")
     bench.press("layers.6", ".wb-inspector")
     bench.says("g.wb-picked", "layers.6")
+
+
+def test_a_picture_that_comes_while_the_page_is_hidden_for_a_frame_is_drawn(lab, tab):
+    """JupyterLab hides its shell so when it loads a theme, and no resize is reported."""
+    bench = show(lab, tab, "bench = wb.Workbench(wb.examples.mlp()); bench")
+    bench[".wb-stage g.node"].first.wait_for()
+    tab.wait_for_timeout(1000)
+    bench[".wb-stage"].evaluate(
+        """stage => Object.defineProperty(stage, "clientWidth", {
+            configurable: true,
+            get: () => (requestAnimationFrame(() => delete stage.clientWidth), 0),
+        })"""
+    )
+    bench.press("Down")
+    tab.wait_for_function(
+        """() => {
+            const { width, height } = document.querySelector(".wb-paper").getBoundingClientRect();
+            return width > height;
+        }"""
+    )

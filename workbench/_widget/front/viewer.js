@@ -201,7 +201,11 @@ class Viewer {
   /** Traits change one by one, so act once they all have. */
   changed(...traits) {
     for (const trait of traits) this.stale.add(trait);
-    queueMicrotask(() => this.update());
+    queueMicrotask(() => {
+      this.update();
+      // A page that is hidden for less than a frame, as when a theme loads, reports no resize.
+      if (this.stale.size && !traits.includes("size")) this.watchSize();
+    });
   }
 
   update() {
@@ -431,7 +435,11 @@ function render({ model, el }) {
     el.closest(".wb-bench")?.addEventListener("keydown", keepKey);
     viewer.changed("size");
   });
-  resizes.observe(el);
+  viewer.watchSize = () => {
+    resizes.unobserve(el);
+    resizes.observe(el);
+  };
+  viewer.watchSize();
   viewer.changed("panes", "aim");
   return () => {
     resizes.disconnect();
