@@ -15,7 +15,14 @@ import onnx
 
 import workbench as wb
 
-from .measure import count_nodes, in_fresh_process, least_cpu_times, print_table, timed_session
+from .measure import (
+    count_nodes,
+    in_fresh_process,
+    least_cpu_times,
+    print_table,
+    relative_error,
+    timed_session,
+)
 from .models import DECODERS, decoder_feeds, model_path
 
 # Batch, past and new tokens. The second row of a batch is padded.
@@ -82,7 +89,7 @@ def _largest_error(name: str, original: Any, result: Any) -> float:
     for sizes in CHECKED:
         feeds = decoder_feeds(rng, name, *sizes)
         pairs = zip(original.run(None, feeds), result.run(None, feeds), strict=True)
-        errors += [np.abs(old - new).max() / np.abs(old).max() for old, new in pairs]
+        errors += [relative_error(new, old) for old, new in pairs]
     return float(np.max(errors))
 
 

@@ -15,7 +15,7 @@ import onnx
 import workbench as wb
 from workbench.engine.surgery.cutting import inputs_from
 
-from .measure import count_nodes, onnxruntime_outputs, print_table
+from .measure import count_nodes, onnxruntime_outputs, print_table, relative_error
 from .models import ALL_NAMES, NEWEST_OPSET, Feeds, feeds, model_path
 
 FROZEN = ("resnet50", "minilm", "ocr_rec", "vit")
@@ -28,17 +28,13 @@ def largest_error(old: onnx.ModelProto, new: onnx.ModelProto, sets: Iterable[Fee
     for given in sets:
         if (got := _by_name(new, given)) is None:
             return "does not run"
-        errors += [_error(got[name], x) for name, x in (_by_name(old, given) or {}).items()]
+        errors += [relative_error(got[name], x) for name, x in (_by_name(old, given) or {}).items()]
     return f"{max(errors):.0e}"
 
 
 def _by_name(model: onnx.ModelProto, given: Feeds) -> dict[str, Any] | None:
     outputs, names = onnxruntime_outputs(model, given), (v.name for v in model.graph.output)
     return None if outputs is None else dict(zip(names, outputs, strict=True))
-
-
-def _error(got: Any, expected: Any) -> float:
-    return float(np.abs(got - expected).max() / np.abs(expected).max())
 
 
 def _full_check(model: onnx.ModelProto) -> str:

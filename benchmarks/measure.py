@@ -39,6 +39,11 @@ def least_cpu_times(works: Sequence[Callable[[], object]], repeats: int) -> list
     return [min(times) for times in zip(*rounds, strict=True)]
 
 
+def relative_error(got: Any, expected: Any) -> float:
+    """The largest difference, as a share of the largest expected entry."""
+    return float(abs(got - expected).max() / abs(expected).max())
+
+
 def timed_session(path: Path) -> Any:
     """An onnxruntime session as users would have it, but on one thread."""
     import onnxruntime as ort

@@ -21,12 +21,8 @@ import workbench as wb
 from .measure import count_nodes, in_fresh_process, least_cpu_times, print_table, timed_session
 from .models import NAMES, feeds, model_path
 
-ALSO_AT_24 = (
-    "minilm",
-    "distilgpt2",
-    "distilgpt2_dynamo",
-    "ocr_rec",
-)  # later opsets have ops for these
+# Later opsets have ops for these.
+ALSO_AT_24 = ("minilm", "distilgpt2", "distilgpt2_dynamo", "ocr_rec")
 OURS, OURS_AT_24 = "workbench", "workbench, opset=24"
 PEERS = {
     "onnxslim": "onnxslim",

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ..engine.ir.graph import Graph, Node, Value, all_graphs, all_nodes
+from ..engine.ir.scopes import enclosing_scopes
 from ..engine.support.errors import WorkbenchError, quote, suggest
 from .folding import body_key
 from .groups import SHAPES, Group, op_numbers
@@ -51,7 +52,7 @@ def _keys(graph: Graph) -> Iterator[str]:
     for inner in all_graphs(graph):
         outline = outline_of(inner)
         for path in set(outline.paths.values()):
-            yield from ("/".join(path[: depth + 1]) for depth in range(len(path)))
+            yield from map("/".join, enclosing_scopes(path))
         yield from (body_key(node, name) for node in outline.ops for name in node.bodies)
 
 

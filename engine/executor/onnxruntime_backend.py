@@ -20,7 +20,7 @@ from onnx import GraphProto, ModelProto, TensorProto, helper
 
 from ..editing.calls import with_functions_renamed
 from ..files.writer import put_inline, sizing_tensors, to_model
-from ..ir.graph import Graph, Node, Value, all_nodes, all_values, needed_nodes
+from ..ir.graph import Graph, Node, Value, all_nodes, all_values, needed_nodes, values_read
 from ..ir.header import Header
 from ..ir.schemas import ML_DOMAIN
 from ..ir.tensor import Tensor
@@ -282,7 +282,7 @@ def _part_for(graph: Graph, outputs: tuple[Value, ...]) -> Graph:
     if outputs == graph.outputs:
         return graph
     nodes = tuple(needed_nodes(graph.nodes, outputs))
-    read = {*outputs, *(value for node in nodes for value in node.reads)}
+    read = values_read(nodes, outputs)
     inputs = tuple(value for value in graph.inputs if value in read)
     weights = tuple(value for value in graph.weights if value in read)
     return replace(graph, inputs=inputs, outputs=outputs, nodes=nodes, weights=weights)

@@ -395,6 +395,11 @@ def needed_nodes(
     return found[::-1]
 
 
+def values_read(nodes: Iterable[Node], outputs: Iterable[Value] = ()) -> set[Value]:
+    """What these nodes read, and the outputs, which a caller reads."""
+    return {*outputs, *(value for node in nodes for value in node.reads)}
+
+
 def copied_from(graph: Graph, value: Value) -> Value:
     """The value that Identity nodes hand on as `value`; itself, if it is no copy."""
     for node in reversed(graph.nodes):

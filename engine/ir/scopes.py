@@ -32,6 +32,11 @@ def scope_of(node: Node) -> ScopePath | None:
     return None
 
 
+def enclosing_scopes(path: ScopePath) -> list[ScopePath]:
+    """From the outermost to the scope itself."""
+    return [path[: depth + 1] for depth in range(len(path))]
+
+
 def shared_scope(first: ScopePath, second: ScopePath) -> ScopePath:
     for depth, (one, other) in enumerate(zip(first, second, strict=False)):
         if one != other:

@@ -9,7 +9,7 @@ import numpy as np
 from ..ir.graph import Node, needed_nodes
 from ..rewriting.rewrite import Rewrite
 from .batch import Batch
-from .kit import dims_of, size_of
+from .kit import counting_to, dims_of, size_of
 
 
 def indexes_the_batch(node: Node, batch: Batch) -> bool:
@@ -34,7 +34,7 @@ def own_rows(b: Rewrite, node: Node, indices: Any, batch: Batch) -> Any:
         is_plain and batch.size == 1 and batch.outer.get(x.id, 1) == 1,
         "it picks samples by their place in the batch",
     )
-    samples = b.Range(np.int64(0), b.Squeeze(batch.count(b), axes=[0]), np.int64(1))
+    samples = counting_to(b, b.Squeeze(batch.count(b), axes=[0]))
     shape = [-1 if a == own else 1 for a in range(len(dims_of(indices)))]
     starts = b.Cast(b.Reshape(samples, shape), to=indices.dtype) * rows
     moved = b.Mod(indices, rows) + starts  # an index may count from the end

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..builder.handle import unwrap
 from ..executor.running import compute
-from ..ir.graph import Node, Value, needed_nodes
+from ..ir.graph import Node, Value, needed_nodes, values_read
 from ..ir.traits import BROADCASTING_OPS, RECURRENT_OPS
 from ..ir.types import Array
 from ..rewriting.base import Miss
@@ -167,7 +167,7 @@ def _fixed_entries(b: Rewrite, value: Value, batch: Batch) -> Array:
     if value.array is not None:
         return value.array
     graph = b.editor.graph()
-    read = {value, *(v for node in needed_nodes(graph.nodes, [value]) for v in node.reads)}
+    read = values_read(needed_nodes(graph.nodes, [value]), [value])
     for port in filter(read.__contains__, graph.inputs):
         b.require(not batch.axes(port), f"{value!r} keeps the size that it was exported with")
         raise Miss(f"{value!r} keeps its size, since {quote(port.name)} is not named in `axes`")

@@ -13,7 +13,7 @@ from ..builder.change_builder import ChangeBuilder
 from ..editing.editor import Change, Editor
 from ..executor.allowance import Allowance, Meter
 from ..executor.running import evaluate
-from ..ir.graph import Node, Value, all_nodes
+from ..ir.graph import Node, Value, inner_nodes
 from ..ir.types import Array
 from ..rewriting.base import Miss, graph_pass
 from ..support.errors import WorkbenchError, plural
@@ -98,8 +98,7 @@ def _folded(editor: Editor, chain: list[Node]) -> Change:
 
 
 def _why_kept(editor: Editor, node: Node) -> str | None:
-    inner = [n for body in node.bodies.values() for n in all_nodes(body)]
-    if any(n.op in ("Loop", "Scan") or not _may_pass(n) for n in inner):
+    if any(n.op in ("Loop", "Scan") or not _may_pass(n) for n in inner_nodes(node)):
         return "there is no telling how much work its body is"
     if _holds(editor, node, "DequantizeLinear"):
         return "folding DequantizeLinear would turn quantised weights back into floats"
@@ -110,7 +109,7 @@ def _why_kept(editor: Editor, node: Node) -> str | None:
 
 def _holds(editor: Editor, node: Node, op: str) -> bool:
     """Whether the node is of this op, has one in a body, or may call a function that has."""
-    nodes = [node, *(inner for body in node.bodies.values() for inner in all_nodes(body))]
+    nodes = [node, *inner_nodes(node)]
     functions = editor.header.functions
     if any(inner.function_key in functions for inner in nodes) and any(
         inner.op_type == op for function in functions.values() for inner in function.node

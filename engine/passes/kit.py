@@ -165,6 +165,10 @@ def sizes_of(b: Rewrite, wanted: Sequence[tuple[Operand, int] | int]) -> Handle:
     return b.Concat(*parts, axis=0)
 
 
+def counting_to(b: Rewrite, count: Handle) -> Handle:
+    return b.Range(np.int64(0), count, np.int64(1))
+
+
 def without_ones(dims: Sequence[MaybeDim]) -> list[MaybeDim]:
     return [size for size in dims if size != 1]
 

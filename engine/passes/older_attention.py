@@ -13,8 +13,8 @@ from ..ir.graph import Node, Value
 from ..ir.types import DTYPES
 from ..rewriting.rewrite import Made, Operand, Rewrite
 from .heads import SWAP
-from .kit import dims_of, size_of
-from .older_forms import before, cast_to, counting_to, length_of
+from .kit import counting_to, dims_of, size_of
+from .older_forms import before, cast_to, length_of
 
 
 def _by_head(b: Rewrite, x: Value, heads: int | None) -> Handle:

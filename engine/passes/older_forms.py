@@ -18,22 +18,13 @@ from ..ir.traits import REDUCE_OPS
 from ..ir.types import DTYPES
 from ..rewriting.rewrite import Made, Operand, Rewrite
 from ..shapes.layout import ENDLESS
-from .kit import dims_of, size_of
+from .kit import counting_to, dims_of, size_of
+from .opset_changes import OpsetChanges
 
-# It gives None for a node that only needs another spelling, or none.
-Form = Callable[[Rewrite, Node], Made]
-FORMS: dict[str, list[tuple[int, Form]]] = {}
-
-
-def before(opset: int, *ops: str) -> Callable[[Form], Form]:
-    """Register the form that these ops have below an opset."""
-
-    def register(form: Form) -> Form:
-        for op in ops:
-            FORMS.setdefault(op, []).append((opset, form))
-        return form
-
-    return register
+# The form that ops have below an opset. It gives None for a node that only needs another spelling,
+# or none.
+FORMS = OpsetChanges[Callable[[Rewrite, Node], Made]]()
+before = FORMS.at
 
 
 def length_of(b: Rewrite, x: Operand, axis: int) -> Handle:
@@ -42,10 +33,6 @@ def length_of(b: Rewrite, x: Operand, axis: int) -> Handle:
     if isinstance(size, int):
         return b.weight(np.array(size, np.int64), "size")
     return b.Gather(b.Shape(x), np.int64(axis))
-
-
-def counting_to(b: Rewrite, count: Handle) -> Handle:
-    return b.Range(np.int64(0), count, np.int64(1))
 
 
 def cast_to(b: Rewrite, x: Operand, dtype: Any) -> Any:

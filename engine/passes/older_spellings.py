@@ -14,6 +14,7 @@ from ..ir.traits import REDUCE_OPS
 from ..ir.types import is_float
 from ..rewriting.base import Miss
 from ..support.errors import quote
+from .opset_changes import OpsetChanges
 
 
 @dataclass
@@ -31,8 +32,8 @@ class _Spelling:
         return value.type.ints or None
 
 
-_Speller = Callable[[_Spelling], None]
-_SPELLERS: dict[str, list[tuple[int, _Speller]]] = {}
+_SPELLERS = OpsetChanges[Callable[[_Spelling], None]]()
+_changed_in = _SPELLERS.at
 
 
 def respelt(node: Node, old: int, new: int) -> Node:
@@ -41,9 +42,8 @@ def respelt(node: Node, old: int, new: int) -> Node:
     defaults = default_attributes(node.op, "", old)
     given = node.attributes if node.op != "Constant" else {}
     work = _Spelling(node, list(node.inputs), {**defaults, **given})
-    for since, speller in _SPELLERS.get(node.op, ()):
-        if new < since <= old:
-            speller(work)
+    for _, speller in _SPELLERS.between(node.op, new, old):
+        speller(work)
     if extra := next(filter(None, work.inputs[schema.max_input :]), None):
         raise Miss(f"it could not take the input {quote(extra.name)}")
     proto = copy.copy(node.proto)
@@ -70,16 +70,7 @@ def _set(proto: Any, name: str, value: Any) -> None:
 
 
 def has_spellings(op: str, old: int, new: int) -> bool:
-    return any(new < since <= old for since, _ in _SPELLERS.get(op, ()))
-
-
-def _changed_in(opset: int, *ops: str) -> Callable[[_Speller], _Speller]:
-    def register(speller: _Speller) -> _Speller:
-        for op in ops:
-            _SPELLERS.setdefault(op, []).append((opset, speller))
-        return speller
-
-    return register
+    return bool(_SPELLERS.between(op, new, old))
 
 
 def _new_choices(opset: int, op: str, name: str, *choices: str) -> None:

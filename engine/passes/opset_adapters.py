@@ -16,6 +16,7 @@ from ..ir.traits import BINARY_OPS, RECURRENT_OPS, REDUCE_OPS
 from ..ir.types import Type
 from ..support.errors import WorkbenchError, printable
 from ..support.names import Names
+from .opset_changes import OpsetChanges
 
 
 class _Old:
@@ -88,7 +89,8 @@ class _Old:
             self.feed(index, self.constant(attribute.ints))
 
 
-_ADAPTERS: dict[str, list[tuple[int, Callable[[_Old], None]]]] = {}
+_ADAPTERS = OpsetChanges[Callable[[_Old], None]]()
+_changed_in = _ADAPTERS.at
 
 
 def adapt(
@@ -97,22 +99,14 @@ def adapt(
     """Nodes that do at opset `new` what `node`, which is edited, did at `old`. None: it does."""
     work, original = _Old(node, names, values, new), node.SerializeToString()
     version = old
-    while due := [pair for pair in _ADAPTERS.get(node.op_type, ()) if version < pair[0] <= new]:
+    while due := _ADAPTERS.between(node.op_type, version, new):
         version, adapter = min(due, key=lambda pair: pair[0])
         adapter(work)
     return None if node.SerializeToString() == original else [*work.before, node, *work.after]
 
 
 def has_adapter(op: str, old: int, new: int) -> bool:
-    return any(old < version <= new for version, _ in _ADAPTERS.get(op, ()))
-
-
-def _changed_in(opset: int, *ops: str) -> Callable[[Callable[[_Old], None]], None]:
-    def register(adapter: Callable[[_Old], None]) -> None:
-        for op in ops:
-            _ADAPTERS.setdefault(op, []).append((opset, adapter))
-
-    return register
+    return bool(_ADAPTERS.between(op, old, new))
 
 
 def _moved_to_inputs(opset: int, ops: Iterable[str], *names: str) -> None:

@@ -15,7 +15,7 @@ from onnx import FunctionProto, NodeProto, TensorProto, TypeProto
 
 from ..editing.editor import Change, Editor
 from ..files.writer import to_node
-from ..ir.graph import Graph, Node, Value, all_nodes, needed_nodes, ruled_out_branch
+from ..ir.graph import Graph, Node, all_nodes, needed_nodes, ruled_out_branch, values_read
 from ..ir.header import FunctionKey, Header, function_key, nested_protos
 from ..ir.ir_versions import lowest_ir_version
 from ..ir.schemas import find_schema, first_opsets, plain_domain
@@ -83,7 +83,7 @@ def _older(b: Rewrite, node: Node, opset: int) -> Made:
     if (dead := ruled_out_branch(node)) and any(n.problem for n in all_nodes(node.bodies[dead])):
         # What does not fit cannot be written out, and an older checker may look at it.
         return Inliner(b).inline(next(g for name, g in node.bodies.items() if name != dead))
-    forms = sorted(FORMS.get(node.op, ()), key=lambda pair: pair[0])
+    forms = sorted(FORMS.of(node.op), key=lambda pair: pair[0])
     for since, form in forms:
         if opset < since and (since <= b.opset or opset < first_opsets()[node.op]):
             return form(b, node)
@@ -154,9 +154,8 @@ def _changes_form(node: NodeProto, old: int, new: int) -> bool:
 @cache
 def _op_changes(op: str, attributes: frozenset[str], old: int, new: int) -> bool:
     schema = find_schema(op, "", new)
-    has_form = any(new < since <= old for since, _ in FORMS.get(op, ()))
-    if op in ("Reshape", "Shape"):  # their forms are only for the attributes that they gained
-        has_form = False
+    # The forms of Reshape and Shape are only for the attributes that they gained.
+    has_form = op not in ("Reshape", "Shape") and bool(FORMS.between(op, new, old))
     is_newer = schema is None or not attributes.issubset(schema.attributes)
     return is_newer or has_form or has_spellings(op, old, new)
 
@@ -231,15 +230,9 @@ def _without_newly_dead(old: Graph, new: Graph) -> Graph:
     live = {node.id for node in needed_nodes(old.nodes, old.outputs)}
     roots = [value for node in new.nodes if node.id not in live for value in node.outputs]
     nodes = tuple(needed_nodes(new.nodes, [*new.outputs, *roots]))
-    was_read, is_read = (
-        _read_by(graph.outputs, kept) for graph, kept in ((old, old.nodes), (new, nodes))
-    )
+    was_read, is_read = values_read(old.nodes, old.outputs), values_read(nodes, new.outputs)
     weights = tuple(value for value in new.weights if value in is_read or value not in was_read)
     return replace(new, nodes=nodes, weights=weights)
-
-
-def _read_by(outputs: tuple[Value, ...], nodes: tuple[Node, ...]) -> set[Value]:
-    return {*outputs, *(value for node in nodes for value in node.reads)}
 
 
 def _with_header(graph: Graph, header: Header) -> Graph:

@@ -14,7 +14,7 @@ from ..editing.pickling import Pickled
 from ..executor.running import choose_binder
 from ..files.loading import Source, load
 from ..ir.graph import Graph, Node, all_nodes
-from ..ir.scopes import scope_of
+from ..ir.scopes import enclosing_scopes, scope_of
 from ..sampling.sampler import Inputs, fitting_feeds, given_feeds
 from ..sampling.seeded import draw_inputs
 from ..support.display import Drawn
@@ -132,8 +132,7 @@ def _names_of(node: Node, grouping: str) -> list[str]:
     """Its op, or all the scopes that it is in."""
     if grouping == "ops":
         return [node.op_type]
-    path = scope_of(node) or ()
-    return ["/".join(path[: depth + 1]) for depth in range(len(path))]
+    return ["/".join(scope) for scope in enclosing_scopes(scope_of(node) or ())]
 
 
 def _total(name: str, rows: Sequence[Row]) -> Total:

@@ -13,7 +13,16 @@ from onnx import GraphProto, ValueInfoProto
 from ..editing.calls import called_functions
 from ..executor.running import find_values, values_by_name
 from ..files.loading import Source, load
-from ..ir.graph import Graph, Node, Value, all_values, needed_nodes, own_values, rewired
+from ..ir.graph import (
+    Graph,
+    Node,
+    Value,
+    all_values,
+    needed_nodes,
+    own_values,
+    rewired,
+    values_read,
+)
 from ..ir.header import Header
 from ..ir.types import type_from_proto, type_to_proto, with_symbols
 from ..sampling.guards import follows_from_sizes
@@ -81,7 +90,7 @@ def inputs_from(graph: Graph, starts: Sequence[Value]) -> list[Value]:
     """
     makers = {value: node for node in graph.nodes for value in node.outputs}
     earlier = (value for node in needed_nodes(graph.nodes, starts) for value in node.outputs)
-    needed = _read_by(needed_nodes(graph.nodes, graph.outputs, starts))
+    needed = values_read(needed_nodes(graph.nodes, graph.outputs, starts))
     crossing = [v for v in earlier if v in needed and not follows_from_sizes(v, makers.get)]
     return list(dict.fromkeys([*starts, *crossing, *graph.inputs]))
 
@@ -92,7 +101,7 @@ def cut_between(graph: Graph, starts: Sequence[Value], ends: Sequence[Value]) ->
         raise WorkbenchError("A cut needs at least one output.")
     known = set(starts)
     nodes = needed_nodes(graph.nodes, ends, known)
-    read = {*_read_by(nodes), *ends}
+    read = values_read(nodes, ends)
     others = [value for value in graph.inputs if value in read and value not in known]
     if missing := [value for value in others if value.default is None]:
         raise WorkbenchError(_what_is_missing(nodes, known, missing))
@@ -107,10 +116,6 @@ def cut_between(graph: Graph, starts: Sequence[Value], ends: Sequence[Value]) ->
     part = retype_graph(part, {old: new for old, new in fed.items() if new is not old}, part.header)
     part = _with_outputs_declared(part, ends)
     return replace(part, header=_header_for(part), proto=_remarks_for(part))
-
-
-def _read_by(nodes: Iterable[Node]) -> set[Value]:
-    return {value for node in nodes for value in node.reads}
 
 
 def _what_is_missing(nodes: Sequence[Node], known: set[Value], missing: Sequence[Value]) -> str:

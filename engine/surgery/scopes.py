@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from ..ir.graph import Graph, Node, Value
-from ..ir.scopes import ScopePath, scope_of
+from ..ir.graph import Graph, Node, Value, values_read
+from ..ir.scopes import ScopePath, enclosing_scopes, scope_of
 from ..ir.traits import fixed_values
 from ..support.errors import WorkbenchError, listed, quote, suggest
 
@@ -34,17 +34,14 @@ def border_around(graph: Graph, members: Collection[Node]) -> Border:
     nodes = [node for node in graph.nodes if node in inside]
     made = dict.fromkeys(value for node in nodes for value in node.outputs if value)
     read = dict.fromkeys(value for node in nodes for value in node.reads)
-    wanted = {
-        *graph.outputs,
-        *(v for node in graph.nodes if node not in inside for v in node.reads),
-    }
+    wanted = values_read((node for node in graph.nodes if node not in inside), graph.outputs)
     inputs = [value for value in read if value not in made and value not in fixed]
     return Border(inputs, [value for value in made if value in wanted and value not in fixed])
 
 
 def _paths(graph: Graph) -> list[ScopePath]:
     innermost = dict.fromkeys(filter(None, map(scope_of, graph.nodes)))
-    return list(dict.fromkeys(p[: depth + 1] for p in innermost for depth in range(len(p))))
+    return list(dict.fromkeys(scope for path in innermost for scope in enclosing_scopes(path)))
 
 
 def _paths_named(paths: Sequence[ScopePath], name: object) -> list[ScopePath]:

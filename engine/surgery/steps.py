@@ -63,9 +63,8 @@ def _check_cut(whole: Graph, part: Graph, given: Given, tolerance: float | None)
 
     def case(sample: Sample) -> tuple[Mapping[str, Any], Sequence[Any]]:
         held = old.run(sample, wanted=[by_id[v.id] for v in (*part.inputs, *part.outputs)]).outputs
-        return dict(zip((v.name for v in part.inputs), held, strict=False)), held[
-            len(part.inputs) :
-        ]
+        feeds = dict(zip((value.name for value in part.inputs), held, strict=False))
+        return feeds, held[len(feeds) :]
 
     verdict = _verdict(whole, new, case, given, "the whole model holds there")
     return replace(verdict, notes=(*verdict.notes, *filter(None, [what_is_undeclared(part)])))
